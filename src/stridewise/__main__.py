@@ -1,0 +1,5 @@
+import sys
+
+from stridewise.cli import main
+
+sys.exit(main())

@@ -1,0 +1,115 @@
+"""From IR to machine code in this process."""
+
+import ctypes
+import itertools
+import os
+import sys
+import threading
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import llvmlite.binding as llvm
+
+from stridewise.backends.cpu.ir.builder import Module
+from stridewise.backends.cpu.target import Target, host
+from stridewise.errors import Error
+
+# Compilation is serialised, and a fork waits for it: a child must not inherit LLVM halfway through a change.
+lock = threading.RLock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
+
+_library_numbers = itertools.count()
+_shared: dict[tuple[Target, str], "Library"] = {}
+_recipes: dict[str, Callable[[Module], None]] = {}
+
+
+class Library:
+    """Loaded machine code. It is unloaded when this object dies."""
+
+    def __init__(self, module: Module) -> None:
+        with lock:
+            builder = llvm.JITLibraryBuilder().add_object_img(_machine(module.target).emit_object(_optimised(module)))
+            # LLVM may itself call these; any other unresolved symbol makes the link fail.
+            for name in {*module.imports, "memcpy", "memset", "memmove"}:
+                builder.import_symbol(name, _resolve(name, module.target))
+            for name in module.exports:
+                builder.export_symbol(name)
+            try:
+                self._tracker = builder.link(_linker(), f"stridewise{next(_library_numbers)}")
+            except RuntimeError as error:
+                raise Error(f"generated code could not be linked: {error}") from None
+
+    def __getitem__(self, name: str) -> int:
+        return int(self._tracker[name])
+
+
+def share(name: str, recipe: Callable[[Module], None]) -> str:
+    """Offer a function that any module may call by `name`. `recipe` defines it, and runs on first use."""
+    _recipes.setdefault(name, recipe)
+    return name
+
+
+def assembly(module: Module) -> str:
+    with lock:
+        return str(_machine(module.target).emit_assembly(_optimised(module)))
+
+
+def c_symbol(name: str) -> int:
+    """The address of something in the interpreter or the C library."""
+    for library in _c_libraries():
+        if hasattr(library, name):
+            return ctypes.cast(getattr(library, name), ctypes.c_void_p).value or 0
+    raise Error(f"this process has no symbol {name!r}")
+
+
+def _resolve(name: str, target: Target) -> int:
+    if name not in _recipes:
+        return c_symbol(name)
+    if (target, name) not in _shared:
+        module = Module(target)
+        _recipes[name](module)
+        _shared[target, name] = Library(module)
+    return _shared[target, name][name]
+
+
+@cache
+def _c_libraries() -> list[ctypes.CDLL]:
+    return [ctypes.pythonapi, ctypes.CDLL("ucrtbase" if sys.platform == "win32" else None)]
+
+
+@cache
+def _machine(target: Target) -> Any:
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    native = target.architecture == host().architecture
+    triple = llvm.get_process_triple() if native else f"{target.architecture}-unknown-linux-gnu"
+    return llvm.Target.from_triple(triple).create_target_machine(
+        cpu="x86-64" if target.architecture == "x86_64" else "generic",
+        features=",".join(f"+{feature}" for feature in sorted(target.features)),
+        opt=2,
+        reloc="pic",
+        codemodel="jitdefault" if sys.platform == "win32" else "small",  # llvmlite's way to ask for ELF there
+    )
+
+
+@cache
+def _linker() -> Any:
+    _machine(host())
+    linker = llvm.create_lljit_compiler(suppress_errors=True)
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(linker))  # workers and NumPy's deallocator outlive the interpreter
+    return linker
+
+
+def _optimised(module: Module) -> Any:
+    """The IR is already vectorised and hoisted, so few passes pay for their time."""
+    machine = _machine(module.target)
+    parsed = llvm.parse_assembly(str(module))
+    parsed.triple, parsed.data_layout = machine.triple, str(machine.target_data)
+    parsed.verify()
+    passes = llvm.create_new_module_pass_manager()
+    passes.add_sroa_pass()
+    passes.add_simplify_cfg_pass()
+    passes.run(parsed, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(speed_level=1)))
+    return parsed

@@ -1,0 +1,33 @@
+"""The command line. Exit status: 0, 1 for a failed check, 2 for bad input."""
+
+import argparse
+import importlib
+import sys
+from collections.abc import Sequence
+
+from stridewise.errors import Error
+
+# Each is a module of this package with `main(argv) -> int`, imported only when it is asked for.
+COMMANDS = {
+    "bench": "time workloads beside NumPy and any installed peer",
+    "explain": "say what a layout is, and what each library calls it",
+}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    argv = sys.argv[1:] if argv is None else argv
+    parser = argparse.ArgumentParser(
+        prog="stridewise",
+        usage="stridewise COMMAND [-h] ...",
+        epilog="commands:\n" + "\n".join(f"  {name:10}{job}" for name, job in COMMANDS.items()),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("command", choices=COMMANDS, metavar="COMMAND")
+    command = parser.parse_args(argv[:1]).command
+    try:
+        return int(importlib.import_module(f"stridewise.cli.{command}").main(list(argv[1:])))
+    except Error as error:
+        print(f"stridewise {command}: {error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        return 130

@@ -1,0 +1,1 @@
+"""Element types, and how arrays lie in memory."""
