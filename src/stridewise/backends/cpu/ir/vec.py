@@ -147,6 +147,19 @@ class Vec:
     def is_constant(self) -> bool:
         return not self.name.startswith(("%", "ptrtoint"))
 
+    @property
+    def number(self) -> float | None:
+        """The value of a constant that is the same in every lane; otherwise None."""
+        if not self.is_constant or self.name.startswith(("<", "poison")):
+            return None
+        text = self.name.rstrip(")").rpartition(" ")[2]
+        if self.dtype == BOOL:
+            return text == "true"
+        if text.startswith("0x"):
+            return float(struct.unpack(">d", bytes.fromhex(text[2:]))[0])
+        value = np.array(int(text), integer(self.dtype.itemsize)).view(self.dtype)
+        return float(value) if is_half(self.dtype) else int(value)
+
     def like(self, value: float) -> Vec:
         return constant(self.k, value, self.dtype, self.lanes)
 
