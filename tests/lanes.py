@@ -65,3 +65,32 @@ def compiled(loops, level=None):
         return run
 
     return [runner(number, loop) for number, loop in enumerate(loops)]
+
+
+def edges(dtype):
+    """The values at which ops change their behaviour."""
+    if dtype == BOOL:
+        return np.array([False, True])
+    if dtype in INTEGERS:
+        near_powers = [(1 << n) + step for n in (3, 4, 5, 6, 7, 15, 31, 50, 51, 53, 63) for step in (-1, 0)]
+        sizes = np.array([0, 1, 2, 3, 6, 100, *near_powers], np.uint64)
+        return np.unique(np.concatenate([sizes, -sizes]).astype(dtype))
+    info = ml_dtypes.finfo(dtype)
+    whole = 2.0**info.nmant
+    limits = [info.smallest_subnormal, info.tiny, info.max, info.eps, 0.5 - float(info.eps) / 4, whole - 0.5, whole + 1]
+    sizes = np.array([0, 0.1, 0.5, 1, 1.5, 2, 2.5, 3, 1000, np.inf, np.nan, *map(float, limits)]).astype(dtype)
+    return np.concatenate([sizes, -sizes])
+
+
+def grid(*dtypes):
+    """Every combination of edge values."""
+    return [x.ravel() for x in np.meshgrid(*map(edges, dtypes))]
+
+
+def assert_same(result, expected, what, args):
+    """The same bits, except that any NaN stands for any other."""
+    assert result.dtype == expected.dtype, what
+    bits = f"u{result.dtype.itemsize}"
+    wrong = (result.view(bits) != expected.view(bits)) & ((result == result) | (expected == expected))
+    first = [x[wrong][:5] for x in (*args, result, expected)]
+    assert not wrong.any(), f"{what}: {wrong.sum()} wrong; operands, result and NumPy's: {first}"

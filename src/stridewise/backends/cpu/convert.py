@@ -3,6 +3,8 @@
 Half types are converted here and not by LLVM, which would call routines that the process may lack.
 """
 
+import numpy as np
+
 from stridewise.backends.cpu.ir import Vec, minimum, where
 from stridewise.backends.cpu.ir.vec import constant, type_of
 from stridewise.layout.dtypes import BOOL, F16, F32, F64, I32, U16, U32, DType, integer, is_half, kind
@@ -18,7 +20,7 @@ def cast(x: Vec, dtype: DType) -> Vec:
     if dtype == F16:
         return _to_float16(_round_to_odd(x) if x.dtype == F64 else x.to(F32))
     if is_half(dtype):
-        return _to_bfloat16(x.to(F32), dtype)
+        return _to_bfloat16(_round_to_odd(x) if _rounds_once(x.dtype, dtype) else x.to(F32), dtype)
     if kind(x.dtype) == "f" and kind(dtype) in "iu":
         return _to_integer(x, dtype)
     return x.to(dtype)
@@ -52,10 +54,24 @@ def _widen(x: Vec) -> Vec:
     return (where(size < 0x400, subnormal, normal) | (bits & (1 << 31))).view(F32)
 
 
+def _rounds_once(source: DType, bfloat16: DType) -> bool:
+    """Whether this cast needs care that float32 does not round first. Old versions of ml_dtypes let it."""
+    if source.itemsize < 4 or source == F32:
+        return False
+    return float(np.array((1 << 25) + (1 << 17) + 1, source).astype(bfloat16)) > 1 << 25
+
+
+def _drop(bits: Vec, count: int) -> Vec:
+    """Clear the low bits, and set the next one if any was set. Rounding this further up is like rounding `bits`."""
+    low = (1 << count) - 1
+    return (bits | ((bits & low) + low)) & ~low
+
+
 def _round_to_odd(x: Vec) -> Vec:
-    """A float32 whose last bit records whether any were dropped, so that rounding it again is rounding once."""
-    bits, dropped = x.bits(), (1 << 29) - 1
-    return ((bits | ((bits & dropped) + dropped)) & ~dropped).view(F64).to(F32)
+    """A float32 that rounds to the same half value as `x` does."""
+    if kind(x.dtype) != "f" and x.dtype.itemsize == 8:
+        x = where(abs(x) >> 53 != 0, _drop(x, 12), x)
+    return _drop(x.to(F64).bits(), 40).view(F64).to(F32)
 
 
 def _shift_to_even(bits: Vec, count: int) -> Vec:

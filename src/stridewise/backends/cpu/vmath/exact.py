@@ -4,6 +4,7 @@ from functools import partial
 from math import inf, nan
 
 from stridewise.backends.cpu import ir
+from stridewise.backends.cpu.convert import cast
 from stridewise.backends.cpu.ir import Vec, where
 from stridewise.backends.cpu.vmath.exponential import clamp
 from stridewise.backends.cpu.vmath.floats import (
@@ -15,11 +16,11 @@ from stridewise.backends.cpu.vmath.floats import (
     fraction_bits,
     libm,
     patch,
-    residual,
     scale,
     sign_mask,
 )
-from stridewise.layout.dtypes import I32
+from stridewise.backends.cpu.vmath.pairs import residual
+from stridewise.layout.dtypes import BOOL, F16, I32, is_half
 
 
 def extreme(a: Vec, b: Vec, greatest: bool) -> Vec:
@@ -37,7 +38,8 @@ def extreme(a: Vec, b: Vec, greatest: bool) -> Vec:
 
 
 def sign(x: Vec) -> Vec:
-    return where(abs(x) > 0, flip_sign(x.like(1), x), abs(x))
+    zero = 0 if x.dtype.char in "efd" else x  # the sign of -0.0 is 0.0 in NumPy, but -0.0 in ml_dtypes
+    return where(isnan(x), x, where(cast(x, BOOL), flip_sign(x.like(1), x), zero))
 
 
 def heaviside(x: Vec, at_zero: Vec) -> Vec:
@@ -45,8 +47,7 @@ def heaviside(x: Vec, at_zero: Vec) -> Vec:
 
 
 def isnan(x: Vec) -> Vec:
-    """By bits, for the half types."""
-    return (x.bits() & ~sign_mask(x)) > x.like(inf).bits()
+    return (x.bits() & 0x7FFF) > x.like(inf).bits() if is_half(x.dtype) else x != x
 
 
 def nextafter(x: Vec, y: Vec) -> Vec:
@@ -54,7 +55,8 @@ def nextafter(x: Vec, y: Vec) -> Vec:
     here, there = (where(v.bits() < 0, sign_mask(v) - v.bits(), v.bits()) for v in (x, y))  # ordered as the values are
     moved = x.bits() + where((here < there) == (here > 0), here.like(1), -1)
     result = where(here == 0, (y.bits() & sign_mask(y)) | 1, moved).view(x.dtype)
-    return where(isnan(x) | isnan(y), nan, where(here == there, y, result))
+    unmoved = x if x.dtype == F16 else y  # between zeros, NumPy's float16 loop departs from C
+    return where(isnan(x) | isnan(y), nan, where(here == there, unmoved, result))
 
 
 def ldexp(x: Vec, n: Vec) -> Vec:

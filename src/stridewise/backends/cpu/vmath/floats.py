@@ -1,6 +1,7 @@
 """The anatomy of float32 and float64 lanes: signs, rounding, exponents. Only this file knows the targets' tricks."""
 
 from collections.abc import Callable, Sequence
+from functools import reduce
 from math import inf, nan
 from typing import cast
 
@@ -25,19 +26,17 @@ def builder(x: Vec) -> Builder:
 
 
 def polynomial(x: Vec, coefficients: Sequence[float]) -> Vec:
-    """Lowest power first. A long one runs as two chains, in the even and the odd powers, for half the latency."""
+    """Lowest power first. The small terms of a long one run as two chains, even and odd, for half the latency."""
     if len(coefficients) > 8:
         square = x * x
-        rest = fma(_horner(square, coefficients[2::2]), x, _horner(square, coefficients[1::2]))
-        return fma(rest, x, coefficients[0])
+        rest = fma(_horner(square, coefficients[4::2]), x, _horner(square, coefficients[3::2]))
+        return _horner(x, [*coefficients[:3], rest])
     return _horner(x, coefficients)
 
 
-def _horner(x: Vec, coefficients: Sequence[float]) -> Vec:
-    total = x.like(coefficients[-1])
-    for coefficient in coefficients[-2::-1]:
-        total = fma(total, x, coefficient)
-    return total
+def _horner(x: Vec, coefficients: Sequence[Operand]) -> Vec:
+    *rest, second, top = coefficients
+    return reduce(lambda total, coefficient: fma(total, x, coefficient), reversed(rest), fma(top, x, second))
 
 
 # Signs. These work on bits, so on half types too.
@@ -138,23 +137,6 @@ def _avx512(name: str, *args: Vec, control: int | None = None) -> Vec:
         return k.intrinsic(callee, dtype, width, *padded, *options).shuffle(range(lanes))
     pieces = zip(*(x.split(width) for x in args))
     return concatenate([k.intrinsic(callee, dtype, width, *piece, *options) for piece in pieces])
-
-
-# Exact products
-
-
-def halves(x: Vec) -> tuple[Vec, Vec]:
-    """The leading half of the digits, and the rest."""
-    high = (x.bits() & -(1 << (fraction_bits(x) // 2 + 1))).view(x.dtype)
-    return high, x - high
-
-
-def residual(total: Operand, a: Vec, b: Vec) -> Vec:
-    """``total - a * b`` where the two nearly cancel, without the product's rounding error."""
-    if a.k.target.fma:
-        return fma(-a, b, total)
-    (a_high, a_low), (b_high, b_low) = halves(a), halves(b)
-    return total - a_high * b_high - a_high * b_low - a_low * b_high - a_low * b_low
 
 
 # Rare lanes

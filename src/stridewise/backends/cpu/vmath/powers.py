@@ -1,9 +1,6 @@
 """Powers and roots."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
-from dataclasses import dataclass
 from math import inf, log, nan
 
 from stridewise.backends.cpu.ir import Vec, fma, maximum, where
@@ -16,35 +13,11 @@ from stridewise.backends.cpu.vmath.floats import (
     nearest,
     polynomial,
     power_of_two,
-    residual,
     rint,
     scale,
 )
+from stridewise.backends.cpu.vmath.pairs import Pair, residual
 from stridewise.layout.dtypes import F32
-
-
-@dataclass(frozen=True)
-class Pair:
-    """A sum of two floats that is never rounded to one, for about twice the digits."""
-
-    high: Vec
-    low: Vec
-
-    @staticmethod
-    def sum(large: Vec, small: Vec) -> Pair:
-        high = large + small
-        return Pair(high, large - high + small)
-
-    def __add__(self, smaller: Pair) -> Pair:
-        top = Pair.sum(self.high, smaller.high)
-        return Pair(top.high, top.low + (self.low + smaller.low))
-
-    def __mul__(self, other: Pair | Vec) -> Pair:
-        if isinstance(other, Pair):
-            top = self * other.high
-            return Pair(top.high, fma(self.high, other.low, top.low))
-        high = self.high * other
-        return Pair(high, fma(self.low, other, -residual(high, self.high, other)))
 
 
 def _long_log(m: Vec, e: Vec) -> Pair:

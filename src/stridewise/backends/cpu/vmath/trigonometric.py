@@ -7,6 +7,7 @@ from math import pi
 from stridewise.backends.cpu.ir import Vec, fma, minimum, where
 from stridewise.backends.cpu.vmath.constants import ARCSIN, ARCTAN, COS, HALF_PI, HALF_PI_SHORT, SIN
 from stridewise.backends.cpu.vmath.floats import flip_sign, libm, patch, polynomial, shifter, signbit
+from stridewise.backends.cpu.vmath.pairs import Pair
 from stridewise.layout.dtypes import F32, F64
 
 
@@ -21,8 +22,9 @@ def _periodic(x: Vec, c_name: str, finish: Callable[[Vec, Vec], Vec]) -> Vec:
     if x.k.target.fma:
         parts, reach = HALF_PI[x.dtype], 2.0 ** (18 if x.dtype == F32 else 32)
     else:
-        parts, reach = HALF_PI_SHORT[F64][: 2 if x.dtype == F32 else None], 2.0 ** (16 if x.dtype == F32 else 20)
-        r, n = r.to(F64), n.to(F64)
+        parts, reach = HALF_PI_SHORT[F64], 2.0 ** (16 if x.dtype == F32 else 20)
+        if x.dtype == F32:  # in float64, where two parts are enough
+            r, n, parts = r.to(F64), n.to(F64), (parts[0], sum(parts[1:]))
     for part in parts:
         r = fma(n, -part, r)
     return patch(finish(shifted.bits(), r.to(x.dtype)), size > reach, partial(libm, c_name), x)
@@ -52,9 +54,12 @@ def cos(x: Vec) -> Vec:
 def tan(x: Vec) -> Vec:
     def finish(n: Vec, r: Vec) -> Vec:
         square, odd = r * r, (n & 1) != 0
-        sine = fma(r * square, polynomial(square, SIN[r.dtype]), r)
-        cosine = fma(square, polynomial(square, COS[r.dtype]), 1)
-        return flip_sign(where(odd, cosine, sine) / where(odd, sine, cosine), _bit(n, 0) ^ x.bits())
+        sine = Pair.sum(r, r * square * polynomial(square, SIN[r.dtype]))
+        cosine = Pair.sum(r.like(1), square * polynomial(square, COS[r.dtype]))
+        over, under = (
+            Pair(where(odd, a.high, b.high), where(odd, a.low, b.low)) for a, b in [(cosine, sine), (sine, cosine)]
+        )
+        return flip_sign(over / under, _bit(n, 0) ^ x.bits())
 
     return _periodic(x, "tan", finish)
 
