@@ -58,8 +58,12 @@ def arguments(name, dtype, count, seed=0):
         x[:third] = np.rint(np.exp2(rng.uniform(0, 34 if dtype == F64 else 20, third))) * (np.longdouble(np.pi) / 2)
     if name == "power":  # results all over the range, where the logarithm's error is magnified
         x[: 2 * third] = abs(x[: 2 * third])
+        x[: third // 2] = rng.uniform(0.7, 1.55, third // 2)
         args[1][:third] = rng.uniform(-1.06, 1.01, third) * np.log(np.finfo(dtype).max) / np.log(x[:third])
         args[1][-third:] = np.rint(args[1][-third:])
+    if name.startswith("logaddexp"):  # results near zero, where the greater operand hides no error
+        x[:third] = rng.standard_normal(third) * 10 ** rng.uniform(-6, 0.5, third)
+        args[1][:third] = rng.uniform(-8, 1, third)
     if name in ("hypot", "arctan2"):
         args[1][:third] = x[:third] * rng.uniform(-3, 3, third)
     return args

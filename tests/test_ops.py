@@ -157,6 +157,11 @@ def test_casts_give_the_bits_of_astype(source, lanes):
         assert_same(run(x), x.astype(loop.result), loop, [x])
 
 
+def test_every_real_ufunc_with_one_result_has_a_row():
+    elementwise = [u for u in vars(np).values() if isinstance(u, np.ufunc) and u.nout == 1 and not u.signature]
+    assert {u.__name__ for u in elementwise} - set(ops.TABLE) == {"isnat"}
+
+
 def test_refusals_give_the_reason():
     assert "complex64" in ops.refusal("add", [np.dtype("c8")] * 2, np.dtype("c8"))
     assert "complex128" in ops.refusal("cast", [F32], np.dtype("c16"))

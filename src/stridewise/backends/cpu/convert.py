@@ -26,6 +26,11 @@ def cast(x: Vec, dtype: DType) -> Vec:
     return x.to(dtype)
 
 
+def computable(x: Vec) -> Vec:
+    """A half type as float32, in which its arithmetic is done; any other as it is."""
+    return _widen(x) if is_half(x.dtype) else x
+
+
 def _to_integer(x: Vec, dtype: DType) -> Vec:
     """Values a little out of range wrap round, as they do in NumPy on x86."""
     if dtype.itemsize < 4:

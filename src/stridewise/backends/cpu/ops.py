@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import partial
 from math import inf, pi
 
-from stridewise.backends.cpu.convert import cast
+from stridewise.backends.cpu.convert import cast, computable
 from stridewise.backends.cpu.ir import Vec, maximum, minimum, where
 from stridewise.backends.cpu.vmath import exact, exponential, floats, integers, logarithm, powers, trigonometric
 from stridewise.layout.dtypes import BOOL, F16, F32, DType, is_half, kind
@@ -72,7 +72,7 @@ def _extreme(greatest: bool) -> Emit:
     def emit(a: Vec, b: Vec) -> Vec:
         if a.dtype == F16:  # of two zeros, NumPy's float16 loops give the first
             a, b = b, a
-        return exact.extreme(_computable(a), _computable(b), greatest)
+        return exact.extreme(computable(a), computable(b), greatest)
 
     return emit
 
@@ -153,6 +153,7 @@ TABLE: dict[str, Op] = {
     "copysign": Op(floats.copysign, on_bits=True),
     "heaviside": Op(exact.heaviside, cost=6),
     "nextafter": Op(exact.nextafter, cost=18, on_bits=True),
+    "spacing": Op(exact.spacing, cost=22, on_bits=True),
     "ldexp": Op(exact.ldexp, cost=16),
     # Transcendental functions
     "power": Op(powers.power, integers.power, cost=70, double_cost=80),
@@ -186,16 +187,12 @@ TABLE: dict[str, Op] = {
 }
 
 
-def _computable(x: Vec) -> Vec:
-    return cast(x, F32) if is_half(x.dtype) else x
-
-
 def apply(name: str, dtype: DType, *args: Vec) -> Vec:
     """The op's result as `dtype`. The operands have the types of the ufunc's loop, and one lane count."""
     op = TABLE[name]
     emit = op.emitter(args[0].dtype)
     assert emit is not None, refusal(name, [x.dtype for x in args], dtype)
-    return cast(emit(*(args if op.on_bits else map(_computable, args))), dtype)
+    return cast(emit(*(args if op.on_bits else map(computable, args))), dtype)
 
 
 def refusal(name: str, operands: Sequence[DType], result: DType) -> str | None:

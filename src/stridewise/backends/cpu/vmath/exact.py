@@ -4,7 +4,7 @@ from functools import partial
 from math import inf, nan
 
 from stridewise.backends.cpu import ir
-from stridewise.backends.cpu.convert import cast
+from stridewise.backends.cpu.convert import cast, computable
 from stridewise.backends.cpu.ir import Vec, where
 from stridewise.backends.cpu.vmath.exponential import clamp
 from stridewise.backends.cpu.vmath.floats import (
@@ -57,6 +57,15 @@ def nextafter(x: Vec, y: Vec) -> Vec:
     result = where(here == 0, (y.bits() & sign_mask(y)) | 1, moved).view(x.dtype)
     unmoved = x if x.dtype == F16 else y  # between zeros, NumPy's float16 loop departs from C
     return where(isnan(x) | isnan(y), nan, where(here == there, unmoved, result))
+
+
+def spacing(x: Vec) -> Vec:
+    """The step away from zero, but upwards from either zero in NumPy's types, and always upwards in float16."""
+    towards = x.like(inf)
+    if x.dtype != F16:
+        towards = copysign(towards, x if is_half(x.dtype) else x + 0)
+    here, there = computable(x), computable(nextafter(x, towards))
+    return where(abs(here) < inf, there - here, nan)
 
 
 def ldexp(x: Vec, n: Vec) -> Vec:

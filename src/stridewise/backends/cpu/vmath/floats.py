@@ -1,4 +1,4 @@
-"""The anatomy of float32 and float64 lanes: signs, rounding, exponents. Only this file knows the targets' tricks."""
+"""The anatomy of float32 and float64 lanes: signs, rounding and exponents, each by the target's best means."""
 
 from collections.abc import Callable, Sequence
 from functools import reduce

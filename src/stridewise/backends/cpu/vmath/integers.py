@@ -45,12 +45,13 @@ def _quotient(a: Vec, b: Vec) -> Vec:
 
     Vector units divide only floats, which give the right whole part while they have a few bits to spare.
     """
-    if b.is_constant or a.lanes == 1:
+    if b.is_constant or min(a.lanes, a.k.target.lanes(a.dtype.itemsize)) <= 2:  # two scalar divisions are quicker
         return a.quotient(b)
     if a.dtype.itemsize < 8:
         real = F32 if a.dtype.itemsize < 4 else F64
         return (a.to(real) / b.to(real)).to(a.dtype)
-    origin = builder(a).const(shifter(a), F64, a.lanes)  # adding its bits converts, which only AVX-512 does otherwise
+    # Adding to this float's bits converts an int64, for which only AVX-512 has an instruction.
+    origin = builder(a).const(shifter(a), F64, a.lanes)
     x, y = ((v + origin.view(a.dtype)).view(F64) - origin for v in (a, b))
     near = (trunc(x / y) + origin).view(a.dtype) - origin.view(a.dtype)
     lift = 1 << 50 if _signed(a) else 0

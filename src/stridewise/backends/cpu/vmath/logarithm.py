@@ -92,15 +92,14 @@ def arctanh(x: Vec) -> Vec:
 
 
 def _log_of_sum(a: Vec, b: Vec, power: Callable[[Vec], Vec], c_name: str, unit: float) -> Vec:
+    """The greater operand, plus a rise that depends on the gap down to the lesser.
+
+    Where that sum cancels, the last bits of the rise decide the result, so they must be the ones that NumPy gets.
+    """
     top, gap = maximum(a, b), where(a == b, 0, -abs(a - b))
-    rise = where(gap == 0, ln(2) * unit, _natural(*_decompose_1p(power(gap))) * unit)
-    result = top + rise
-
-    # Where the sum cancels, the last bits of `rise` decide the result, so they must be the ones that NumPy gets.
-    def as_numpy(top: Vec, gap: Vec) -> Vec:
-        return top + libm("log1p", libm(c_name, gap)) * unit
-
-    return patch(result, (abs(result) < rise) & (gap != 0), as_numpy, top, gap)
+    rise = log1p(power(gap)) * unit
+    cancels = (abs(top + rise) < rise) & (gap != 0)
+    return top + patch(rise, cancels, lambda x: libm("log1p", libm(c_name, x)) * unit, gap)
 
 
 def logaddexp(a: Vec, b: Vec) -> Vec:
