@@ -1,0 +1,138 @@
+"""Block-quantised types, and what each library calls each element type."""
+
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from stridewise.layout.checks import LayoutError
+from stridewise.layout.dtypes import DType
+
+
+@dataclass(frozen=True)
+class BlockType:
+    """A type that stores `block` neighbouring elements together in `itemsize` bytes. They share one address."""
+
+    name: str
+    block: int
+    itemsize: int
+
+    def __str__(self) -> str:
+        return self.name
+
+
+ElementType: TypeAlias = DType | BlockType
+TypeLike: TypeAlias = DTypeLike | BlockType
+
+BLOCK_TYPES = {
+    row.name.lower(): row
+    for row in (
+        BlockType("q4_0", 32, 18),
+        BlockType("q4_1", 32, 20),
+        BlockType("q5_0", 32, 22),
+        BlockType("q5_1", 32, 24),
+        BlockType("q8_0", 32, 34),
+        BlockType("q8_1", 32, 36),
+        BlockType("q2_K", 256, 84),
+        BlockType("q3_K", 256, 110),
+        BlockType("q4_K", 256, 144),
+        BlockType("q5_K", 256, 176),
+        BlockType("q6_K", 256, 210),
+        BlockType("q8_K", 256, 292),
+        BlockType("iq2_xxs", 256, 66),
+        BlockType("iq2_xs", 256, 74),
+        BlockType("iq3_xxs", 256, 98),
+        BlockType("iq1_s", 256, 50),
+        BlockType("iq4_nl", 32, 18),
+        BlockType("iq3_s", 256, 110),
+        BlockType("iq2_s", 256, 82),
+        BlockType("iq4_xs", 256, 136),
+        BlockType("iq1_m", 256, 56),
+        BlockType("tq1_0", 256, 54),
+        BlockType("tq2_0", 256, 66),
+        BlockType("mxfp4", 32, 17),
+        BlockType("nvfp4", 64, 36),
+        BlockType("q1_0", 128, 18),
+    )
+}
+
+# NumPy's name: ggml's, oneDNN's, and other spellings (MLIR's, PyTorch's).
+_NAMES: dict[str, tuple[str | None, str | None, str]] = {
+    "bool": (None, None, "i1"),
+    "int8": ("i8", "s8", "si8"),
+    "int16": ("i16", None, "si16 short"),
+    "int32": ("i32", "s32", "si32"),
+    "int64": ("i64", None, "si64 s64 long"),
+    "uint8": (None, "u8", "ui8"),
+    "uint16": (None, None, "ui16 u16"),
+    "uint32": (None, None, "ui32 u32"),
+    "uint64": (None, None, "ui64 u64"),
+    "float16": ("f16", "f16", "fp16 half"),
+    "float32": ("f32", "f32", "fp32 torch.float"),
+    "float64": ("f64", "f64", "fp64 double"),
+    "complex64": (None, None, "complex<f32> cfloat"),
+    "complex128": (None, None, "complex<f64> cdouble"),
+    "bfloat16": ("bf16", "bf16", ""),
+    "float8_e5m2": (None, "f8_e5m2", "f8e5m2"),
+    "float8_e4m3fn": (None, "f8_e4m3", "f8e4m3fn"),
+}
+_SPELLINGS = {
+    spelling: name
+    for name, (ggml, onednn, others) in _NAMES.items()
+    for spelling in (name, ggml, onednn, *others.split())
+    if spelling
+} | {"torch.int": "int32"}
+_PREFIXES = ("ggml_type_", "torch.", "numpy.", "np.", "jnp.", "dnnl_")
+
+
+def find_type(name: str) -> ElementType | None:
+    """The type that any library spells so, in either letter case. Digits count bits: i8 is int8, <i8 is int64."""
+    word = name.lower()
+    if word not in _SPELLINGS:
+        word = next((word.removeprefix(prefix) for prefix in _PREFIXES if word.startswith(prefix)), word)
+    if word in BLOCK_TYPES:
+        return BLOCK_TYPES[word]
+    if word in _SPELLINGS:
+        if _SPELLINGS[word].startswith(("bfloat", "float8")):
+            import ml_dtypes
+
+            scalar: type[np.generic] = getattr(ml_dtypes, _SPELLINGS[word])
+            return np.dtype(scalar)
+        return np.dtype(_SPELLINGS[word])
+    codes = {np.dtype(code).str[1:] for code in "?bhiqBHIQefdFD"}
+    return np.dtype(word) if word.startswith(("<", ">", "|")) and word[1:] in codes else None
+
+
+def element_type(dtype: TypeLike) -> ElementType:
+    if isinstance(dtype, BlockType):
+        return dtype
+    try:
+        found = find_type(dtype) if isinstance(dtype, str) else np.dtype(dtype)
+    except (TypeError, ValueError):
+        found = None
+    if found is None:
+        raise LayoutError(f"unknown type {dtype!r}: known ones are spelled like float32, f16, bf16, s8, <f4 or q4_K")
+    if isinstance(found, np.dtype) and (found.hasobject or found.subdtype or not found.itemsize):
+        raise LayoutError(f"the elements of type {found.name} are not plain values of a fixed size")
+    return found
+
+
+def type_name(dtype: ElementType) -> str:
+    """NumPy's name, or its code where the byte order is not this machine's."""
+    return dtype.name if isinstance(dtype, BlockType) or dtype.isnative else dtype.str
+
+
+def ggml_name(dtype: ElementType) -> str:
+    return dtype.name if isinstance(dtype, BlockType) else _name_in("ggml", 0, dtype)
+
+
+def onednn_name(dtype: ElementType) -> str:
+    return _name_in("oneDNN", 1, dtype)
+
+
+def _name_in(library: str, column: int, dtype: ElementType) -> str:
+    row = _NAMES.get(type_name(dtype))
+    if row and (name := row[column]):
+        return name
+    raise LayoutError(f"{library} has no type {type_name(dtype)}")

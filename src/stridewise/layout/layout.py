@@ -1,0 +1,430 @@
+"""`Layout`: where each element of a tensor lies in a buffer."""
+
+import math
+import operator
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stridewise.layout import ggml, nvfuser, onednn, strided
+from stridewise.layout.checks import LayoutError, LayoutIndexError, integers, same_length, sizes
+from stridewise.layout.classes import LayoutClass, classify
+from stridewise.layout.formats import BlockType, ElementType, TypeLike, element_type, ggml_name, type_name
+from stridewise.layout.onednn import Block, block_counts, block_sizes
+
+MAX_RANK = 64  # NumPy's limit
+
+
+@dataclass(frozen=True, init=False, eq=False, repr=False)
+class Layout:
+    """A shape, byte strides and an element type, in NumPy's axis order. It holds no data.
+
+    An axis may be split into inner `blocks`, which lie densely and innermost; its stride then steps from one whole
+    block to the next. A block-quantised type has one such block, whose elements share an address.
+
+    Layouts are equal when they place elements alike from their first one on: neither `offset` nor a stride that is
+    never used (of a size-1 axis, or of an empty tensor) counts.
+    """
+
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    dtype: ElementType
+    offset: int
+    """Bytes from the start of the buffer to the element at index 0."""
+    blocks: tuple[Block, ...]
+    """(axis, size) of each inner block, outermost first."""
+
+    def __init__(
+        self,
+        shape: Iterable[int],
+        strides: Iterable[int] | None = None,
+        dtype: TypeLike = "float32",
+        offset: int | None = None,
+        blocks: Iterable[tuple[int, int]] = (),
+    ) -> None:
+        """Without `strides` the layout is dense and row-major. Without `offset` its lowest byte is byte 0."""
+        shape, element = sizes("shape", shape), element_type(dtype)
+        inner = _checked_blocks(shape, element, blocks)
+        counts = block_counts(shape, inner)
+        items = 1 if isinstance(element, BlockType) else math.prod(block.size for block in inner)
+        steps = strided.dense_strides(counts, items * element.itemsize) if strides is None else strides
+        if math.prod(max(count, 1) for count in counts) * items * element.itemsize >= 2**63:
+            raise LayoutError(f"a tensor of shape {shape} is too large: its bytes can't be counted in 63 bits")
+        steps = integers("strides", steps)
+        same_length(shape=shape, strides=steps)
+        if offset is None:
+            offset = 0 if 0 in shape else -sum(min(0, step * (count - 1)) for count, step in zip(counts, steps))
+        (offset,) = integers("offset", [offset])
+        vars(self).update(shape=shape, strides=steps, dtype=element, offset=offset, blocks=inner)
+
+    @classmethod
+    def of(cls, array: NDArray[Any]) -> "Layout":
+        if not isinstance(array, np.ndarray):
+            raise LayoutError(f"Layout.of takes a NumPy array, not {type(array).__name__}")
+        return cls(array.shape, array.strides, array.dtype)
+
+    # Measures
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def block_shape(self) -> tuple[int, ...]:
+        """By axis, the elements in one whole inner block: 1 for an axis that is not blocked."""
+        return block_sizes(self.blocks, self.ndim)
+
+    @property
+    def padded_shape(self) -> tuple[int, ...]:
+        """The shape rounded up to whole blocks."""
+        return tuple(map(operator.mul, block_counts(self.shape, self.blocks), self.block_shape))
+
+    @cached_property
+    def storage(self) -> "Layout":
+        """The same bytes with no blocks: each axis counts whole blocks, and the inner blocks follow as new axes.
+
+        For a block-quantised type there are no new axes, and each item is one opaque block.
+        """
+        if not self.blocks:
+            return self
+        counts = block_counts(self.shape, self.blocks)
+        if isinstance(self.dtype, BlockType):
+            return Layout(counts, self.strides, np.dtype((np.void, self.dtype.itemsize)), self.offset)
+        inner = Layout([block.size for block in self.blocks], dtype=self.dtype)
+        return Layout(counts + inner.shape, self.strides + inner.strides, self.dtype, self.offset)
+
+    @property
+    def bounds(self) -> tuple[int, int]:
+        """The lowest byte of the buffer that is used, and one past the highest, padding included."""
+        if not self.size:
+            return self.offset, self.offset
+        storage = self.storage
+        reach = [stride * (size - 1) for size, stride in zip(storage.shape, storage.strides)]
+        low = self.offset + sum(step for step in reach if step < 0)
+        return low, low + sum(map(abs, reach)) + self.dtype.itemsize
+
+    @property
+    def extent(self) -> int:
+        """Bytes from the lowest used to the highest, gaps included."""
+        low, high = self.bounds
+        return high - low
+
+    @property
+    def overlaps(self) -> bool:
+        """Whether two elements (or two quantised blocks) share a byte."""
+        return strided.overlaps(self.storage.shape, self.storage.strides, self.dtype.itemsize)
+
+    @property
+    def is_contiguous(self) -> bool:
+        """Whether the layout is dense and row-major. Only a quantised type's rows may be in blocks."""
+        in_rows = all(block.axis == self.ndim - 1 for block in self.blocks)
+        return in_rows and self == Layout(self.shape, dtype=self.dtype)
+
+    @property
+    def layout_class(self) -> LayoutClass:
+        """The class of `storage`, which is all that a compiled kernel depends on."""
+        return classify(self.storage.shape, self.storage.strides, self.dtype.itemsize)
+
+    def offset_of(self, index: Sequence[int]) -> int:
+        """The byte offset in the buffer of one element, or of the quantised block that holds it."""
+        index = integers("index", index)
+        if len(index) != self.ndim:
+            raise LayoutIndexError(f"the index {index} does not have the {self.ndim} axes of the shape {self.shape}")
+        outer, inner = [self._position(axis, i) for axis, i in enumerate(index)], []
+        for axis, size in reversed(self.blocks):
+            outer[axis], within = divmod(outer[axis], size)
+            inner.append(within)
+        return self.offset + sum(map(operator.mul, outer + inner[::-1], self.storage.strides))
+
+    def offsets(self) -> NDArray[np.int64]:
+        """`offset_of` every element, as an array of this shape."""
+        if max(map(abs, self.bounds)) >= 2**63:
+            raise LayoutError("this layout's offsets do not fit in 64 bits")
+        total = np.full(self.shape, self.offset, np.int64)
+        for axis, size in enumerate(self.shape if self.size else ()):
+            along, index = np.zeros(size, np.int64), np.arange(size)
+            inner_strides = self.storage.strides[self.ndim :] or (0,) * len(self.blocks)
+            for block, stride in zip(reversed(self.blocks), reversed(inner_strides)):
+                if block.axis == axis:
+                    index, within = np.divmod(index, block.size)
+                    along += within * stride
+            total += (along + index * self.strides[axis]).reshape(size, *[1] * (self.ndim - axis - 1))
+        return total
+
+    def check_fits(self, nbytes: int) -> None:
+        """Refuse a layout that reaches outside a buffer of this size."""
+        low, high = self.bounds
+        if self.size and (low < 0 or high > nbytes):
+            raise LayoutError(f"the layout reaches outside its buffer: it uses bytes {low} to {high - 1} of {nbytes}")
+
+    def view(self, buffer: Any) -> NDArray[Any]:
+        """An array of `storage`'s shape over a contiguous buffer, once it is known to fit."""
+        try:
+            raw = np.frombuffer(buffer, np.uint8)
+        except (TypeError, ValueError, BufferError) as error:
+            raise LayoutError(f"a buffer must be contiguous bytes: {error}") from None
+        self.check_fits(raw.size)
+        storage = self.storage
+        assert not isinstance(storage.dtype, BlockType)
+        return np.ndarray(storage.shape, storage.dtype, raw, self.offset if self.size else 0, storage.strides)
+
+    # Views
+
+    def permute(self, *axes: int | Sequence[int]) -> "Layout":
+        """As `np.transpose`: axis i of the result is `axes[i]` of this layout."""
+        given = _unpacked("axes", axes)
+        order = [axis + self.ndim if axis < 0 else axis for axis in given]
+        if sorted(order) != list(range(self.ndim)):
+            raise LayoutError(f"axes {given} are not a permutation of {self.ndim} axes")
+        return self._rearranged([(axis, self.shape[axis], self.strides[axis]) for axis in order], self.offset)
+
+    def __getitem__(self, key: Any) -> "Layout":
+        """NumPy's basic indexing. A blocked axis can be cut only between blocks."""
+        axes: list[tuple[int | None, int, int]] = []
+        offset, axis = self.offset, 0
+        for item in _spelled_out(key, self.ndim):
+            if item is None:
+                axes.append((None, 1, 0))
+                continue
+            size, stride, block = self.shape[axis], self.strides[axis], self.block_shape[axis]
+            if isinstance(item, slice):
+                try:
+                    kept = range(size)[item]
+                except (TypeError, ValueError) as error:
+                    raise LayoutIndexError(f"bad slice on axis {axis}: {error}") from None
+                start, step = kept.start if kept else 0, kept.step if len(kept) > 1 else 1
+                whole = not kept or (step == 1 and start % block == 0 and (kept.stop % block == 0 or kept.stop == size))
+                axes.append((axis, len(kept), stride * step))
+            else:
+                start, whole = self._position(axis, item), False
+            if block > 1 and not whole:
+                raise LayoutError(
+                    f"axis {axis} lies in blocks of {block}, and a view can only take a run of whole ones"
+                )
+            offset += start // block * stride
+            axis += 1
+        return self._rearranged(axes, offset)
+
+    def broadcast(self, shape: Sequence[int], dims: Sequence[int] | None = None) -> "Layout":
+        """As `np.broadcast_to`, or with `dims` as StableHLO's `broadcast_in_dim`: axis i becomes axis `dims[i]`."""
+        shape = sizes("shape", shape)
+        if len(shape) < self.ndim:
+            raise LayoutError(f"can't broadcast {self.shape} to {shape}, which has fewer axes")
+        dims = range(len(shape) - self.ndim, len(shape)) if dims is None else integers("dims", dims)
+        strided.check_broadcast(self.shape, shape, dims)
+        axes: list[tuple[int | None, int, int]] = [(None, size, 0) for size in shape]
+        for axis, dim in enumerate(dims):
+            if self.shape[axis] == shape[dim]:
+                axes[dim] = (axis, shape[dim], self.strides[axis])
+            elif self.block_shape[axis] > 1:
+                raise LayoutError(f"axis {axis} lies in blocks, so it can't be stretched without a copy")
+        return self._rearranged(axes, self.offset)
+
+    def reshape(self, *shape: int | Sequence[int]) -> "Layout":
+        """As `np.reshape` with `copy=False`. One size may be -1."""
+        new = given = _unpacked("shape", shape)
+        if given.count(-1) == 1 and (rest := -math.prod(given)) > 0:
+            new = tuple(self.size // rest if size == -1 else size for size in given)
+        if math.prod(sizes("shape", new)) != self.size:
+            raise LayoutError(f"can't reshape {self.size} elements to {given}")
+        if new == self.shape:
+            return self
+        moved: dict[int, int] = {}
+        for axis in sorted({block.axis for block in self.blocks}):
+            # Blocks survive in a new axis that has as many elements inside it, if no padding is gained or lost.
+            old, block, inside = self.shape[axis], self.block_shape[axis], math.prod(self.shape[axis + 1 :])
+            for place, size in enumerate(new):
+                whole = size == old or size % block == old % block == 0
+                if whole and math.prod(new[place + 1 :]) == inside and place not in moved.values():
+                    moved.setdefault(axis, place)
+            if axis not in moved:
+                raise LayoutError(f"reshaping {self.shape} to {new} would cut through the blocks of axis {axis}")
+        blocks = [Block(moved[axis], size) for axis, size in self.blocks]
+        old_counts, counts = block_counts(self.shape, self.blocks), block_counts(new, blocks)
+        strides = strided.reshaped_strides(old_counts, self.strides, self.dtype.itemsize, counts)
+        if strides is None:
+            raise LayoutError(f"reshaping {self.shape} with strides {self.strides} to {new} needs a copy")
+        return Layout(new, strides, self.dtype, self.offset, blocks)
+
+    # Dialects
+
+    @classmethod
+    def from_ggml(cls, type: TypeLike, ne: Sequence[int], nb: Sequence[int] | None = None) -> "Layout":
+        """From `ne` and `nb`, innermost first, so the shape is `ne` reversed. Without `nb` the tensor is dense."""
+        dtype, ne = element_type(type), sizes("ne", ne)
+        ggml_name(dtype)
+        if nb is not None:
+            same_length(ne=ne, nb=(nb := integers("nb", nb)))
+        if not 1 <= len(ne) <= ggml.MAX_DIMS:
+            raise LayoutError(f"ggml has 1 to {ggml.MAX_DIMS} dimensions, and ne has {len(ne)}")
+        shape, strides = ne[::-1], None if nb is None else nb[::-1]
+        if strides is None or not isinstance(dtype, BlockType):
+            return cls(shape, strides, dtype)
+        # ggml does not record where a permutation took the blocks. They most likely run along an axis that steps by
+        # one block; of several, one that makes nothing overlap, and then the innermost.
+        whole = [axis for axis in reversed(range(len(ne))) if shape[axis] % dtype.block == 0]
+        if not whole:
+            raise LayoutError(
+                f"{dtype} has blocks of {dtype.block}, and no axis of ne {list(ne)} is a whole number of blocks"
+            )
+        readings = [cls(shape, strides, dtype, blocks=[(axis, dtype.block)]) for axis in whole]
+        return min(readings, key=lambda it: (it.strides[it.blocks[0].axis] != dtype.itemsize, it.overlaps))
+
+    def to_ggml(self) -> ggml.GgmlTensor:
+        if self.blocks and not isinstance(self.dtype, BlockType):
+            raise LayoutError("ggml has no inner blocks, except those of its quantised types")
+        runs = [abs(stride) * size for size, stride in zip(self.storage.shape, self.strides) if size != 1]
+        return ggml.describe(self.dtype, self.shape, self.strides, max(runs, default=self.dtype.itemsize))
+
+    @classmethod
+    def from_torch(
+        cls, size: Sequence[int], stride: Sequence[int], dtype: TypeLike = "float32", storage_offset: int | None = None
+    ) -> "Layout":
+        """From strides and an offset that count elements, as PyTorch's, nvFuser's and DLPack's do."""
+        element, size, stride = element_type(dtype), sizes("size", size), integers("stride", stride)
+        same_length(size=size, stride=stride)
+        if isinstance(element, BlockType):
+            raise LayoutError(f"strides can't count elements of {element}, which are stored in blocks")
+        offset = None if storage_offset is None else storage_offset * element.itemsize
+        return cls(size, [step * element.itemsize for step in stride], element, offset)
+
+    def to_torch(self) -> tuple[tuple[int, ...], tuple[int, ...]]:
+        """The size and the stride, in elements."""
+        return self.shape, self._forward_element_strides("PyTorch")
+
+    @classmethod
+    def from_nvfuser(
+        cls,
+        shape: Sequence[int],
+        contiguity: bool | Sequence[bool | None] = True,
+        stride_order: Sequence[int] = (),
+        dtype: TypeLike = "float32",
+        sizes: Sequence[int] | None = None,
+    ) -> "Layout":
+        """The tightest layout that `define_tensor` accepts with these arguments. `sizes` fills in a symbolic shape."""
+        if isinstance(contiguity, bool):
+            contiguity = nvfuser.contiguity_vector(shape, stride_order, contiguity)
+        descriptor = nvfuser.Descriptor(tuple(shape), tuple(contiguity), tuple(stride_order))
+        if sizes is None and nvfuser.SYMBOLIC in shape:
+            raise LayoutError(f"the shape {list(shape)} is symbolic, so a layout needs its sizes= too")
+        sizes = shape if sizes is None else sizes
+        return cls.from_torch(sizes, descriptor.strides(sizes), dtype)
+
+    def to_nvfuser(self, static_sizes: bool = True) -> nvfuser.Descriptor:
+        return nvfuser.compute_tensor_descriptor(self.shape, self._forward_element_strides("nvFuser"), static_sizes)
+
+    @classmethod
+    def from_onednn(
+        cls, dims: Sequence[int], dtype: TypeLike, tag: str, strides: Sequence[int] | None = None
+    ) -> "Layout":
+        """From a format tag. `strides`, in elements, replace the tag's dense ones."""
+        element, dims = element_type(dtype), sizes("dims", dims)
+        if isinstance(element, BlockType):
+            raise LayoutError(f"oneDNN has no type {element}")
+        parsed = onednn.parse_tag(tag, len(dims))
+        strides = parsed.strides(dims) if strides is None else integers("strides", strides)
+        same_length(dims=dims, strides=strides)
+        return cls(dims, [step * element.itemsize for step in strides], element, blocks=parsed.blocks)
+
+    def to_onednn(self) -> onednn.MemoryDesc:
+        if isinstance(self.dtype, BlockType):
+            raise LayoutError(f"oneDNN has no type {self.dtype}")
+        return onednn.describe(self.dtype, self.shape, self._element_strides("oneDNN"), self.blocks)
+
+    # Python's protocols
+
+    def __eq__(self, other: object) -> bool:
+        return self._identity() == other._identity() if isinstance(other, Layout) else NotImplemented
+
+    def __hash__(self) -> int:
+        return hash(self._identity())
+
+    def __repr__(self) -> str:
+        offset = f", offset={self.offset}" if self.offset or self.bounds[0] else ""
+        blocks = f", blocks={[tuple(block) for block in self.blocks]}" if self.blocks else ""
+        return f"Layout({self.shape}, {self.strides}, {type_name(self.dtype)!r}{offset}{blocks})"
+
+    def _repr_svg_(self) -> str:
+        from stridewise.layout.picture import draw  # here, because a picture is drawn from a Layout
+        from stridewise.layout.svg import to_svg
+
+        return to_svg(draw(self, repr(self)))
+
+    def _identity(self) -> tuple[object, ...]:
+        used = [stride for size, stride in zip(self.storage.shape, self.strides) if size > 1 and self.size]
+        return self.shape, tuple(used), type(self.dtype), self.dtype, self.blocks
+
+    def _position(self, axis: int, index: int) -> int:
+        if not -self.shape[axis] <= index < self.shape[axis]:
+            raise LayoutIndexError(f"index {index} is out of bounds for axis {axis} with size {self.shape[axis]}")
+        return index % self.shape[axis]
+
+    def _rearranged(self, axes: Sequence[tuple[int | None, int, int]], offset: int) -> "Layout":
+        """A view, from each of its axes' (source axis or None, size, stride)."""
+        sources = [source for source, _, _ in axes]
+        blocks = [(sources.index(axis), size) for axis, size in self.blocks]
+        return Layout([size for _, size, _ in axes], [stride for _, _, stride in axes], self.dtype, offset, blocks)
+
+    def _element_strides(self, library: str) -> tuple[int, ...]:
+        itemsize = self.dtype.itemsize
+        for size, stride in zip(self.storage.shape, self.strides):
+            if size > 1 and stride % itemsize:
+                raise LayoutError(
+                    f"{library} counts strides in elements, and {stride} bytes is not a whole number of them"
+                )
+        return tuple(stride // itemsize for stride in self.strides)
+
+    def _forward_element_strides(self, library: str) -> tuple[int, ...]:
+        if self.blocks:
+            raise LayoutError(f"{library} can't describe blocks with one stride for each axis")
+        if any(stride < 0 and size > 1 for size, stride in zip(self.shape, self.strides)):
+            raise LayoutError(f"{library} has no negative strides")
+        if isinstance(self.dtype, np.dtype) and not self.dtype.isnative:
+            raise LayoutError(f"{library} has no byte-swapped types")
+        return tuple(map(abs, self._element_strides(library)))
+
+
+def _checked_blocks(shape: tuple[int, ...], dtype: ElementType, given: Iterable[tuple[int, int]]) -> tuple[Block, ...]:
+    blocks = tuple(Block(*integers("a block", block)) for block in given)
+    for axis, size in blocks:
+        if not 0 <= axis < len(shape) or size < 1:
+            raise LayoutError(f"a block of {size} on axis {axis} does not fit a layout with {len(shape)} axes")
+    if len(shape) + len(blocks) > MAX_RANK:
+        raise LayoutError(f"a layout has at most {MAX_RANK} axes, and this one has {len(shape) + len(blocks)}")
+    if not isinstance(dtype, BlockType):
+        return tuple(block for block in blocks if block.size > 1)
+    blocks = blocks or (Block(len(shape) - 1, dtype.block),)
+    if [block.size for block in blocks] != [dtype.block]:
+        raise LayoutError(f"{dtype} has one block of {dtype.block} elements, and takes no others")
+    if (size := shape[blocks[0].axis] if shape else 1) % dtype.block:
+        raise LayoutError(f"{dtype} has blocks of {dtype.block}, and a row of {size} is not a whole number of blocks")
+    return blocks
+
+
+def _unpacked(name: str, values: tuple[Any, ...]) -> tuple[int, ...]:
+    """The integers of `f(2, 3)` or of `f((2, 3))`."""
+    return integers(name, values[0] if len(values) == 1 and isinstance(values[0], Iterable) else values)
+
+
+def _spelled_out(key: Any, rank: int) -> list[int | slice | None]:
+    """An index with one integer or slice for every axis."""
+    items = list(key) if isinstance(key, tuple) else [key]
+    for item in items:
+        if isinstance(item, bool) or not (item is None or item is ... or isinstance(item, int | np.integer | slice)):
+            raise LayoutIndexError(
+                f"a view takes integers, slices, None and ..., and {type(item).__name__} needs a copy"
+            )
+    missing = rank - sum(item is not None and item is not ... for item in items)
+    if missing < 0 or items.count(...) > 1:
+        raise LayoutIndexError(f"too many indices for a layout with {rank} axes")
+    at = items.index(...) if ... in items else len(items)
+    items[at : at + 1] = [slice(None)] * missing
+    return [int(item) if isinstance(item, np.integer) else item for item in items]

@@ -1,0 +1,169 @@
+"""`check_layouts`: run a function on the same values in every awkward layout."""
+
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stridewise.layout.checks import LayoutError
+from stridewise.layout.dtypes import kind
+from stridewise.testing.placing import LAYOUTS, Placed, layout_names, place
+
+Case = Mapping[int, str]  # by an array argument's position, the name of its layout; the others are dense
+
+
+def check_layouts(
+    function: Callable[..., Any],
+    *example_args: Any,
+    reference: Callable[..., Any] | None = None,
+    rtol: float | None = None,
+    atol: float | None = None,
+    skip: Collection[str] = (),
+) -> list[str]:
+    """Raise AssertionError, naming the simplest failing layout, unless `function` copes with all of them.
+
+    Each NumPy array among the arguments is given each layout alone, and then all are at once. The result and the
+    arguments' final values must be those that `reference` (by default `function` itself) gives on dense copies, and no
+    guard byte may change. `skip` names layouts that the function need not take: "reversed" skips each with that word.
+    Returns the names of the layouts that were tried. The example arrays are never written to.
+    """
+    __tracebackhide__ = True
+    skipped = {skip} if isinstance(skip, str) else set(skip)
+    if unknown := skipped - set(LAYOUTS):
+        raise LayoutError(f"unknown layout {min(unknown)!r} in skip: choose from {', '.join(map(repr, LAYOUTS))}")
+    example = _Example(example_args)
+    if not example.arrays:
+        raise LayoutError("check_layouts needs a NumPy array among the arguments; convert other tensors in `function`")
+
+    dense = example.placed({}, poison=False)
+    expected = _outcome(reference or function, example.arguments(dense))
+    written = {i for i, x in example.arrays.items() if dense[i].array.tobytes() != x.tobytes()}
+    names = {
+        i: [name for name in layout_names(x) if name != "broadcast" or i not in written]
+        for i, x in example.arrays.items()
+    }
+    applicable = {name for own in names.values() for name in own}
+    tried = [name for name in LAYOUTS if name in applicable and not any(part in name for part in skipped)]
+    for case in _cases(tried, names):
+        for poison in (False, True):
+            placed = example.placed(case, poison)
+            try:
+                outcome = _outcome(function, example.arguments(placed))
+            except Exception as error:
+                problem = f"it raised {type(error).__name__}: {error}"
+                raise AssertionError(example.report(function, case, placed, poison, problem)) from error
+            for problem in (*_damage(placed), *_differences(outcome, expected, rtol, atol)):
+                raise AssertionError(example.report(function, case, placed, poison, problem))
+    return tried
+
+
+def _cases(tried: Sequence[str], names: Mapping[int, Collection[str]]) -> Iterator[Case]:
+    for name in tried:
+        takers = [] if name == "dense" else [i for i in names if name in names[i]]
+        yield from ({i: name} for i in takers)
+        if len(takers) != 1:
+            yield dict.fromkeys(takers, name)
+
+
+class _Example:
+    """The caller's arguments. An array that is passed twice stays one array."""
+
+    def __init__(self, args: Sequence[Any]) -> None:
+        self.args = args
+        self.first = [next(j for j, other in enumerate(args) if other is arg) for arg in args]
+        self.arrays = {i: np.asarray(x) for i, x in enumerate(args) if isinstance(x, np.ndarray) and self.first[i] == i}
+
+    def placed(self, case: Case, poison: bool) -> dict[int, Placed]:
+        # Each array has guards of its own, or a copy that ran past its end would write what was there already.
+        return {i: place(x, case.get(i, "dense"), None if poison else i) for i, x in self.arrays.items()}
+
+    def arguments(self, placed: Mapping[int, Placed]) -> list[Any]:
+        return [placed[first].array if first in placed else arg for first, arg in zip(self.first, self.args)]
+
+    def report(self, function: object, case: Case, placed: Mapping[int, Placed], poison: bool, problem: str) -> str:
+        name = getattr(function, "__name__", "")
+        name = name if name.isidentifier() else "function"
+        lines = [f"{name} fails on the layout {next(iter(case.values()), 'dense')!r}: {problem}"]
+        for i in case or placed:
+            x = placed[i].array
+            lines.append(f"  argument {i}: {x.dtype}, shape {x.shape}, strides {x.strides}")
+        code = ["import numpy as np", "from stridewise.testing import place"]
+        code += [
+            f"a{i} = place({_source(x, i)}, {placed[i].name!r}, seed={None if poison else i})"
+            for i, x in self.arrays.items()
+        ]
+        passed = [
+            f"a{first}.array" if first in placed else _source(arg, first) for first, arg in zip(self.first, self.args)
+        ]
+        code += [f"result = {name}({', '.join(passed)})", *(f"a{i}.check_guards()" for i in placed)]
+        given = ", with the example arguments in `args`" if any("args[" in line for line in code) else ""
+        return "\n".join([*lines, f"To reproduce{given}:", *(f"    {line}" for line in code)])
+
+
+def _source(value: object, position: int) -> str:
+    """Code for an argument: a literal if that is short and exact."""
+    if isinstance(value, np.ndarray):
+        if 0 < value.size <= 64 and value.dtype.kind in "biuf" and kind(value.dtype) and np.isfinite(value).all():
+            return f"np.array({value.tolist()}, {str(value.dtype)!r})"
+    elif value is None or type(value) in (bool, int, str) or (type(value) is float and np.isfinite(value)):
+        return repr(value)
+    return f"args[{position}]"
+
+
+@dataclass(frozen=True)
+class _Outcome:
+    results: dict[str, NDArray[Any]]
+    arguments: dict[str, NDArray[Any]]
+    returns_an_argument: bool
+
+
+def _outcome(function: Callable[..., Any], args: Sequence[Any]) -> _Outcome:
+    result = function(*args)
+    arrays = {f"argument {i} afterwards": x for i, x in enumerate(args) if isinstance(x, np.ndarray)}
+    return _Outcome(dict(_leaves("the result", result)), arrays, any(result is x for x in arrays.values()))
+
+
+def _leaves(name: str, value: Any) -> Iterator[tuple[str, NDArray[Any]]]:
+    if isinstance(value, tuple | list | dict):
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from _leaves(f"{name}[{key!r}]", item)
+    elif value is not None:
+        yield name, np.asarray(value).copy()  # the function may use the same memory for its next result
+
+
+def _damage(placed: Mapping[int, Placed]) -> Iterator[str]:
+    for i, argument in placed.items():
+        try:
+            argument.check_guards()
+        except AssertionError as error:
+            yield f"it wrote outside argument {i}: {error}"
+
+
+def _differences(got: _Outcome, want: _Outcome, rtol: float | None, atol: float | None) -> Iterator[str]:
+    # A C kernel returns nothing where its reference, a ufunc with out=, returns the argument that it wrote.
+    if got.results.keys() != want.results.keys() and (got.results or not want.returns_an_argument):
+        yield f"it gave {', '.join(got.results) or 'no result'}, where {', '.join(want.results) or 'none'} was expected"
+        return
+    for name, ours in (got.results | got.arguments).items():
+        theirs = (want.results | want.arguments)[name]
+        if ours.shape != theirs.shape:
+            yield f"{name} has shape {ours.shape}, where {theirs.shape} was expected"
+        elif (wrong := _mismatches(ours, theirs, rtol, atol)).any():
+            at = tuple(np.argwhere(wrong)[0].tolist())
+            count = f"{wrong.sum()} of {wrong.size} elements"
+            yield f"{name} is wrong in {count}: at {at} it is {ours[at]}, not {theirs[at]}"
+
+
+def _mismatches(got: NDArray[Any], want: NDArray[Any], rtol: float | None, atol: float | None) -> NDArray[np.bool_]:
+    with np.errstate(all="ignore"):
+        if kind(got.dtype) not in ("f", "c"):
+            return np.asarray((got != want) & ((got == got) | (want == want)))  # NaN and NaT match themselves
+        if rtol is None:  # another layout may sum in another order, so ask for two thirds of the digits
+            rtol = (2.0**-7 if got.dtype.name == "bfloat16" else float(np.finfo(got.dtype).eps)) ** (2 / 3)
+        got, want = (x.astype(np.complex128 if x.dtype.kind == "c" else np.float64) for x in (got, want))
+        if atol is None:  # an element that cancels to almost nothing keeps the error of a typical one
+            finite = np.abs(want[np.isfinite(want)])
+            atol = rtol * float(np.median(finite)) if finite.size else 0.0
+        return np.asarray(~np.isclose(got, want, rtol, atol, equal_nan=True))
