@@ -163,6 +163,21 @@ def test_the_report_on_a_permuted_block_tensor(explain):
     assert "ne = [32, 2, 3, 1]" in text and "ggml_permute(ctx, t, 1, 2, 0, 3)" in text
 
 
+@pytest.mark.parametrize(
+    ("strides", "words"),
+    [
+        ("(24, 4)", "a slice of a dense tensor"),
+        ("(4, -8)", "a permutation of a reversal of a dense tensor"),
+        ("(0, 4)", "a broadcast of a dense tensor"),
+        ("(4, 4)", "safe to read but not to write"),
+        ("(12, 8)", "axes interleave"),
+        ("(14, 4)", "Each step along axis 0 leaves a gap of 2 bytes"),
+    ],
+)
+def test_each_kind_of_view_is_named(explain, strides, words):
+    assert words in explain(f"shape=(2, 3) strides={strides} float32")
+
+
 def test_the_report_on_a_blocked_tensor(explain):
     facts = explain("2x17x5x4 f32 nChw16c", "--json")
     assert (
@@ -235,8 +250,10 @@ def test_illegal_layouts(explain, text, message):
         ("src_f32::blocked:ab::f0", "no dims"),
         ("src:f32::any:any::f0 2x3", "format kind"),
         ("stablehlo.broadcast_in_dim %x, dims = [0]", "no types"),
+        (BROADCAST.replace("2x3x2", "2x" * 99 + "2"), "at most 64 axes"),
         ("missing.npy", "can't read"),
         ("hello", "found no layout"),
+        ("\ufeff\r\n", "empty"),
     ],
 )
 def test_bad_input_names_its_cause(explain, text, message):

@@ -110,7 +110,7 @@ def test_numpy_passes(dtype, shape):
 
 
 def test_every_layout_is_tried_where_it_applies():
-    x = np.broadcast_to(np.arange(24.0).reshape(2, 1, 3, 1, 4), (2, 1, 3, 2, 4))
+    x = np.broadcast_to(np.arange(48.0).reshape(2, 2, 1, 3, 1, 4), (2, 2, 1, 3, 2, 4))
     assert tuple(check_layouts(np.exp, x)) == LAYOUTS
 
 

@@ -64,7 +64,8 @@ def read(file: BinaryIO, argument: str | None = None) -> Pasted | Broadcast:
 
 def parse(text: str, argument: str | None = None) -> Pasted | Broadcast:
     """`argument` picks one tensor from a line of oneDNN's verbose log."""
-    text = _tidy(text)
+    if not (text := _tidy(text)):
+        raise LayoutError("the input is empty")
     if paste_onednn.DESCRIPTOR.search(text):
         return Pasted("onednn", *paste_onednn.verbose(text, argument))
     if argument:
@@ -264,8 +265,8 @@ def _broadcast(text: str) -> Broadcast:
         tuple(None if word == "?" else _integer("a shape", word) for word in shape.split("x")[:-1])
         for shape in (types[1], types[3])
     )
-    sizes("operand", [size or 0 for size in operand])
-    sizes("result", [size or 0 for size in result])
+    for shape in (operand, result):
+        Layout([1 if size is None else size for size in shape])  # refuses negative sizes, and too many axes
     if types[2] != types[4]:
         raise LayoutError(f"a broadcast keeps its element type, and this one goes from {types[2]!r} to {types[4]!r}")
     words = re.findall(r"[^\s,\[\]]+", dims[1] or dims[2] or dims[3] or "")

@@ -109,8 +109,10 @@ class _Words:
             return "an empty tensor, whose strides mean nothing"
         if self.tiled:
             return "a blocked layout" + (", padded to whole blocks" if layout.padded_shape != layout.shape else "")
+        if found is None and self.overlaps is not False:
+            return "a view whose elements overlap" if self.overlaps else "a view whose axes interleave"
         if found is None:
-            return "a view whose elements overlap" if self.overlaps else "a view with irregular strides"
+            return "a view whose axes interleave" if self.gaps() is None else "a dense tensor spread out by padding"
         traits = {
             "a slice": any(len(range(n)[cut]) < n for n, cut in zip(found.base, found.slices)),
             "a reversal": any((cut.step or 1) < 0 for cut in found.slices),
@@ -119,6 +121,17 @@ class _Words:
         }
         steps = [trait for trait, present in traits.items() if present]
         return " of ".join([*reversed(steps), "a dense tensor"]) if steps else "dense and contiguous"
+
+    def gaps(self) -> dict[int, int] | None:
+        """By axis, innermost first, the bytes that each step skips. None if a step lands inside an inner axis."""
+        gaps, span = {}, self.item_bytes
+        for stride, axis in sorted((abs(stride), axis) for axis, stride in enumerate(self.layout.strides)):
+            if self.counts[axis] > 1 and stride:
+                if stride < span:
+                    return None
+                gaps[axis] = stride - span
+                span += stride * (self.counts[axis] - 1)
+        return {axis: gap for axis, gap in gaps.items() if gap}
 
     def permuted(self, found: Origin) -> bool:
         return found.axes != tuple(range(len(found.axes)))
@@ -164,6 +177,8 @@ class _Words:
             return
         if found is None:
             yield "No slice, permutation or broadcast of a dense tensor has these strides: they were set directly."
+            for axis, gap in (self.gaps() or {}).items():
+                yield f"Each step along {self.names[axis]} leaves a gap of {_count(gap, 'byte')}."
             return
         source = [found.axes.index(place) for place in range(layout.ndim)]  # by axis of the dense tensor
         base = tuple(size * layout.block_shape[axis] for size, axis in zip(found.base, source))
@@ -183,7 +198,7 @@ class _Words:
         elif self.permuted(found):
             yield f"Permute its axes to the order {found.axes}."
         for axis in self.repeated:
-            yield f"Repeat {self.names[axis]} {self.counts[axis]} times, with stride 0."
+            yield f"Along {self.names[axis]}, repeat it {self.counts[axis]} times, with stride 0."
         if recipe := self.recipe():
             yield f"In NumPy: {recipe}"
 

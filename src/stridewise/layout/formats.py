@@ -119,8 +119,10 @@ def element_type(dtype: TypeLike) -> ElementType:
 
 
 def type_name(dtype: ElementType) -> str:
-    """NumPy's name, or its code where the byte order is not this machine's."""
-    return dtype.name if isinstance(dtype, BlockType) or dtype.isnative else dtype.str
+    """NumPy's name, or its code where a name won't do: for swapped bytes, strings and records."""
+    if isinstance(dtype, np.dtype) and (not dtype.isnative or issubclass(dtype.type, np.flexible)):
+        return dtype.str
+    return dtype.name
 
 
 def ggml_name(dtype: ElementType) -> str:

@@ -6,7 +6,7 @@ from html import escape
 
 from stridewise.layout.picture import Cell, Grid, Picture, printable
 
-WIDTH, MARGIN, ROW, CHAR = 900, 20, 24, 6.7  # pixels; CHAR is the advance of the 11-pixel monospace font
+WIDTH, MARGIN, ROW, CHAR = 900, 20, 24, 6.7  # pixels: lines wrap at WIDTH, and CHAR is the 11-pixel font's advance
 INK, FAINT, PALE = "#1f2328", "#656d76", "#d0d7de"
 _BLANKS = {"padding": 'fill="#e4e7eb"', "gap": f'fill="#ffffff" stroke="{PALE}" stroke-dasharray="3 2"'}
 
@@ -15,13 +15,12 @@ def to_svg(picture: Picture) -> str:
     canvas = _Canvas(picture)
     y: float = MARGIN
     for line in textwrap.wrap(printable(picture.title), 100):
-        canvas.text(MARGIN, y + 8, line, INK, "start", 'font-size="13" font-weight="bold"')
-        y += 18
+        y = canvas.caption(y, line, 'font-weight="bold"') - 6
     y = canvas.caption(y + 8, picture.grid_caption)
     y = canvas.grids(y)
     y = canvas.caption(y + 8, picture.strip_caption)
     y = canvas.strip(y)
-    width, height = round(max(WIDTH, canvas.right + MARGIN)), round(y + MARGIN / 2)
+    width, height = round(canvas.right + MARGIN), round(y + MARGIN / 2)
     return (
         f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" viewBox="0 0 {width} {height}" '
         'font-family="DejaVu Sans Mono, Menlo, Consolas, monospace" font-size="11" role="img">\n'
@@ -38,8 +37,9 @@ class _Canvas:
         self.parts: list[str] = []
         self.right = 0.0
 
-    def caption(self, y: float, text: str) -> float:
-        self.text(MARGIN, y + 8, text, INK, "start", 'font-size="12"')
+    def caption(self, y: float, text: str, style: str = "") -> float:
+        self.text(MARGIN, y + 8, text, INK, "start", f'font-size="12" {style}')
+        self.right = max(self.right, MARGIN + len(text) * CHAR * 12 / 11)
         return y + ROW
 
     def grids(self, y: float) -> float:
@@ -52,6 +52,7 @@ class _Canvas:
             if x > MARGIN and x + whole > WIDTH - MARGIN:
                 x, y = MARGIN, bottom
             bottom = self.grid(x + gutter, y, width, grid) + 10
+            self.right = max(self.right, x + whole)
             x += whole + 18
         return bottom
 

@@ -31,7 +31,7 @@ def check_layouts(
     """
     __tracebackhide__ = True
     skipped = {skip} if isinstance(skip, str) else set(skip)
-    if unknown := skipped - set(LAYOUTS):
+    if unknown := {part for part in skipped if not part or not any(part in name for name in LAYOUTS)}:
         raise LayoutError(f"unknown layout {min(unknown)!r} in skip: choose from {', '.join(map(repr, LAYOUTS))}")
     example = _Example(example_args)
     if not example.arrays:
@@ -105,7 +105,7 @@ class _Example:
 def _source(value: object, position: int) -> str:
     """Code for an argument: a literal if that is short and exact."""
     if isinstance(value, np.ndarray):
-        if 0 < value.size <= 64 and value.dtype.kind in "biuf" and kind(value.dtype) and np.isfinite(value).all():
+        if 0 < value.size <= 24 and value.dtype.kind in "biuf" and kind(value.dtype) and np.isfinite(value).all():
             return f"np.array({value.tolist()}, {str(value.dtype)!r})"
     elif value is None or type(value) in (bool, int, str) or (type(value) is float and np.isfinite(value)):
         return repr(value)
