@@ -1,0 +1,51 @@
+"""Scalar ops. NumPy defines them: any ufunc is an op, and a few more are named here."""
+
+import sys
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from stridewise.graph.nodes import Op
+
+
+@cache
+def of(ufunc: np.ufunc) -> Op:
+    """Other libraries' ufuncs get a prefix, so that none is mistaken for NumPy's of the same name."""
+    name = ufunc.__name__
+    for module, prefix in (("numpy._core.umath", ""), ("scipy.special", "scipy.")):
+        if getattr(sys.modules.get(module), name, None) is ufunc:
+            return Op(prefix + name, ufunc)
+    return Op(f"ufunc.{name}", ufunc)
+
+
+def _same(x: Any) -> Any:
+    return x
+
+
+def _complex(real: Any, imag: Any) -> Any:
+    result = np.empty(real.shape, np.result_type(real, np.complex64))
+    result.real, result.imag = real, imag
+    return result
+
+
+# A node's result is converted to its dtype, which is all there is to a cast.
+CAST, COPY = Op("cast", _same), Op("copy", _same)
+WHERE, CLIP = Op("where", np.where), Op("clip", np.clip)
+REAL, IMAG, COMPLEX = Op("real", np.real), Op("imag", np.imag), Op("complex", _complex)
+ADD, SUBTRACT, MULTIPLY = of(np.add), of(np.subtract), of(np.multiply)
+AND, OR = of(np.logical_and), of(np.logical_or)
+
+# These fold (value, index) pairs. A NaN wins, and of equals the one with the least index.
+ARGMAX, ARGMIN = Op("argmax", np.argmax), Op("argmin", np.argmin)
+
+# What a fold over nothing gives.
+IDENTITIES = {
+    ADD: 0,
+    MULTIPLY: 1,
+    AND: True,
+    OR: False,
+    of(np.logical_xor): False,
+    of(np.bitwise_or): 0,
+    of(np.bitwise_xor): 0,
+}

@@ -1,0 +1,21 @@
+"""What a front end hands to the planner."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from stridewise.graph.nodes import Node
+from stridewise.graph.sizes import Symbol
+from stridewise.graph.values import Test, Value
+
+
+@dataclass(frozen=True, eq=False)
+class Program:
+    """For any call that passes the `tests`, running the `nodes` and then building `result` does what was traced."""
+
+    tests: tuple[Test, ...]
+    nodes: tuple[Node, ...]
+    result: Value
+    outputs: dict[Node, Node]  # for the memory of each `Buffer` in the result, the node among `nodes` that it became
+    symbols: tuple[Symbol, ...]  # those that the nodes' sizes may depend on
+    static_sizes: bool = False

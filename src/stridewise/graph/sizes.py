@@ -1,0 +1,284 @@
+"""Symbolic sizes: integer polynomials over symbols and over floor-division, min and max atoms.
+
+A size is an ``int`` or a `Poly`, always in normal form, so ``==`` means "the same for all values".
+To ask about the values of one call, use `Guards`.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+import operator
+import weakref
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, TypeAlias
+
+Size: TypeAlias = "int | Poly"
+Shape: TypeAlias = "tuple[Size, ...]"
+Monomial: TypeAlias = "tuple[Atom, ...]"
+
+OPERATORS: dict[str, Callable[[int, int], int]] = {"//": operator.floordiv, "min": min, "max": max}
+_serials = itertools.count()
+_serial = operator.attrgetter("serial")
+
+
+class Atom:
+    """A factor that polynomial arithmetic does not look into. `low` is a bound that it is never below."""
+
+    __slots__ = ("__weakref__", "low", "serial")
+
+    def __init__(self, low: float) -> None:
+        self.low, self.serial = low, next(_serials)
+
+    @property
+    def size(self) -> Poly:
+        return Poly({(self,): 1})
+
+
+class Symbol(Atom):
+    """An integer known only at run time. `definition` says how to get it: a size, or a field of a Python value."""
+
+    __slots__ = ("definition", "name")
+
+    def __init__(self, name: str, low: float = -math.inf, definition: Any = None) -> None:
+        super().__init__(low)
+        self.name, self.definition = name, definition
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+class Operation(Atom):
+    __slots__ = ("a", "b", "op")
+
+    def __init__(self, op: str, a: Size, b: Size, low: float) -> None:
+        super().__init__(low)
+        self.op, self.a, self.b = op, a, b
+
+    def __repr__(self) -> str:
+        return (
+            f"({_bracketed(self.a)} // {_bracketed(self.b)})" if self.op == "//" else f"{self.op}({self.a}, {self.b})"
+        )
+
+
+class Poly:
+    """A sum of products of atoms, with at least one atom in it. Immutable."""
+
+    __slots__ = ("_hash", "terms")
+
+    def __init__(self, terms: dict[Monomial, int]) -> None:
+        self.terms, self._hash = terms, 0
+
+    def __hash__(self) -> int:
+        self._hash = self._hash or hash(frozenset(self.terms.items()))
+        return self._hash
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is Poly and self.terms == other.terms
+
+    def __add__(self, other: Size) -> Size:
+        if other == 0:
+            return self
+        terms = self.terms.copy()
+        for monomial, factor in terms_of(other).items():
+            terms[monomial] = terms.get(monomial, 0) + factor
+        return from_terms(terms)
+
+    def __mul__(self, other: Size) -> Size:
+        if not isinstance(other, Poly):
+            return self if other == 1 else Poly({m: c * other for m, c in self.terms.items()}) if other else 0
+        terms: dict[Monomial, int] = {}
+        for (left, a), (right, b) in itertools.product(self.terms.items(), other.terms.items()):
+            monomial = tuple(sorted(left + right, key=_serial))
+            terms[monomial] = terms.get(monomial, 0) + a * b
+        return from_terms(terms)
+
+    __radd__, __rmul__ = __add__, __mul__
+
+    def __neg__(self) -> Size:
+        return self * -1
+
+    def __sub__(self, other: Size) -> Size:
+        return self + -other
+
+    def __rsub__(self, other: Size) -> Size:
+        return -self + other
+
+    def __floordiv__(self, other: Size) -> Size:
+        return floor_divide(self, other)
+
+    def __rfloordiv__(self, other: Size) -> Size:
+        return floor_divide(other, self)
+
+    def __mod__(self, other: Size) -> Size:
+        return self - self // other * other
+
+    def __rmod__(self, other: Size) -> Size:
+        return other - other // self * self
+
+    def __repr__(self) -> str:
+        text = ""
+        for monomial, factor in sorted(self.terms.items(), key=lambda term: (term[1] < 0, -len(term[0]))):
+            factors = [str(abs(factor))] * (abs(factor) != 1 or not monomial) + [*map(repr, monomial)]
+            text += (" - " if factor < 0 else " + ") + "*".join(factors)
+        return text[3:] if text[1] == "+" else "-" + text[3:]
+
+
+def _bracketed(size: Size) -> str:
+    return f"({size})" if len(terms_of(size)) > 1 else str(size)
+
+
+def terms_of(size: Size) -> dict[Monomial, int]:
+    return size.terms if isinstance(size, Poly) else {(): size} if size else {}
+
+
+def from_terms(terms: dict[Monomial, int]) -> Size:
+    if 0 in terms.values():
+        terms = {monomial: factor for monomial, factor in terms.items() if factor}
+    return Poly(terms) if len(terms) > (() in terms) else terms.get((), 0)
+
+
+def product(sizes: Iterable[Size]) -> Size:
+    result: Size = 1
+    for size in sizes:
+        result = result * size
+    return result
+
+
+def dot(left: Iterable[Size], right: Iterable[Size]) -> Size:
+    result: Size = 0
+    for a, b in zip(left, right, strict=True):
+        if a != 0 and b != 0:
+            result = result + a * b
+    return result
+
+
+def symbols_in(size: Size) -> Iterator[Symbol]:
+    for monomial in terms_of(size):
+        for atom in monomial:
+            if isinstance(atom, Operation):
+                yield from symbols_in(atom.a)
+                yield from symbols_in(atom.b)
+            elif isinstance(atom, Symbol):
+                yield atom
+
+
+def as_symbol(size: Size) -> Symbol | None:
+    match list(terms_of(size).items()):
+        case [((Symbol() as symbol,), 1)]:
+            return symbol
+    return None
+
+
+def divide(a: Size, b: Size) -> tuple[Size, Size]:
+    """Polynomial division: a quotient and a remainder with ``a == quotient * b + remainder``."""
+
+    def rank(monomial: Monomial) -> tuple[int, list[int]]:
+        return len(monomial), [atom.serial for atom in reversed(monomial)]
+
+    lead = max(terms_of(b), key=rank)
+    scale = terms_of(b)[lead]
+    quotient: Size = 0
+    remainder: Size = 0
+    while a != 0:
+        monomial = max(terms_of(a), key=rank)
+        factor, rest = terms_of(a)[monomial], list(monomial)
+        for atom in lead:
+            if atom in rest:
+                rest.remove(atom)
+        if len(rest) + len(lead) == len(monomial) and factor % scale == 0:
+            part = from_terms({tuple(rest): factor // scale})
+            quotient, a = quotient + part, a - part * b
+        else:
+            part = from_terms({monomial: factor})
+            remainder, a = remainder + part, a - part
+    return quotient, remainder
+
+
+_operations: weakref.WeakValueDictionary[tuple[str, Size, Size], Operation] = weakref.WeakValueDictionary()
+
+
+def _operation(op: str, a: Size, b: Size, low: float) -> Poly:
+    return _operations.setdefault((op, a, b), Operation(op, a, b, low)).size
+
+
+def floor_divide(a: Size, b: Size) -> Size:
+    if b == 0:
+        raise ZeroDivisionError("integer division or modulo by zero")
+    if not isinstance(a, Poly) and not isinstance(b, Poly):
+        return a // b
+    quotient, rest = divide(a, b)
+    if not isinstance(rest, Poly) and (not isinstance(b, Poly) or rest == 0):
+        return quotient + (rest // b if rest else 0)
+    if lower_bound(a) < 0 or lower_bound(b) < 1:
+        return quotient + _operation("//", rest, b, -math.inf)
+    return _operation("//", a, b, 0 if isinstance(b, Poly) else lower_bound(a) // b)
+
+
+def ceil_divide(a: Size, b: Size) -> Size:
+    """For a positive `b`."""
+    return floor_divide(a + b - 1, b)
+
+
+def round_up(a: Size, multiple: int) -> Size:
+    return ceil_divide(a, multiple) * multiple
+
+
+def minimum(a: Size, b: Size) -> Size:
+    if lower_bound(b - a) >= 0:
+        return a
+    return b if lower_bound(a - b) >= 0 else _operation("min", a, b, min(lower_bound(a), lower_bound(b)))
+
+
+def maximum(a: Size, b: Size) -> Size:
+    if lower_bound(a - b) >= 0:
+        return a
+    return b if lower_bound(b - a) >= 0 else _operation("max", a, b, max(lower_bound(a), lower_bound(b)))
+
+
+def lower_bound(size: Size) -> float:
+    """A value that the size is never below, or -inf.
+
+    Write each atom as its own bound plus something non-negative, and multiply out. If no product of
+    those somethings has a negative factor, the constant term is a bound.
+    """
+    if not isinstance(size, Poly):
+        return size
+    shifted: dict[Monomial, float] = {(): 0}
+    for monomial, factor in size.terms.items():
+        parts: list[tuple[Monomial, float]] = [((), factor)]
+        for atom in monomial:
+            if atom.low == -math.inf or len(parts) > 256:
+                return -math.inf
+            parts = [((*m, atom), c) for m, c in parts] + [(m, c * atom.low) for m, c in parts if atom.low]
+        for m, c in parts:
+            shifted[m] = shifted.get(m, 0) + c
+    return shifted[()] if all(c >= 0 for m, c in shifted.items() if m) else -math.inf
+
+
+def substitute(size: Size, values: Mapping[Symbol, Size]) -> Size:
+    """Replace symbols, and the symbols in their replacements too."""
+    if not isinstance(size, Poly) or not values or not any(symbol in values for symbol in symbols_in(size)):
+        return size
+
+    def replaced(atom: Atom) -> Size:
+        if isinstance(atom, Operation):
+            build = {"//": floor_divide, "min": minimum, "max": maximum}[atom.op]
+            return build(substitute(atom.a, values), substitute(atom.b, values))
+        return substitute(values[atom], values) if isinstance(atom, Symbol) and atom in values else atom.size
+
+    return dot(size.terms.values(), (product(map(replaced, monomial)) for monomial in size.terms))
+
+
+def evaluate(size: Size, values: Mapping[Symbol, int]) -> int:
+    if not isinstance(size, Poly):
+        return size
+    total = 0
+    for monomial, term in size.terms.items():
+        for atom in monomial:
+            if isinstance(atom, Operation):
+                term *= OPERATORS[atom.op](evaluate(atom.a, values), evaluate(atom.b, values))
+            elif isinstance(atom, Symbol):
+                term *= values[atom] if atom in values else evaluate(atom.definition, values)
+        total += term
+    return total
