@@ -1,0 +1,125 @@
+"""The graph evaluated in NumPy, one node at a time. It is the definition of each primitive."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from stridewise.graph import ops, sizes
+from stridewise.graph.guards import Guards
+from stridewise.graph.nodes import (
+    Check,
+    Const,
+    Dot,
+    Gather,
+    Host,
+    Input,
+    Iota,
+    Map,
+    Node,
+    Place,
+    Reduce,
+    Reload,
+    Reshape,
+    Result,
+    Scan,
+    Update,
+    View,
+)
+from stridewise.graph.program import Program
+from stridewise.graph.sizes import Size
+from stridewise.planner.plan import HostCall, Plan
+from stridewise.planner.storage import Array, array_of
+
+
+def make_plan(program: Program, guards: Guards) -> Plan:
+    """One host call, which is given the inputs and the results to fill. Nothing is fused."""
+    roots: dict[Node, Node] = {}
+    for node in program.nodes:
+        roots[node] = roots[node.operands[0]] if isinstance(node, Update | Reload) else node
+    given = [node for node in program.nodes if isinstance(node, Input)] + [roots[x] for x in program.outputs.values()]
+    arrays: dict[Node, Array] = {node: array for node in given if (array := array_of(node, {}))}
+
+    def run(*args: Any) -> None:
+        memory, values = dict(zip(arrays, args)), dict(zip(program.symbols, args[len(arrays) :]))
+        _run(program.nodes, memory, lambda size: sizes.evaluate(size, values))
+
+    step = HostCall(run, tuple(arrays.values()), tuple(symbol.size for symbol in program.symbols))
+    return Plan(program, guards, [step], {key: arrays[roots[x]] for key, x in program.outputs.items()}, {}, [])
+
+
+def _run(nodes: Sequence[Node], memory: dict[Node, Any], number: Callable[[Size], int]) -> None:
+    values: dict[Node, Any] = {}
+    for node in nodes:
+        args = [values[x] for x in node.operands]
+        shape = tuple(map(number, node.shape))
+        match node:
+            case Input():
+                values[node] = memory[node]
+            case Place() | Result():
+                back = np.argsort(node.order)
+                fresh = np.empty([shape[axis] for axis in node.order], node.dtype).transpose(back)
+                values[node] = memory.get(node, fresh)
+                if args:
+                    values[node][...] = args[0][node.number] if isinstance(node, Result) else args[0]
+            case Update(operands=[_, Gather() as region, _]):
+                source, *indices = (values[x] for x in region.operands)
+                source[tuple(indices)] = args[2]
+                values[node] = args[0]
+            case Update():
+                args[1][...] = args[2].copy()
+                values[node] = args[0]
+            case Reload():
+                values[node] = args[0]
+            case Check():
+                if args[0]:
+                    raise node.error(*args[1:], *map(number, node.sizes))
+            case Host():
+                values[node] = node.op.function(*args, *map(number, node.sizes))
+            case Iota():
+                grids = np.indices(shape, np.int64, sparse=True)
+                steps = [grid * number(step) for grid, step in zip(grids, node.steps)]
+                values[node] = np.asarray(sum(steps, np.full(shape, number(node.start), np.int64)))
+            case View():
+                offset, strides = node.index.strides(args[0].strides)
+                first = as_strided(args[0], (2, 1), (number(offset), 0))[1]
+                values[node] = as_strided(first, shape, tuple(map(number, strides)))
+            case Reshape():
+                values[node] = args[0].reshape(shape)
+            case _:
+                values[node] = evaluate(node, args)
+
+
+def evaluate(node: Node, args: Sequence[Any]) -> Any:
+    """A new array with the value of a node that computes."""
+    with np.errstate(all="ignore"):
+        match node:
+            case Const():
+                result = np.frombuffer(node.data, node.dtype)[0]
+            case Map():
+                result = node.op.function(*args)
+                result = result.real if node.op is ops.CAST and node.dtype.kind not in "cb" else result
+            case Reduce(op=ops.ARGMAX | ops.ARGMIN):
+                best = (np.max if node.op is ops.ARGMAX else np.min)(args[0], node.axes, keepdims=True)
+                wins = (args[0] == best) | (args[0] != args[0])
+                first = np.min(args[1], node.axes, where=wins, initial=np.iinfo(np.int64).max)
+                result = first if node.part else best.squeeze(node.axes)
+            case Reduce():
+                result = node.op.function.reduce(args[0], node.axes, node.dtype)  # type: ignore[attr-defined]
+            case Scan():
+                result = node.op.function.accumulate(args[0], node.axis, node.dtype)  # type: ignore[attr-defined]
+            case Gather():
+                result = args[0][tuple(args[1:])]
+            case Dot():
+                a, b = args
+                batch, inner = a.shape[: node.batch], b.shape[node.batch : node.batch + node.contracted]
+                rows, columns = a.shape[len(batch) : a.ndim - len(inner)], b.shape[len(batch) + len(inner) :]
+                m, k, n = map(math.prod, (rows, inner, columns))
+                result = (a.reshape(*batch, m, k) @ b.reshape(*batch, k, n)).reshape(batch + rows + columns)
+            case _:
+                raise TypeError(f"{node.name} computes nothing")
+        return np.array(result).astype(node.dtype, copy=False)

@@ -1,0 +1,277 @@
+"""Fusion: which nodes are stored, and which are computed inside the kernels that use them.
+
+One pass, from the last node to the first. By the time a node's turn comes, every kernel that needs it has said
+at which index. The node is then inlined, passing the demands on to its operands, or stored by a kernel of its own.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from stridewise.graph import sizes
+from stridewise.graph.guards import Guards, at_least
+from stridewise.graph.nodes import (
+    Dot,
+    Gather,
+    Map,
+    Memory,
+    Node,
+    Opaque,
+    Place,
+    Reduce,
+    Reshape,
+    Scan,
+    Update,
+    View,
+)
+from stridewise.graph.sizes import Shape, Size, Symbol
+from stridewise.planner.group import Group, Recipe
+from stridewise.planner.storage import Array, array_of
+from stridewise.planner.survey import ROUND_TRIP, Facts
+
+KERNEL_LIMIT = 192  # inlined elements; compile time grows faster than a kernel does
+CHEAP = 6  # what may be recomputed for every row that it is broadcast to
+LONG = 1 << 15  # elements that are worth a task of their own
+FEW_ROWS, FEW_COLUMNS = 32, 1 << 15
+
+
+@dataclass(frozen=True, slots=True)
+class Scope:
+    """Where in a kernel an element is wanted."""
+
+    loops: tuple[Symbol, ...]  # that it is wanted for each iteration of, the fastest in memory last
+    folded: frozenset[Symbol] = frozenset()  # those of them that belong to folds
+    in_product: bool = False
+
+
+Demands = dict[tuple[Group, Shape], Scope]
+
+
+class Fusion:
+    """`steps` are the kernels, host calls and checks in order. `arrays` gains the nodes that are stored."""
+
+    def __init__(self, nodes: Sequence[Node], facts: dict[Node, Facts], arrays: dict[Node, Array], guards: Guards):
+        self.facts, self.arrays, self.guards = facts, arrays, guards
+        self.steps: list[Group | Opaque] = []
+        self._demands: dict[Node, Demands] = defaultdict(dict)
+        self._wanted_whole: set[Node] = set()
+        for node in reversed(nodes):
+            self._visit(node, self._demands.pop(node, {}))
+        self.steps.reverse()
+        for node in nodes:
+            if node in self._wanted_whole and node not in arrays and (array := array_of(node, arrays)):
+                arrays[node] = array
+
+    def _visit(self, node: Node, demands: Demands) -> None:
+        if 0 in node.shape and not isinstance(node, Memory):
+            self.arrays.setdefault(node, Array.new(node.dtype, node.shape, range(node.rank)))
+        elif isinstance(node, Opaque):
+            self.steps.append(node)
+            self._wanted_whole.update(node.operands)
+        elif isinstance(node, Update):
+            self._update(node)
+        elif isinstance(node, Memory):
+            if isinstance(node, Place) and node.operands and 0 not in node.shape:
+                self._store(node, list(node.order), demands)
+        elif node in self._wanted_whole and (isinstance(node, View) or node in self.arrays):
+            self._wanted_whole.add(node.operands[0])
+            self._inline(node, demands)
+        elif node in self._wanted_whole or (demands and self._must_store(node, demands)):
+            order = list(range(node.rank)) if isinstance(node, Reshape) else self.facts[node].order
+            self.arrays[node] = Array.new(node.dtype, node.shape, order)
+            self._store(node, order, demands)
+        else:
+            self._inline(node, demands)
+
+    # Whether to store
+
+    def _must_store(self, node: Node, demands: Demands) -> bool:
+        if isinstance(node, View) or not node.operands:
+            return False
+        if isinstance(node, Reshape):
+            return any(self._unmerged(node, group, index) is None for group, index in demands)
+        facts = self.facts[node]
+        if isinstance(node, Scan) or any(
+            g.position > facts.expires or len(g.recipes) > KERNEL_LIMIT for g, _ in demands
+        ):
+            return True
+        if len(demands) > 1:
+            # A sum is never computed twice: in another order it could differ, and x - x.max() must reach zero.
+            return facts.reduces or facts.multiplies or (len(demands) - 1) * facts.cost > ROUND_TRIP
+        [((group, index), scope)] = demands.items()
+        if isinstance(node, Reduce | Dot):
+            return not self._fold_fits(node, group, index, scope)
+        used = group.variables(index)
+        if scope.in_product:
+            return facts.cost > CHEAP or facts.reduces or facts.multiplies
+        if len(used) >= len(loops := group.leaves(scope.loops)):
+            return False
+        # It is broadcast. It is hoisted out of the fastest loop if it does not depend on it, or is a row's statistic.
+        if facts.multiplies or (facts.reduces and not self._is_level(group, used, scope)):
+            return True
+        return loops[-1] in used and facts.cost > CHEAP and not (facts.reduces and self._many_rows(node))
+
+    def _fold_fits(self, node: Reduce | Dot, group: Group, index: Shape, scope: Scope) -> bool:
+        used, loops = group.variables(index), group.loops
+        volume = self.guards.value(sizes.product(group.extents[v] for v in used))
+        if group.product or volume > self.guards.value(sizes.product(node.shape)):  # windows would repeat it
+            return False
+        outermost = not scope.folded and len(used) == len(loops)
+        if isinstance(node, Dot):
+            return outermost and not group.levels and not any(isinstance(root, Scan) for root in group.roots)
+        if self._is_tall(node):
+            return outermost and group.tall in (None, self._fold_variables(node, group, index))
+        if not self._is_level(group, used, scope):
+            return False
+        # Only the loops outside every fold are shared among threads, so they must be worth sharing.
+        inside = sizes.product(group.extents[v] for v in loops if v not in used)
+        return not self.guards.decide(at_least(inside, LONG) & at_least(FEW_ROWS, sizes.product(node.shape)))
+
+    def _is_level(self, group: Group, used: Sequence[Symbol], scope: Scope) -> bool:
+        """Whether some loop order computes a fold that depends on `used` only once."""
+        mine = set(used)
+        if mine.intersection(group.leaves(scope.folded)):
+            return mine == set(group.leaves(scope.loops))
+        return all(mine <= level or level <= mine for level in (set(group.leaves(each)) for each in group.levels))
+
+    def _many_rows(self, node: Node) -> bool:
+        return self.guards.decide(at_least(sizes.product(node.shape), FEW_COLUMNS))
+
+    def _is_tall(self, node: Reduce) -> bool:
+        x = node.operands[0]
+        results, length = sizes.product(node.shape), sizes.product(x.shape[axis] for axis in node.axes)
+        if self.facts[x].order[-1] in node.axes:
+            return self.guards.decide(at_least(length, LONG) & at_least(FEW_ROWS, results))
+        enough = at_least(length, 64) & at_least(length * results, 4 * LONG)
+        return self.guards.decide(enough & at_least(FEW_COLUMNS, results))
+
+    # Storing
+
+    def _store(self, node: Node, order: list[int], demands: Demands) -> None:
+        group = self.steps[-1] if self.steps else None
+        if not isinstance(group, Group) or not self._joins(node, order, group, demands):
+            group = Group(node.position, node.shape, order)
+            self.steps.append(group)
+        group.roots.append(node)
+        self._inline(node, {(group, group.index): Scope(tuple(group.loops))})
+
+    def _joins(self, node: Node, order: list[int], group: Group, demands: Demands) -> bool:
+        """Whether the next kernel should store this node too, because they have work or reads in common."""
+        if node.shape != group.shape or group.variables(group.index[axis] for axis in order) != group.loops:
+            return False
+        if len(group.recipes) > KERNEL_LIMIT or group.product:
+            return False
+        for root in (node, *group.roots):
+            value = root.operands[0] if isinstance(root, Place) else root
+            if isinstance(root, Update | Scan) or self.facts[value].multiplies:
+                return False
+        if own := [(index, scope) for (other, index), scope in demands.items() if other is group]:
+            return all(index == group.index and not scope.folded for index, scope in own)
+        pending, budget = list(node.operands), 32
+        while pending and (budget := budget - 1):
+            x = pending.pop()
+            if x.rank and any(other is group for other, _ in self._demands.get(x, ())):
+                return True
+            pending += () if isinstance(x, Memory) else x.operands
+        return False
+
+    def _update(self, node: Update) -> None:
+        _, region, value = node.operands
+        scatter = isinstance(region, Gather)  # where indices repeat, the last write wins, so the order is NumPy's
+        group = Group(node.position, region.shape, list(range(region.rank)) if scatter else self.facts[region].order)
+        group.roots.append(node)
+        self.steps.append(group)
+        scope = Scope(tuple(group.loops))
+        if scatter:
+            group.levels.add(frozenset())
+            self._inline(region, {(group, group.index): scope})
+        else:
+            self._demand(region, group, group.index, scope)
+        self._demand(value, group, group.index, scope)
+
+    # Inlining
+
+    def _demand(self, node: Node, group: Group, index: Shape, scope: Scope) -> None:
+        other = self._demands[node].setdefault((group, index), scope)
+        if other is not scope:
+            loops = max(other.loops, scope.loops, key=len)
+            merged = Scope(loops, other.folded | scope.folded, other.in_product or scope.in_product)
+            self._demands[node][group, index] = merged
+
+    def _inline(self, node: Node, demands: Demands) -> None:
+        for (group, index), scope in demands.items():
+            recipe, inner = self._recipe(node, group, index, scope)
+            group.recipes[node, index] = recipe
+            for operand, at in recipe.operands:
+                self._demand(operand, group, at, inner)
+
+    def _recipe(self, node: Node, group: Group, index: Shape, scope: Scope) -> tuple[Recipe, Scope]:
+        match node:
+            case View(operands=[x]):
+                return Recipe(((x, node.index(index)),)), scope
+            case Reshape(operands=[x]):
+                unmerged = self._unmerged(node, group, index)
+                assert unmerged is not None
+                return Recipe(((x, unmerged),)), scope
+            case Gather(operands=[x, *indices]):
+                picks = [(pick, index[: pick.rank]) for pick in indices]
+                symbols = [Symbol("picked", low=0) for _ in picks]
+                group.gathered.update(zip(symbols, picks))
+                at = (*(symbol.size for symbol in symbols), *index[indices[0].rank :])
+                return Recipe(((x, at), *picks)), scope
+            case Reduce() | Scan():
+                return self._fold(node, group, index, scope)
+            case Dot(operands=[a, b]):
+                rows = a.rank - node.contracted
+                over = {axis: group.variable(n) for axis, n in enumerate(a.shape[rows:]) if n != 1}
+                inner = [over[axis].size if axis in over else 0 for axis in range(node.contracted)]
+                group.product = node
+                operands = (a, (*index[:rows], *inner)), (b, (*index[: node.batch], *inner, *index[rows:]))
+                loops = tuple(over.values())
+                return Recipe(operands, loops), Scope(scope.loops + loops, frozenset(loops), in_product=True)
+        assert isinstance(node, Map | Place) or not node.operands
+        return Recipe(tuple((x, index) for x in node.operands)), scope
+
+    def _unmerged(self, node: Reshape, group: Group, index: Shape) -> Shape | None:
+        result: list[Size] = []
+        x = node.operands[0]
+        for flat, count in zip(index, node.groups):
+            if node in self.arrays and x in self.arrays and self.arrays[node].buffer is self.arrays[x].buffer:
+                group.flattened = True  # the strides carry the last axis on into the others
+                result += [*[0] * (count - 1), flat]
+            elif digits := group.digits(flat, x.shape[len(result) : len(result) + count]):
+                result += digits
+            else:
+                return None
+        return tuple(result)
+
+    def _fold(self, node: Reduce | Scan, group: Group, index: Shape, scope: Scope) -> tuple[Recipe, Scope]:
+        x = node.operands[0]
+        if isinstance(node, Scan):
+            at, over, tall = index, tuple(group.variables([index[node.axis]])), False
+        else:
+            over, tall = self._fold_variables(node, group, index), self._is_tall(node)
+            kept, axes = iter(index), [axis for axis in self.facts[x].order if axis in node.axes and x.shape[axis] != 1]
+            folded = {axis: variable.size for axis, variable in zip(axes, over, strict=True)}
+            at = tuple(folded.get(axis, 0) if axis in node.axes else next(kept) for axis in range(x.rank))
+        used = frozenset(group.variables(index)).difference(over)
+        if not used.intersection(group.leaves(scope.folded)):
+            group.levels.add(used)
+        group.tall = over if tall else group.tall
+        inner = Scope(tuple(group.variables(at[axis] for axis in self.facts[x].order)), scope.folded.union(over))
+        return Recipe(tuple((operand, at) for operand in node.operands), over, tall), inner
+
+    def _fold_variables(self, node: Reduce, group: Group, index: Shape) -> tuple[Symbol, ...]:
+        """A variable for each reduced axis, slowest first. Passes over one extent share it, and so their terms."""
+        x = node.operands[0]
+        taken = set(group.variables(index))
+        chosen: list[Symbol] = []
+        for axis in reversed(self.facts[x].order):
+            if axis in node.axes and x.shape[axis] != 1:
+                spare = [v for v in (*reversed(group.loops), *group.extents) if group.extents[v] == x.shape[axis]]
+                spare = [v for v in spare if taken.isdisjoint(group.leaves([v]))]
+                chosen.append(spare[0] if spare else group.variable(x.shape[axis]))
+                taken.update(group.leaves(chosen[-1:]))
+        return tuple(reversed(chosen))

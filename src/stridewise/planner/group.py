@@ -1,0 +1,123 @@
+"""A kernel while fusion is still adding to it: loop variables, and nodes as functions of an index."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import TypeAlias
+
+from stridewise.graph import sizes
+from stridewise.graph.guards import at_least, known
+from stridewise.graph.nodes import Node
+from stridewise.graph.sizes import Shape, Size, Symbol, from_terms, terms_of
+
+Element: TypeAlias = tuple[Node, Shape]  # a node, at an index that is affine in the loop variables
+
+
+@dataclass(frozen=True, slots=True)
+class Recipe:
+    """How an inlined element is computed: from these, and for a fold over these variables."""
+
+    operands: tuple[Element, ...]
+    over: tuple[Symbol, ...] = ()
+    tall: bool = False  # a fold with few results and much to read, which is shared out in chunks
+
+
+@dataclass(eq=False)
+class Group:
+    position: int  # when it runs
+    shape: Shape
+    order: list[int]
+    extents: dict[Symbol, Size] = field(default_factory=dict)
+    index: Shape = ()
+    roots: list[Node] = field(default_factory=list)
+    recipes: dict[Element, Recipe] = field(default_factory=dict)
+    levels: set[frozenset[Symbol]] = field(default_factory=set)  # the variables that each outer fold depends on
+    refined: dict[Symbol, tuple[Symbol, Symbol]] = field(default_factory=dict)  # variables that were split in two
+    gathered: dict[Symbol, Element] = field(default_factory=dict)  # symbols that stand for an index read from data
+    tall: tuple[Symbol, ...] | None = None
+    product: Node | None = None
+    flattened: bool = False  # whether some index runs on past the end of its axis, into the next row
+
+    def __post_init__(self) -> None:
+        self.index = tuple(0 if extent == 1 else self.variable(extent).size for extent in self.shape)
+
+    def variable(self, extent: Size) -> Symbol:
+        variable = Symbol(f"i{len(self.extents)}", low=0)
+        self.extents[variable] = extent
+        return variable
+
+    def variables(self, index: Iterable[Size]) -> list[Symbol]:
+        """The loop variables that an index depends on, each once."""
+        found: dict[Symbol, None] = {}
+        for size in index:
+            for symbol in sizes.symbols_in(size):
+                if symbol in self.refined:
+                    found |= dict.fromkeys(self.variables(part.size for part in self.refined[symbol]))
+                elif symbol in self.extents:
+                    found[symbol] = None
+                elif symbol in self.gathered:
+                    found |= dict.fromkeys(self.variables(self.gathered[symbol][1]))
+        return list(found)
+
+    def leaves(self, variables: Iterable[Symbol]) -> list[Symbol]:
+        return self.variables(variable.size for variable in variables)
+
+    @property
+    def loops(self) -> list[Symbol]:
+        """The variables of the roots, outermost in memory first."""
+        return self.variables(self.index[axis] for axis in self.order)
+
+    def linear(self, size: Size) -> tuple[Size, dict[Symbol, Size]]:
+        """A size as a constant, and a coefficient for each variable and gathered index in it."""
+        if self.refined:
+            parts = {v: outer.size * self.extents[inner] + inner.size for v, (outer, inner) in self.refined.items()}
+            size = sizes.substitute(size, parts)
+        split: dict[Symbol | None, dict[sizes.Monomial, int]] = {}
+        for monomial, factor in terms_of(size).items():
+            variable = next((a for a in monomial if a in self.extents or a in self.gathered), None)
+            assert variable is None or isinstance(variable, Symbol)
+            split.setdefault(variable, {})[tuple(atom for atom in monomial if atom is not variable)] = factor
+        return from_terms(split.get(None, {})), {v: from_terms(terms) for v, terms in split.items() if v is not None}
+
+    def span(self, size: Size) -> tuple[Size, Size] | None:
+        """The least and the greatest value of an index, if they can be told."""
+        low, steps = self.linear(size)
+        high = low
+        for variable, step in steps.items():
+            if variable in self.gathered:
+                return None
+            if known(at_least(step, 0)):
+                high += step * (self.extents[variable] - 1)
+            elif known(at_least(0, step)):
+                low += step * (self.extents[variable] - 1)
+            else:
+                return None
+        return low, high
+
+    def digits(self, flat: Size, radices: Sequence[Size]) -> list[Size] | None:
+        """A merged index as an index for each axis that was merged, with no division.
+
+        A loop that runs over several of the axes is split into a loop for each.
+        """
+        if len(radices) == 1:
+            return [flat]
+        radix = radices[-1]
+        for variable, step in self.linear(flat)[1].items():
+            if variable in self.gathered:
+                return None
+            inner, rest = sizes.divide(radix, step)
+            if rest == 0 and known(at_least(inner, 2)):
+                outer, rest = sizes.divide(self.extents[variable], inner)
+                if rest == 0 and known(at_least(outer, 2)):
+                    self.refined[variable] = self.variable(outer), self.variable(inner)
+        constant, steps = self.linear(flat)
+        high, low = sizes.divide(constant, radix)
+        for variable, step in steps.items():
+            whole, rest = sizes.divide(step, radix)
+            high, low = high + whole * variable.size, low + rest * variable.size
+        span = self.span(low)
+        if span is None or not (known(at_least(span[0], 0)) and known(at_least(radix - 1, span[1]))):
+            return None
+        leading = self.digits(high, radices[:-1])
+        return leading and [*leading, low]

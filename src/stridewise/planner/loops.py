@@ -1,0 +1,197 @@
+"""Arranging a kernel's loops: merge them, unroll the very short ones, and choose which one fills the vectors."""
+
+from __future__ import annotations
+
+import itertools
+from dataclasses import replace
+
+from stridewise.graph import sizes
+from stridewise.graph.guards import Guards, at_least
+from stridewise.graph.sizes import Size
+from stridewise.layout.dtypes import I64
+from stridewise.planner.fusion import LONG
+from stridewise.planner.kernel import (
+    SHORT,
+    Affine,
+    Chunks,
+    Fold,
+    Kernel,
+    Load,
+    Second,
+    Store,
+    Term,
+    Terms,
+    pruned,
+    with_args,
+)
+from stridewise.planner.storage import Array, Buffer
+
+UNROLL_LIMIT = 400  # terms
+PARTIALS = 1 << 16  # results that the chunks of a tall fold may leave between them
+
+
+def arrange(kernel: Kernel, tall: tuple[int, ...], guards: Guards) -> tuple[list[Kernel], list[Buffer]]:
+    """The kernels to run, and the buffers that they need between them. `tall` has the loops of folds to share out."""
+    kernel = merge(kernel)
+    if any(fold.op == "dot" for fold in kernel.folds.values()):
+        return [kernel], []  # a back end has its own loops for a product
+    for loop in _short_loops(kernel):
+        if len(kernel.terms) * SHORT <= UNROLL_LIMIT and _is_small(kernel.extents[loop], SHORT, kernel, guards):
+            kernel = unroll(kernel, loop, guards.fix(kernel.extents[loop]))
+    kernels, buffers = share_out(kernel, tall)
+    return [_with_small_steps(_with_lanes(kernel, guards), guards) for kernel in kernels], buffers
+
+
+def _is_small(size: Size, limit: int, kernel: Kernel, guards: Guards) -> bool:
+    """A small size earns a kernel of its own only when there is much work."""
+    return guards.decide(at_least(limit, size) & at_least(kernel.volume(), LONG))
+
+
+def _without(kernel: Kernel, loop: int) -> Kernel:
+    """With a loop taken out of every nest. Nothing may depend on it any more."""
+
+    def rest(loops: tuple[int, ...]) -> tuple[int, ...]:
+        return tuple(each for each in loops if each != loop)
+
+    terms = tuple(replace(t, loops=rest(t.loops)) if isinstance(t, Fold) else t for t in kernel.terms)
+    depths = tuple(sorted({len(rest(kernel.loops[:depth])) for depth in kernel.depths}))
+    return replace(kernel, loops=rest(kernel.loops), depths=depths, terms=terms)
+
+
+def merge(kernel: Kernel) -> Kernel:
+    """Make one loop of two that are always nested together, and that walk everything as one would."""
+    nests = [fold.loops for fold in kernel.folds.values()]
+    nests += [kernel.loops[a:b] for a, b in itertools.pairwise((0, *kernel.depths, len(kernel.loops)))]
+    for outer, inner in (pair for nest in nests for pair in itertools.pairwise(nest)):
+        together = all((outer, inner) in itertools.pairwise(nest) for nest in nests if outer in nest or inner in nest)
+        if together and all(at.stride(outer) == at.stride(inner) * kernel.extents[inner] for at in kernel.affines()):
+            extents = list(kernel.extents)
+            extents[inner] = extents[inner] * extents[outer]
+            kernel = kernel.map_affines(lambda at, _, outer=outer: at.with_strides({outer: 0}))  # type: ignore[misc]
+            return merge(replace(_without(kernel, outer), extents=tuple(extents)))
+    return kernel
+
+
+def _short_loops(kernel: Kernel) -> list[int]:
+    """The loops that would waste most of a vector if they were short: of folds, and the fastest of each access."""
+    if any(fold.at for fold in kernel.folds.values()) or any(len(store.args) > 1 for store in kernel.stores):
+        return []  # order matters in a scan or a scatter
+    loops = [loop for fold in kernel.folds.values() for loop in reversed(fold.loops)]
+    loops += [
+        loop for access in kernel.accesses() for loop, step in access.at.strides if step == access.stored.itemsize
+    ]
+    return list(dict.fromkeys(loops)) if len(kernel.used_loops) > 1 else []
+
+
+def unroll(kernel: Kernel, loop: int, count: int) -> Kernel:
+    """Replace a loop by copies of the terms and stores that depend on it."""
+
+    def moved(at: Affine, index: int) -> Affine:
+        stride, at = at.stride(loop), at.with_strides({loop: 0})
+        if isinstance(stride, int) and abs(stride) <= 16:
+            return replace(at, offset=at.offset + index * stride)
+        return replace(at, base=at.base + index * stride)
+
+    terms = Terms()
+    copies: list[list[int]] = []
+    for term in kernel.terms:
+        copies.append([])
+        for index in range(count):
+            copy: Term = with_args(term, [copies[arg][index] for arg in term.args])
+            if isinstance(term, Fold) and loop in term.loops:
+                copy = with_args(term, [copies[arg][each] for each in range(count) for arg in term.args])
+            elif at := getattr(term, "at", None):
+                copy = replace(copy, at=moved(at, index))  # type: ignore[arg-type]
+            copies[-1].append(terms.add(copy))
+    stores = tuple(
+        Store(store.stored, moved(store.at, index), tuple(copies[arg][index] for arg in store.args))
+        for store in kernel.stores
+        for index in range(count if loop in kernel.loops else 1)
+    )
+    return _without(replace(kernel, terms=tuple(terms.list), stores=stores), loop)
+
+
+def share_out(kernel: Kernel, tall: tuple[int, ...]) -> tuple[list[Kernel], list[Buffer]]:
+    """Split the tall folds in two kernels: one folds chunks, in parallel, and the other their results.
+
+    The chunks depend on sizes alone, so the order of a sum never depends on the number of threads.
+    """
+    outermost = kernel.cone(kernel.roots, lambda number: number in kernel.folds)
+    direct = {*kernel.roots, *(arg for number in outermost for arg in kernel.terms[number].args)}
+    folds = {n: f for n, f in kernel.folds.items() if n in direct and f.loops and set(f.loops) <= set(tall)}
+    if len({fold.loops for fold in folds.values()}) != 1 or kernel.parallel != kernel.loops:
+        return [kernel], []
+    nest = next(iter(folds.values())).loops
+    loop, chunk_loop = nest[0], len(kernel.extents)
+    if loop in kernel.loops:
+        return [kernel], []
+    results, total = kernel.volume(kernel.loops), kernel.extents[loop]
+    wanted = sizes.minimum(sizes.minimum(64, PARTIALS // results), kernel.volume(nest) * results // LONG)
+    length = sizes.ceil_divide(total, sizes.maximum(wanted, 1))
+    length = sizes.round_up(length, 64) if len(nest) == 1 else length
+    count = sizes.ceil_divide(total, length)
+
+    first, second = Terms(kernel.terms), list(kernel.terms)
+    loops = (chunk_loop, *kernel.loops)
+    shape = (count, *(kernel.extents[each] for each in kernel.loops))
+    stores, buffers = [], []
+    loads: list[Term] = []
+    for number, fold in folds.items():
+        for part in [number, first.add(Second(I64, (number,)))][: fold.arity]:
+            array = Array.new(first.list[part].dtype, shape, range(len(shape)))
+            at = Affine(array.address, ()).with_strides(dict(zip(loops, array.strides)))
+            stores.append(Store(array.dtype, at, (part,)))
+            loads.append(Load(array.dtype, at))
+            buffers.append(array.buffer)
+    # The second kernel starts with the loads of the partial results, so every other term moves down.
+    second = [with_args(term, [arg + len(loads) for arg in term.args]) for term in second]
+    sources = iter(range(len(loads)))
+    for number, fold in folds.items():
+        second[number] = replace(fold, args=tuple(itertools.islice(sources, fold.arity)), loops=(chunk_loop,))
+    moved = tuple(replace(store, args=tuple(arg + len(loads) for arg in store.args)) for store in kernel.stores)
+
+    extents = [*kernel.extents, count]
+    last = replace(kernel, extents=tuple(extents), terms=(*loads, *second), stores=moved)
+    extents[loop] = length
+    early = Kernel(tuple(extents), loops, (len(loops),), tuple(first.list), (), chunks=Chunks(chunk_loop, loop, total))
+    early = early.map_affines(lambda at, _: at.with_strides({chunk_loop: at.stride(loop) * length}))
+    return [pruned(replace(early, stores=tuple(stores))), pruned(last)], buffers
+
+
+def _with_lanes(kernel: Kernel, guards: Guards) -> Kernel:
+    """Vectorise across results, not along each fold, if that suits the memory that the folds read."""
+    folds = [fold for fold in kernel.folds.values() if fold.loops]
+
+    def effort(load: Load, loop: int) -> int:
+        step = abs(guards.value(load.at.stride(loop))) / load.stored.itemsize
+        return 0 if step == 0 else 1 if step == 1 else 2 if step <= SHORT else 8
+
+    def loads(fold: Fold) -> list[Load]:
+        inside = kernel.cone(fold.args, lambda n: n in kernel.folds and bool(kernel.folds[n].loops))
+        terms = (kernel.terms[number] for number in inside if kernel.free[number].intersection(fold.loops))
+        return [term for term in terms if isinstance(term, Load)]
+
+    reads = [(load, fold.loops[-1]) for fold in folds for load in loads(fold)]
+    shared = [loop for loop in kernel.loops[: max(kernel.depths, default=0)] if guards.value(kernel.extents[loop]) > 1]
+    efforts = {loop: sum(effort(load, loop) for load, _ in reads) for loop in reversed(shared)}
+    if kernel.chunks:
+        efforts.pop(kernel.chunks.outer, None)
+    if not efforts or min(efforts.values()) >= sum(effort(load, loop) for load, loop in reads):
+        return kernel
+    across = min(efforts, key=efforts.__getitem__)
+    end = min(depth for depth in kernel.depths if depth > kernel.loops.index(across))
+    loops = (*(loop for loop in kernel.loops[:end] if loop != across), across, *kernel.loops[end:])
+    return replace(kernel, loops=loops, across=across)
+
+
+def _with_small_steps(kernel: Kernel, guards: Guards) -> Kernel:
+    """Make a constant of a small step along a vectorised loop, such as the number of channels of an image."""
+    inner = [kernel.loops[-1:], *(fold.loops[-1:] for fold in kernel.folds.values())]
+    lanes = {kernel.across} if kernel.across is not None else set(itertools.chain(*inner))
+
+    def fixed(at: Affine, itemsize: int) -> Affine:
+        steps = {loop: step for loop, step in at.strides if loop in lanes and not isinstance(step, int)}
+        small = [k for k, s in steps.items() if guards.value(s) > 0 and _is_small(s, SHORT * itemsize, kernel, guards)]
+        return at.with_strides({loop: guards.fix(steps[loop]) for loop in small}) if small else at
+
+    return kernel.map_affines(fixed)

@@ -1,0 +1,130 @@
+"""From a group of fused nodes to kernels: indices become addresses, and nodes become terms."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from stridewise.graph import ops, sizes
+from stridewise.graph.guards import at_least, known
+from stridewise.graph.nodes import Const, Dot, Iota, Map, Node, Reduce, Scan, Update
+from stridewise.graph.sizes import Shape, Size
+from stridewise.layout.dtypes import I64, native
+from stridewise.planner.group import Element, Group
+from stridewise.planner.kernel import Affine, Constant, Fold, Index, Kernel, Load, Second, Store, Terms, pruned
+from stridewise.planner.storage import Array, Buffer
+
+
+class Lowering:
+    """`kernels` are one, or two when an update must be staged. `tall` has the loops of the folds to share out."""
+
+    def __init__(self, group: Group, arrays: dict[Node, Array]) -> None:
+        self._group, self._arrays = group, arrays
+        self._numbers = {variable: number for number, variable in enumerate(group.extents)}
+        self._terms = Terms()
+        self._built: dict[Element, int] = {}
+        self._reads: list[Element] = []
+        self.buffers: dict[Buffer, None] = {}
+        self.tall = tuple(self._numbers[v] for v in group.leaves(group.tall or ()))
+
+        root = group.roots[0]
+        if isinstance(root, Update):
+            self.kernels = self._update(root)
+        else:
+            self.kernels = [self._kernel([store for node in reversed(group.roots) for store in self._stores(node)])]
+
+    def _kernel(self, stores: list[Store], folds: bool = True) -> Kernel:
+        group = self._group
+        levels = [set(group.leaves(level)) for level in group.levels if folds or not level]
+        loops = sorted(group.loops, key=lambda variable: sum(variable not in level for level in levels))
+        if isinstance(root := group.roots[0], Scan):
+            loops = [variable for variable in loops if variable not in group.variables([group.index[root.axis]])]
+        extents = tuple(group.extents.values())
+        depths = tuple(sorted({len(level) for level in levels}))
+        numbers = tuple(self._numbers[variable] for variable in loops)
+        return pruned(Kernel(extents, numbers, depths, tuple(self._terms.list), tuple(stores)))
+
+    def _stores(self, node: Node) -> list[Store]:
+        value = self._term((node, self._group.index))
+        if isinstance(node, Scan):
+            return []
+        array = self._arrays[node]
+        return [Store(array.dtype, self._address(array, self._group.index)[0], (value,))]
+
+    def _update(self, node: Update) -> list[Kernel]:
+        group = self._group
+        _, region, value = node.operands
+        # The place to store at is where the region would be loaded from.
+        target: Element = region, group.index
+        while target in group.recipes:
+            target = group.recipes[target].operands[0]
+        array = self._arrays[target[0]]
+        at, scattered = self._address(array, target[1])
+        args = (self._term((value, group.index)), *scattered)
+        if not any(self._clashes(read, target) for read in self._reads):
+            return [self._kernel([Store(array.dtype, at, args)])]
+        # NumPy's answer is as if everything were read first, so the values take a trip through a buffer.
+        dtypes = (native(array.dtype), I64)[: len(args)]
+        stages = [
+            (dtype, self._address(Array.new(dtype, group.shape, group.order), group.index)[0]) for dtype in dtypes
+        ]
+        first = self._kernel([Store(dtype, stage, (arg,)) for (dtype, stage), arg in zip(stages, args)])
+        staged = tuple(self._terms.add(Load(dtype, stage)) for dtype, stage in stages)
+        return [first, self._kernel([Store(array.dtype, at, staged)], folds=False)]
+
+    def _clashes(self, read: Element, write: Element) -> bool:
+        """Whether the read could see what another iteration wrote."""
+        source, target = self._arrays[read[0]], self._arrays[write[0]]
+        if source.buffer is not target.buffer:
+            return source.buffer.group == target.buffer.group
+        group = self._group
+        places = [group.linear(sizes.dot(index, target.strides)) for index in (read[1], write[1])]
+        if places[0] == places[1] and group.gathered.keys().isdisjoint(places[0][1]):
+            return False
+        for a, b in zip(map(group.span, read[1]), map(group.span, write[1])):
+            if a and b and not group.flattened and (known(at_least(a[0], b[1] + 1)) or known(at_least(b[0], a[1] + 1))):
+                return False
+        return True
+
+    def _term(self, element: Element) -> int:
+        if element not in self._built:
+            self._built[element] = self._build(element)
+        return self._built[element]
+
+    def _build(self, element: Element) -> int:
+        node, index = element
+        recipe, add = self._group.recipes.get(element), self._terms.add
+        if recipe is None:
+            self._reads.append(element)
+            return add(Load(self._arrays[node].dtype, *self._address(self._arrays[node], index)))
+        if isinstance(node, Const):
+            return add(Constant(node.dtype, node.data))
+        if isinstance(node, Iota):
+            at, gathered = self._affine(node.start + sizes.dot(index, node.steps))
+            number = add(Index(I64, at))
+            return self._terms.apply("add", I64, number, *gathered) if gathered else number
+        if not isinstance(node, Map | Reduce | Scan | Dot):
+            return self._term(recipe.operands[0])
+        args = tuple(map(self._term, recipe.operands))
+        if isinstance(node, Map):
+            return args[0] if node.op is ops.COPY else self._terms.apply(node.op.name, node.dtype, *args)
+        loops = tuple(self._numbers[variable] for variable in self._group.leaves(recipe.over))
+        fold = Fold(node.operands[0].dtype, node.name, args, loops)
+        if isinstance(node, Scan):
+            fold = replace(fold, at=self._address(self._arrays[node], index)[0])
+        return add(Second(node.dtype, (add(fold),))) if isinstance(node, Reduce) and node.part else add(fold)
+
+    def _address(self, array: Array, index: Shape) -> tuple[Affine, tuple[int, ...]]:
+        self.buffers[array.buffer] = None
+        return self._affine(array.address + sizes.dot(index, array.strides))
+
+    def _affine(self, size: Size) -> tuple[Affine, tuple[int, ...]]:
+        """The part that loops determine, and the term for the part that comes from data, if there is one."""
+        base, steps = self._group.linear(size)
+        gathered: tuple[int, ...] = ()
+        for symbol, step in steps.items():
+            if symbol in self._group.gathered:
+                scale = self._terms.add(Index(I64, Affine(step, ())))
+                part = self._terms.apply("multiply", I64, self._term(self._group.gathered[symbol]), scale)
+                gathered = (self._terms.apply("add", I64, part, *gathered) if gathered else part,)
+        strides = {self._numbers[variable]: step for variable, step in steps.items() if variable in self._numbers}
+        return Affine(base, ()).with_strides(strides), gathered

@@ -1,0 +1,100 @@
+"""A plan: the steps that run a program, and the memory that they need."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from stridewise.graph.guards import Guards
+from stridewise.graph.nodes import Check, Host, Node, Result
+from stridewise.graph.program import Program
+from stridewise.graph.sizes import Shape, Size
+from stridewise.planner.backend import Backend, Evaluator
+from stridewise.planner.complex import as_pairs
+from stridewise.planner.fusion import Fusion
+from stridewise.planner.group import Group
+from stridewise.planner.kernel import Kernel
+from stridewise.planner.loops import arrange
+from stridewise.planner.lower import Lowering
+from stridewise.planner.split import split
+from stridewise.planner.storage import Array, Buffer, assign_arena
+from stridewise.planner.survey import survey
+
+
+@dataclass(frozen=True, eq=False)
+class Launch:
+    kernel: Kernel
+    fused: tuple[Node, ...]  # for reports
+
+
+@dataclass(frozen=True, eq=False)
+class HostCall:
+    """Calls ``function(*arrays, *sizes)`` in Python; only if the bool in `when` is true, if there is one."""
+
+    function: Callable[..., None]
+    arrays: tuple[Array, ...]
+    sizes: Shape = ()
+    when: Array | None = None
+    node: Host | Check | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    """It fits the calls that pass the program's tests and then the conditions in ``guards.log``."""
+
+    program: Program
+    guards: Guards
+    steps: Sequence[Launch | HostCall]
+    outputs: dict[Node, Array]  # by the keys of `program.outputs`
+    slot_of: dict[Buffer, int]  # for each temporary buffer, its slot of the arena
+    slots: Sequence[Size]  # in bytes
+
+
+def make_plan(program: Program, backend: Backend, evaluate: Evaluator, guards: Guards) -> Plan:
+    nodes, became = split(program.nodes, backend, evaluate)
+    facts, arrays = survey(nodes, backend, guards)
+    results: dict[Node, list[Result]] = {}
+    for node in nodes:
+        if isinstance(node, Result):
+            results.setdefault(node.operands[0], []).append(node)
+
+    steps: list[Launch | HostCall] = []
+    uses: list[list[Buffer]] = []
+    for step in Fusion(nodes, facts, arrays, guards).steps:
+        if isinstance(step, Group):
+            lowered = Lowering(step, arrays)
+            fused = tuple(sorted({*step.roots, *(node for node, _ in step.recipes)}, key=lambda node: node.position))
+            uses.append(list(lowered.buffers))
+            for whole in lowered.kernels:
+                kernels, buffers = arrange(as_pairs(whole), lowered.tall, guards)
+                steps += [Launch(kernel, fused) for kernel in kernels]
+                uses[-1] += buffers
+        else:
+            assert isinstance(step, Host | Check)
+            steps.append(call := _host_call(step, results.get(step, []), arrays))
+            uses.append([array.buffer for array in (*call.arrays, call.when) if array])
+
+    outputs = {key: arrays[became[node]] for key, node in program.outputs.items()}
+    returned = {array.buffer for array in outputs.values()}
+    temporary = [[b for b in dict.fromkeys(used) if b.nbytes is not None and b not in returned] for used in uses]
+    return Plan(program, guards, steps, outputs, *assign_arena(temporary, guards))
+
+
+def _host_call(node: Host | Check, results: list[Result], arrays: dict[Node, Array]) -> HostCall:
+    operands = tuple(arrays[x] for x in node.operands)
+    if isinstance(node, Check):
+        error = node.error
+
+        def fail(*details: Any) -> None:
+            raise error(*details)
+
+        return HostCall(fail, operands[1:], node.sizes, operands[0], node)
+    function, numbers = node.op.function, [result.number for result in results]
+
+    def call(*args: Any) -> None:
+        returned = function(*args[len(numbers) :])
+        for out, number in zip(args, numbers):
+            out[...] = returned[number]
+
+    return HostCall(call, (*(arrays[result] for result in results), *operands), node.sizes, node=node)

@@ -1,0 +1,93 @@
+"""Where values live: buffers, arrays on them, and the arena that temporary buffers share."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+
+from stridewise.graph import sizes
+from stridewise.graph.guards import Guards
+from stridewise.graph.indexing import dense_strides
+from stridewise.graph.nodes import Input, Node, Place, Reload, Reshape, Result, Update, View
+from stridewise.graph.sizes import Shape, Size, Symbol
+from stridewise.layout.dtypes import DType
+
+ALIGNMENT = 64
+
+
+@dataclass(eq=False)
+class Buffer:
+    """Memory that an input brings, or that the plan allocates: then `address` is a symbol that stands for it."""
+
+    address: Size
+    nbytes: Size | None = None
+    group: object = field(default_factory=object)  # buffers that may overlap have the same
+
+
+@dataclass(frozen=True)
+class Array:
+    buffer: Buffer
+    dtype: DType  # with its byte order
+    shape: Shape
+    strides: Shape
+    offset: Size = 0
+
+    @staticmethod
+    def new(dtype: DType, shape: Shape, order: Sequence[int]) -> Array:
+        buffer = Buffer(Symbol("buffer").size, sizes.product(shape) * dtype.itemsize)
+        return Array(buffer, dtype, shape, dense_strides(shape, order, dtype.itemsize))
+
+    @property
+    def address(self) -> Size:
+        return self.buffer.address + self.offset
+
+
+def array_of(node: Node, arrays: dict[Node, Array]) -> Array | None:
+    """Where a node already is, if it is memory or a view that strides can express. `arrays` has its operands."""
+    match node:
+        case Input():
+            buffer = Buffer(node.address) if node.group is None else Buffer(node.address, group=node.group)
+            return Array(buffer, node.stored, node.shape, node.strides)
+        case Place():
+            return Array.new(node.stored, node.shape, node.order)
+        case Result():
+            return Array.new(node.dtype, node.shape, node.order)
+        case Update() | Reload():
+            return arrays[node.operands[0]]
+        case View(operands=[x]) if x in arrays:
+            offset, strides = node.index.strides(arrays[x].strides)
+            return replace(arrays[x], shape=node.shape, strides=strides, offset=arrays[x].offset + offset)
+        case Reshape(operands=[x]) if x in arrays:
+            axes = iter(zip(x.shape, arrays[x].strides))
+            runs = [[next(axes) for _ in range(count)] for count in node.groups]
+            if all(outer == n * inner for run in runs for (_, outer), (n, inner) in zip(run, run[1:])):  # noqa: RUF007
+                return replace(arrays[x], shape=node.shape, strides=tuple(run[-1][1] for run in runs))
+    return None
+
+
+def assign_arena(uses: Sequence[Iterable[Buffer]], guards: Guards) -> tuple[dict[Buffer, int], list[Size]]:
+    """Share slots among temporary buffers that are never live together; `uses` has those of each step.
+
+    Returns each buffer's slot number and each slot's size. A slot is as large as the largest that it holds.
+    """
+    last = {buffer: step for step, buffers in enumerate(uses) for buffer in buffers}
+    slot_of: dict[Buffer, int] = {}
+    slots: list[Size] = []
+    hints: list[int] = []
+    free: list[int] = []
+    for step, buffers in enumerate(uses):
+        for buffer in buffers:
+            if buffer not in slot_of and buffer.nbytes is not None:
+                need = guards.value(buffer.nbytes)
+                # A small buffer does not take a large slot, which the next large buffer would then lack.
+                fitting = [slot for slot in free if hints[slot] <= max(4 * need, 4096)]
+                if fitting:
+                    free.remove(slot := min(fitting, key=lambda slot: abs(hints[slot] - need)))
+                    slots[slot], hints[slot] = sizes.maximum(slots[slot], buffer.nbytes), max(hints[slot], need)
+                else:
+                    slot = len(slots)
+                    slots.append(buffer.nbytes)
+                    hints.append(need)
+                slot_of[buffer] = slot
+        free += [slot_of[buffer] for buffer in buffers if last[buffer] == step]
+    return slot_of, slots
