@@ -35,7 +35,7 @@ class Module:
     def declare(self, name: str, text: str) -> None:
         if not self.defines(name):
             self._declarations[name] = text
-            if not name.startswith(("llvm.", "table.")):
+            if text.startswith("declare") and not name.startswith("llvm."):
                 self.imports.add(name)
 
     def __str__(self) -> str:
@@ -139,6 +139,12 @@ class Builder:
     def address_of(self, symbol: str) -> Vec:
         return self.assign(I64, 1, f"ptrtoint ptr @{symbol} to i64")
 
+    def external(self, symbol: str) -> Vec:
+        """The address of a variable that the linker knows."""
+        self.module.declare(symbol, f"@{symbol} = external global i8")
+        self.module.imports.add(symbol)
+        return self.address_of(symbol)
+
     # Control flow
 
     def _start(self, label: str) -> None:
@@ -224,6 +230,13 @@ class Builder:
         self.module.declare(f"table.{name}", text)
         return self.address_of(f"table.{name}")
 
+    def variable(self, name: str, size: int) -> Vec:
+        """The address of `size` zeroed bytes that the module exports as `name`."""
+        if name not in self.module.exports:
+            self.module.exports.append(name)
+            self.module.declare(name, f"@{name} = global [{size} x i8] zeroinitializer, align 128")
+        return self.address_of(name)
+
     def pointer(self, address: Int, offset: Int = 0) -> str:
         name = self.define(f"inttoptr {self.int64(address)} to ptr")
         if isinstance(offset, Vec) or offset:
@@ -245,6 +258,22 @@ class Builder:
         else:
             name = f"llvm.masked.store.{suffix_of(value.dtype, value.lanes)}.p0"
             self.invoke(name, "void", value, pointer, "i32 1", mask)
+
+    def stream(self, value: Vec, address: Int, offset: Int = 0) -> None:
+        """Store past the caches, at an address aligned for a vector. Other threads see it after a `fence`."""
+        pointer = self.pointer(address, offset)
+        self.emit(f"store {value}, {pointer}, align {self.target.vector_bytes}, !nontemporal !{{i32 1}}")
+
+    def fence(self) -> None:
+        if self.target.architecture == "x86_64":
+            self.invoke("llvm.x86.sse.sfence", "void")
+
+    def pause(self) -> None:
+        """Tell the core that this is a spin loop."""
+        if self.target.architecture == "x86_64":
+            self.invoke("llvm.x86.sse2.pause", "void")
+        elif self.target.architecture == "aarch64":
+            self.invoke("llvm.aarch64.isb", "void", "i32 15")
 
     def prefetch(self, address: Int, offset: Int = 0, write: bool = False, locality: int = 3) -> None:
         hints = f"i32 {int(write)}", f"i32 {locality}", "i32 1"

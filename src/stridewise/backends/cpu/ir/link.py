@@ -22,6 +22,7 @@ if hasattr(os, "register_at_fork"):
 
 _library_numbers = itertools.count()
 _shared: dict[tuple[Target, str], "Library"] = {}
+_provided: dict[str, int] = {}
 _recipes: dict[str, Callable[[Module], None]] = {}
 
 
@@ -29,6 +30,7 @@ class Library:
     """Loaded machine code. It is unloaded when this object dies."""
 
     def __init__(self, module: Module) -> None:
+        self._exports = frozenset(module.exports)
         with lock:
             builder = llvm.JITLibraryBuilder().add_object_img(_machine(module.target).emit_object(_optimised(module)))
             # LLVM may itself call these; any other unresolved symbol makes the link fail.
@@ -44,6 +46,9 @@ class Library:
     def __getitem__(self, name: str) -> int:
         return int(self._tracker[name])
 
+    def find(self, name: str) -> int | None:
+        return self[name] if name in self._exports else None
+
 
 def share(name: str, recipe: Callable[[Module], None]) -> str:
     """Offer a function that any module may call by `name`. `recipe` defines it, and runs on first use."""
@@ -51,13 +56,20 @@ def share(name: str, recipe: Callable[[Module], None]) -> str:
     return name
 
 
+def provide(name: str, address: int) -> None:
+    """Let modules call, by `name`, a function that the process does not export."""
+    _provided[name] = address
+
+
 def assembly(module: Module) -> str:
     with lock:
         return str(_machine(module.target).emit_assembly(_optimised(module)))
 
 
-def c_symbol(name: str) -> int:
-    """The address of something in the interpreter or the C library."""
+def address_of(name: str) -> int:
+    """Something that was provided, or that is in the interpreter or the C library."""
+    if name in _provided:
+        return _provided[name]
     for library in _c_libraries():
         if hasattr(library, name):
             return ctypes.cast(getattr(library, name), ctypes.c_void_p).value or 0
@@ -66,7 +78,7 @@ def c_symbol(name: str) -> int:
 
 def _resolve(name: str, target: Target) -> int:
     if name not in _recipes:
-        return c_symbol(name)
+        return address_of(name)
     if (target, name) not in _shared:
         module = Module(target)
         _recipes[name](module)

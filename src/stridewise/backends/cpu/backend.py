@@ -1,0 +1,57 @@
+"""The cpu back end, as the planner and the runtime see it."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+
+from stridewise.backends.cpu import ops
+from stridewise.backends.cpu.job import Job
+from stridewise.backends.cpu.loops import folds, schedule
+from stridewise.graph.guards import Guards
+from stridewise.graph.nodes import Map, Node, Reduce, Scan
+from stridewise.layout.dtypes import DType
+from stridewise.planner import complex as pairs
+from stridewise.planner.kernel import Affine, Constant, Index, Kernel
+
+
+class Cpu:
+    def supports_op(self, node: Node) -> str | None:
+        if pairs.involved(node):
+            return pairs.refusal(node)
+        if isinstance(node, Map):
+            return ops.refusal(node.op.name, [x.dtype for x in node.operands], node.dtype)
+        if isinstance(node, Reduce | Scan) and node.op.name not in folds.IDENTITIES:
+            return f"there is no kernel that folds with {node.op.name}"
+        return None
+
+    def cost(self, op: str, dtype: DType) -> int:
+        return pairs.cost(op) if dtype.kind == "c" or op == "complex" else ops.cost(op, dtype)
+
+
+def jobs_for(kernels: Sequence[Kernel], guards: Guards, static: bool) -> list[Job]:
+    return [schedule.schedule(kernel, guards, static) for kernel in _with_varying_constants_passed(kernels)]
+
+
+def _with_varying_constants_passed(kernels: Sequence[Kernel]) -> list[Kernel]:
+    """An unrolled loop gives kernels that differ only in a literal. With that as a parameter, they are one."""
+
+    def outline(kernel: Kernel) -> tuple[object, ...]:
+        return tuple((type(term), term.dtype, term.args, getattr(term, "op", "")) for term in kernel.terms)
+
+    seen: dict[object, dict[int, set[bytes]]] = defaultdict(lambda: defaultdict(set))
+    literals = [seen[outline(kernel)] for kernel in kernels]
+    for kernel, values in zip(kernels, literals):
+        for number, term in enumerate(kernel.terms):
+            if isinstance(term, Constant):
+                values[number].add(term.data)
+
+    def passed(kernel: Kernel, values: dict[int, set[bytes]]) -> Kernel:
+        terms = list(kernel.terms)
+        for number, term in enumerate(terms):
+            if isinstance(term, Constant) and len(values[number]) > 2:
+                terms[number] = Index(term.dtype, Affine(int.from_bytes(term.data, "little", signed=True), ()))
+        return replace(kernel, terms=tuple(terms))
+
+    return [passed(kernel, values) for kernel, values in zip(kernels, literals)]

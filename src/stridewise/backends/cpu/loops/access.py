@@ -1,0 +1,161 @@
+"""Reading and writing a vector's worth of elements at any step, touching no byte beyond the last of them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from stridewise.backends.cpu.ir import Builder, Vec, concatenate, minimum
+from stridewise.backends.cpu.ir.vec import constant
+from stridewise.graph.sizes import Size
+from stridewise.layout.dtypes import BOOL, I32, U8, DType, native
+from stridewise.planner.kernel import SHORT
+
+Step = Vec | int  # in bytes; an int when it is known
+
+
+@dataclass(frozen=True)
+class Span:
+    """`lanes` iterations of a loop, from `start`. In the tail, only the first `active` of them exist."""
+
+    start: Vec
+    lanes: int
+    active: Vec | None = None
+
+    def mask(self) -> Vec:
+        assert self.active is not None
+        return constant(self.active.k, range(self.lanes), I32) < self.active.to(I32)
+
+
+def spans(k: Builder, start: Vec, stop: Vec, lanes: int, unroll: int = 1) -> Iterator[Span]:
+    """Loop over a range in vectors. The body of the ``for`` is emitted twice: unrolled, and masked for the tail."""
+    wide = lanes * unroll
+    middle = stop - ((stop - start) & (wide - 1))
+    with k.loop(start, middle, wide) as i:
+        yield Span(i, wide)
+    with k.loop(middle, stop, lanes) as i:
+        yield Span(i, lanes, stop - i)
+
+
+def carrier(stored: DType) -> DType:
+    """The type in which elements travel to and from memory."""
+    return U8 if stored == BOOL else native(stored)
+
+
+def decode(raw: Vec, stored: DType) -> Vec:
+    return raw != 0 if stored == BOOL else _swapped(raw, stored)
+
+
+def encode(value: Vec, stored: DType) -> Vec:
+    return value.to(U8) if stored == BOOL else _swapped(value, stored)
+
+
+def _swapped(value: Vec, stored: DType) -> Vec:
+    return value if stored.isnative else value.bits().apply("bswap").view(value.dtype)
+
+
+def read(k: Builder, base: Vec, step: Step, dtype: DType, span: Span, extra: Vec | None = None) -> Vec:
+    """Element `i` of the loop is at ``base + i * step``, plus the bytes in its lane of `extra`."""
+    size, lanes, offset = dtype.itemsize, span.lanes, span.start * step
+    ratio = step // size if isinstance(step, int) and step % size == 0 and extra is None else 0
+    if span.active is not None:
+        if abs(ratio) != 1 or size not in k.target.masked_sizes:
+            return _read_singly(k, base + offset, step, dtype, span, extra)
+        if ratio == 1:
+            return k.load(base, offset, dtype, lanes, span.mask())
+        return _reversed(k.load(base, offset - (lanes - 1) * size, dtype, lanes, _reversed(span.mask())))
+    if ratio == 1:
+        return k.load(base, offset, dtype, lanes)
+    if ratio < 0 and ratio >= -SHORT:
+        lowest = Span(-span.start - (lanes - 1), lanes)
+        return _reversed(read(k, base, -ratio * size, dtype, lowest))
+    if 1 < ratio <= min(SHORT, lanes):
+        # The last vector is moved back so that it ends on the last element, and not in the gap after it.
+        starts = [part * lanes for part in range(ratio - 1)] + [(ratio - 1) * (lanes - 1)]
+        parts = [k.load(base, offset + start * size, dtype, lanes) for start in starts]
+        picks = [i * ratio + (ratio - 1) * (i * ratio >= (ratio - 1) * lanes) for i in range(lanes)]
+        return _joined(parts).shuffle(picks)
+    result = Vec(k, dtype, lanes, "poison")
+    for lane, address in enumerate(_addresses(base + offset, step, lanes, extra)):
+        result = result.with_lane(lane, k.load(address, 0, dtype))
+    return result
+
+
+def write(k: Builder, value: Vec, base: Vec, step: Step, span: Span, extra: Vec | None = None) -> None:
+    """The inverse of `read`. Lanes are written in order, so of two at one address the later wins."""
+    size, lanes, offset = value.dtype.itemsize, span.lanes, span.start * step
+    adjacent = isinstance(step, int) and abs(step) == size and extra is None
+    if adjacent and (span.active is None or size in k.target.masked_sizes):
+        mask = None if span.active is None else span.mask()
+        if isinstance(step, int) and step > 0:
+            k.store(value, base, offset, mask)
+        else:
+            k.store(_reversed(value), base, offset - (lanes - 1) * size, None if mask is None else _reversed(mask))
+    elif span.active is not None:
+        slot = _spilled(k, value)
+        for lane, address in _each_active(k, base + offset, step, span, extra):
+            k.store(k.load(slot, lane * size, value.dtype), address)
+    else:
+        for number, address in enumerate(_addresses(base + offset, step, lanes, extra)):
+            k.store(value[number], address)
+
+
+def read_interleaved(k: Builder, base: Vec, count: int, dtype: DType, span: Span) -> list[Vec]:
+    """Each field of records that are `count` adjacent elements."""
+    whole = _joined([read(k, base, dtype.itemsize, dtype, part) for part in _parts(span, count)])
+    return [whole.shuffle(range(field, count * span.lanes, count)) for field in range(count)]
+
+
+def write_interleaved(k: Builder, fields: Sequence[Vec], base: Vec, span: Span) -> None:
+    count, lanes, whole = len(fields), span.lanes, _joined(fields)
+    for number, part in enumerate(_parts(span, count)):
+        picks = [i % count * lanes + i // count for i in range(number * lanes, (number + 1) * lanes)]
+        write(k, whole.shuffle(picks), base, whole.dtype.itemsize, part)
+
+
+def _parts(span: Span, count: int) -> list[Span]:
+    """The spans of elements that make up a span of records."""
+    firsts = range(0, count * span.lanes, span.lanes)
+    active = None if span.active is None else span.active * count
+    return [Span(span.start * count + i, span.lanes, None if active is None else active - i) for i in firsts]
+
+
+def _joined(parts: Sequence[Vec]) -> Vec:
+    return concatenate([*parts, parts[0]] if len(parts) == 3 else parts)
+
+
+def _reversed(value: Vec) -> Vec:
+    return value.shuffle(reversed(range(value.lanes)))
+
+
+def _addresses(first: Vec, step: Step, lanes: int, extra: Vec | None) -> Iterator[Vec]:
+    for lane in range(lanes):
+        yield first if extra is None else first + extra[lane]
+        first = first + step
+
+
+def _spilled(k: Builder, value: Vec) -> Vec:
+    slot = k.stack(value.lanes * value.dtype.itemsize)
+    k.store(value, slot)
+    return slot
+
+
+def _each_active(k: Builder, first: Vec, step: Step, span: Span, extra: Vec | None) -> Iterator[tuple[Vec, Vec]]:
+    """A run-time loop over the lanes of a tail: much less code than a test for each."""
+    assert span.active is not None
+    extras = None if extra is None else _spilled(k, extra.splat(span.lanes))
+    with k.loop(0, minimum(span.active, span.lanes)) as lane:
+        address = first + lane * step
+        yield lane, address if extras is None else address + k.load(extras, lane * 8)
+
+
+def _read_singly(k: Builder, first: Vec, step: Step, dtype: DType, span: Span, extra: Vec | None) -> Vec:
+    slot = _spilled(k, k.const(0, dtype, span.lanes))
+    for lane, address in _each_active(k, first, step, span, extra):
+        k.store(k.load(address, 0, dtype), slot, lane * dtype.itemsize)
+    return k.load(slot, 0, dtype, span.lanes)
+
+
+def is_quick(stride: Size, itemsize: int) -> bool:
+    """Whether `read` takes whole vectors at this stride, and not one element after another."""
+    return isinstance(stride, int) and stride % itemsize == 0 and abs(stride) <= SHORT * itemsize

@@ -1,0 +1,84 @@
+"""What each fold starts from, and how it combines two partial results. A result is a list of parts."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from functools import reduce
+
+import numpy as np
+
+from stridewise.backends.cpu import ops
+from stridewise.backends.cpu.ir import Builder, Vec, fma, where
+from stridewise.backends.cpu.loops.access import Span
+from stridewise.layout.dtypes import BOOL, F32, F64, I64, DType, kind
+from stridewise.planner.kernel import Fold
+
+Parts = list[Vec]
+
+# An infinity stands for that end of the dtype's range.
+IDENTITIES = {
+    "add": -0.0,
+    "dot": 0,
+    "multiply": 1,
+    "maximum": -math.inf,
+    "minimum": math.inf,
+    "argmax": -math.inf,
+    "argmin": math.inf,
+    "logical_and": 1,
+    "logical_or": 0,
+    "logical_xor": 0,
+    "bitwise_and": -1,
+    "bitwise_or": 0,
+    "bitwise_xor": 0,
+}
+
+
+def state_types(fold: Fold) -> list[DType]:
+    """A float32 sum is kept in float64, so that its error does not grow with its length. A scan must match NumPy."""
+    if fold.op in ("argmax", "argmin"):
+        return [fold.dtype, I64]
+    return [F64 if fold.op in ("add", "dot") and fold.dtype == F32 and not fold.at else fold.dtype]
+
+
+def identity(k: Builder, fold: Fold, types: Sequence[DType], lanes: int) -> Parts:
+    first = 0 if fold.op == "add" and not fold.at else IDENTITIES[fold.op]  # as in NumPy, -0.0 sums to 0.0
+    if math.isinf(first) and kind(fold.dtype) != "f":
+        first = first > 0 if fold.dtype == BOOL else getattr(np.iinfo(fold.dtype), "max" if first > 0 else "min")
+    return [k.const(value, dtype, lanes) for value, dtype in zip((first, np.iinfo(I64).max), types)]
+
+
+def combine(fold: Fold, a: Parts, b: Parts) -> Parts:
+    if fold.op not in ("argmax", "argmin"):
+        return [ops.apply(fold.op.replace("dot", "add"), a[0].dtype, a[0], b[0])]
+    (x, i), (y, j) = a, b
+    earlier = j < i
+    wins = (y > x if fold.op == "argmax" else y < x) | ((y == x) & earlier)
+    if kind(x.dtype) == "f":
+        wins |= (y != y) & ((x == x) | earlier)
+    return [where(wins, y, x), where(wins, j, i)]
+
+
+def gathered(fold: Fold, args: Sequence[Vec]) -> Parts:
+    """The operands of one iteration, combined."""
+    operands = [list(args[i : i + fold.arity]) for i in range(0, len(args), fold.arity)]
+    if fold.op == "dot":
+        (a, b), *rest = operands
+        return [reduce(lambda total, pair: fma(pair[0], pair[1], total), rest, a * b)]
+    return reduce(lambda a, b: combine(fold, a, b), operands)
+
+
+def masked(k: Builder, fold: Fold, parts: Parts, span: Span) -> Parts:
+    """With nothing in the lanes that lie past the end."""
+    if span.active is None:
+        return parts
+    nothing = identity(k, fold, [part.dtype for part in parts], span.lanes)
+    return [where(span.mask(), part, empty) for part, empty in zip(parts, nothing)]
+
+
+def narrowed(fold: Fold, parts: Parts, lanes: int) -> Parts:
+    """Combined half with half, down to `lanes` lanes."""
+    while parts[0].lanes > lanes:
+        low, high = zip(*(part.split(part.lanes // 2) for part in parts))
+        parts = combine(fold, list(low), list(high))
+    return parts

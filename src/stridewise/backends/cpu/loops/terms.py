@@ -1,0 +1,221 @@
+"""Emitting a kernel's terms and stores at one point of its loops, for one element or for a vector of them."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from stridewise.backends.cpu import ops
+from stridewise.backends.cpu.ir import Vec
+from stridewise.backends.cpu.job import Frame
+from stridewise.backends.cpu.loops import access, folds
+from stridewise.backends.cpu.loops.access import Span
+from stridewise.graph.sizes import Size
+from stridewise.layout.dtypes import BOOL, I64, DType, integer, is_half, kind
+from stridewise.planner.kernel import SHORT, Affine, Apply, Constant, Fold, Index, Kernel, Load, Second, Store
+
+
+@dataclass(frozen=True)
+class Line:
+    """A term's values along a loop, in scratch: iteration `i` is at ``origin + i * itemsize``.
+
+    There is room for a whole vector past the end, so tails need no mask.
+    """
+
+    origin: Vec
+    stored: DType
+    loop: int
+
+
+@dataclass
+class Scope:
+    """What is at hand at one point. What an inner scope learns does not outlive it."""
+
+    index: dict[int, Vec] = field(default_factory=dict)  # of each loop that is open, and goes one by one
+    values: dict[int, list[Vec]] = field(default_factory=dict)  # the parts of each term that has been computed
+    lines: dict[int, list[Line]] = field(default_factory=dict)
+    rows: dict[Affine, Vec] = field(default_factory=dict)  # addresses, but for the part that `lane` adds
+    lane: int | None = None  # the loop that goes a vector at a time
+    span: Span | None = None
+
+    def inner(self, **changes: object) -> Scope:
+        return replace(self, index={**self.index}, values={**self.values}, lines={**self.lines}, **changes)  # type: ignore[arg-type]
+
+    def at(self, loop: int, index: Vec) -> Scope:
+        scope = self.inner()
+        scope.index[loop] = index
+        return scope
+
+    def knows(self, term: int) -> bool:
+        return term in self.values or term in self.lines
+
+
+class TermEmitter:
+    def __init__(self, frame: Frame, kernel: Kernel) -> None:
+        self.frame, self.k, self.kernel = frame, frame.k, kernel
+        sizes = [*kernel.extents, *(s for at in kernel.affines() for s in (at.base, *dict(at.strides).values()))]
+        self._sizes = {size: frame.size(size) for size in dict.fromkeys(sizes)}
+        # Accesses that walk side by side, and that between them may cover whole records.
+        self._fields: dict[tuple[type, DType, Affine], set[int]] = defaultdict(set)
+        for item in kernel.accesses():
+            if len(item.args) == isinstance(item, Store):
+                self._fields[type(item), item.stored, replace(item.at, offset=0)].add(item.at.offset)
+
+    def extent(self, loop: int) -> Vec:
+        return self._sizes[self.kernel.extents[loop]]
+
+    def step(self, at: Affine, loop: int | None) -> Vec | int:
+        stride: Size = 0 if loop is None else at.stride(loop)
+        return stride if isinstance(stride, int) else self._sizes[stride]
+
+    def address(self, at: Affine, scope: Scope) -> Vec:
+        """The affine at the scope's indices, taking zero for every loop that has none."""
+        row = scope.rows.get(replace(at, offset=0))
+        if row is None:
+            row = self._sizes[at.base]
+            for loop, _ in at.strides:
+                if loop in scope.index:
+                    row = row + scope.index[loop] * self.step(at, loop)
+        return row + at.offset if at.offset else row
+
+    def along(self, scope: Scope, lane: int, terms: Iterable[int], also: Iterable[Affine] = ()) -> Scope:
+        """A scope for a vector loop, with the addresses that the terms need worked out before it starts."""
+        cone = [self.kernel.terms[number] for number in self.kernel.cone(terms, scope.knows)]
+        affines = [*also, *(term.at for term in cone if isinstance(term, Load | Index))]
+        rows = {at: self.address(at, scope) for at in dict.fromkeys(replace(at, offset=0) for at in affines)}
+        return scope.inner(lane=lane, rows=rows)
+
+    # Terms
+
+    def values(self, terms: Iterable[int], scope: Scope) -> list[Vec]:
+        """Each term, with a lane for every iteration of the scope's span. Folds with loops must be known already."""
+        terms = list(terms)
+        for number in self.kernel.cone(terms, scope.knows):
+            scope.values[number] = self._compute(number, scope)
+        return [self._parts(number, scope)[0].splat(scope.span.lanes if scope.span else 1) for number in terms]
+
+    def _parts(self, number: int, scope: Scope) -> list[Vec]:
+        if number not in scope.values:
+            parts = [self.recall(line, scope) for line in scope.lines[number]]
+            scope.values[number] = [parts[0].to(self.kernel.terms[number].dtype), *parts[1:]]
+        return scope.values[number]
+
+    def _compute(self, number: int, scope: Scope) -> list[Vec]:
+        term = self.kernel.terms[number]
+        args = [self._parts(arg, scope)[0] for arg in term.args]
+        lanes = max((arg.lanes for arg in args), default=1)
+        match term:
+            case Constant():
+                dtype = integer(2) if is_half(term.dtype) else term.dtype
+                return [self.k.const(np.frombuffer(term.data, dtype)[0].item(), dtype).view(term.dtype)]
+            case Index():
+                return [self._index(term, scope)]
+            case Load():
+                return [access.decode(self._load(term, args[0] if args else None, scope), term.stored)]
+            case Apply():
+                return [ops.apply(term.op, term.dtype, *(arg.splat(lanes) for arg in args))]
+            case Second():
+                return self._parts(term.args[0], scope)[1:]
+            case Fold():
+                assert not term.loops
+                return folds.gathered(term, [arg.splat(lanes) for arg in args])
+
+    def _index(self, term: Index, scope: Scope) -> Vec:
+        value = self.address(term.at, scope)
+        if scope.span and scope.lane in dict(term.at.strides):
+            step = self.step(term.at, scope.lane)
+            return (value + scope.span.start * step) + self.k.const(range(scope.span.lanes)) * step
+        return value.to(BOOL) if term.dtype == BOOL else value.to(integer(term.dtype.itemsize)).view(term.dtype)
+
+    def _load(self, load: Load, extra: Vec | None, scope: Scope) -> Vec:
+        dtype = access.carrier(load.stored)
+        if not scope.span or (scope.lane not in dict(load.at.strides) and (extra is None or extra.lanes == 1)):
+            return self.k.load(self.address(load.at, scope), 0 if extra is None else extra, dtype)
+        if record := self._record(load, scope):
+            base = self.address(replace(load.at, offset=record[0]), scope)
+            return access.read_interleaved(self.k, base, len(record), dtype, scope.span)[record.index(load.at.offset)]
+        base, extra = _folded(self.address(load.at, scope), extra)
+        return access.read(self.k, base, self.step(load.at, scope.lane), dtype, scope.span, extra)
+
+    def _record(self, item: Load | Store, scope: Scope) -> list[int] | None:
+        """The offsets of an access and its neighbours, if together they cover memory with no gaps."""
+        step, size = self.step(item.at, scope.lane), item.stored.itemsize
+        offsets = sorted(self._fields.get((type(item), item.stored, replace(item.at, offset=0)), ()))
+        if not isinstance(step, int) or not 1 < len(offsets) <= SHORT or len(item.args) != isinstance(item, Store):
+            return None
+        return offsets if offsets == list(range(offsets[0], offsets[0] + step, size)) and step % size == 0 else None
+
+    # Stores
+
+    def store(self, scope: Scope, streaming: Vec | None = None) -> None:
+        """Do all of the kernel's stores, after all of its reads. If `streaming` holds, they may bypass the caches."""
+        stores, span = self.kernel.stores, scope.span
+        self.values([arg for store in stores for arg in store.args], scope)
+        encoded = {store.at: access.encode(self.values(store.args[:1], scope)[0], store.stored) for store in stores}
+        for store in stores:
+            extra = self._parts(store.args[1], scope)[0] if store.args[1:] else None
+            if span and (record := self._record(store, scope)):
+                if store.at.offset == record[0]:
+                    fields = [encoded[replace(store.at, offset=offset)] for offset in record]
+                    access.write_interleaved(self.k, fields, self.address(store.at, scope), span)
+            else:
+                self.write(encoded[store.at], store.at, scope, extra, streaming)
+
+    def write(self, raw: Vec, at: Affine, scope: Scope, extra: Vec | None = None, streaming: Vec | None = None) -> None:
+        k, span, step = self.k, scope.span, self.step(at, scope.lane)
+        base, extra = _folded(self.address(at, scope), extra)
+        if span is None:
+            k.store(raw, base)
+            return
+        whole = span.active is None and raw.lanes * raw.dtype.itemsize >= 64 and extra is None
+        if streaming is None or not whole or not isinstance(step, int) or step != raw.dtype.itemsize:
+            access.write(k, raw, base, step, span, extra)
+            return
+        aligned = streaming & ((base + span.start * step) & 63 == 0)
+        with k.when(aligned):
+            k.stream(raw, base, span.start * step)
+        with k.when(~aligned):
+            k.store(raw, base, span.start * step)
+
+    # Lines
+
+    def recall(self, line: Line, scope: Scope) -> Vec:
+        start, lanes = self._place(line, scope)
+        raw = self.k.load(line.origin, start * line.stored.itemsize, access.carrier(line.stored), lanes)
+        return access.decode(raw, line.stored)
+
+    def keep(self, value: Vec, line: Line, scope: Scope) -> None:
+        start, lanes = self._place(line, scope)
+        self.k.store(access.encode(value.splat(lanes), line.stored), line.origin, start * line.stored.itemsize)
+
+    def _place(self, line: Line, scope: Scope) -> tuple[Vec, int]:
+        if scope.span and scope.lane == line.loop:
+            return scope.span.start, scope.span.lanes
+        return scope.index[line.loop], 1
+
+
+def _folded(base: Vec, extra: Vec | None) -> tuple[Vec, Vec | None]:
+    """An offset that is the same in every lane belongs in the base."""
+    return (base + extra, None) if extra is not None and extra.lanes == 1 else (base, extra)
+
+
+def cost_of(kernel: Kernel, terms: Iterable[int]) -> int:
+    """Roughly the vector instructions that one element of these terms takes."""
+    total = 0
+    for number in terms:
+        term = kernel.terms[number]
+        if isinstance(term, Apply):
+            total += ops.cost(term.op, kernel.terms[term.args[-1]].dtype)
+        elif kernel.free[number]:
+            total += len(term.args) + 1
+    return total
+
+
+def lanes_for(kernel: Kernel, vector_bytes: int) -> int:
+    """As many as the widest float has. Wider integers, which are mostly indices, take two registers."""
+    types = [term.dtype for term, free in zip(kernel.terms, kernel.free) if free] + [s.stored for s in kernel.stores]
+    floats = [max(dtype.itemsize, 4) for dtype in types if kind(dtype) == "f"]
+    return vector_bytes // max(floats or [dtype.itemsize for dtype in types] or [I64.itemsize])

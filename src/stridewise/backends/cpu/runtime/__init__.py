@@ -1,0 +1,1 @@
+"""The native side of a call: an interpreter for plans, a thread pool and a pool of buffers. It is compiled once."""
