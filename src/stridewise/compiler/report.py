@@ -1,0 +1,100 @@
+"""What `explain` returns."""
+
+from __future__ import annotations
+
+import linecache
+import os
+import textwrap
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from stridewise.backends.cpu.ir import Module, link
+from stridewise.backends.cpu.job import Schedule, build
+from stridewise.backends.cpu.target import host
+from stridewise.compiler.pipeline import Scheduled
+from stridewise.errors import TraceError
+from stridewise.graph import sizes
+from stridewise.graph.nodes import Const, Host, Input, Iota, Node, Origin, Place, Reshape, View
+from stridewise.layout.classes import classify
+from stridewise.planner.plan import HostCall, Launch
+
+MOST_LINES = 60  # of steps, and of guards
+
+
+class Report:
+    """How a call runs. Print it; `llvm` and `assembly` give the code of its kernels."""
+
+    def __init__(self, name: str, tests: Sequence[object], outcome: Scheduled | TraceError) -> None:
+        self._name, self._tests, self._outcome = name, tests, outcome
+        jobs = outcome.jobs.values() if isinstance(outcome, Scheduled) else ()
+        self._kernels: list[Schedule] = list(dict.fromkeys(job.schedule for job in jobs))
+
+    def llvm(self) -> str:
+        return "\n\n".join(f"; {title}\n{module}" for title, module in self._modules())
+
+    def assembly(self) -> str:
+        return "\n".join(f"# {title}\n{link.assembly(module)}" for title, module in self._modules())
+
+    def _modules(self) -> Iterator[tuple[str, Module]]:
+        for number, schedule in enumerate(self._kernels, 1):
+            yield f"kernel {number}: {schedule}", build(schedule, host()).k.module
+
+    def __repr__(self) -> str:
+        outcome = self._outcome
+        if isinstance(outcome, TraceError):
+            lines = [f"{self._name} runs in NumPy: {outcome}", *_source([outcome.at])]
+            return "\n".join([*lines, *_section("guards", list(map(str, self._tests)))])
+        plan, count = outcome.plan, len(self._kernels)
+        lines = [f"{self._name}: {_some(len(plan.steps), 'step')}, {_some(count, 'kernel')} for {host().name}"]
+        inputs = [self._input(node, outcome) for node in plan.program.nodes if isinstance(node, Input) and node.label]
+        arena = sum(plan.guards.value(slot) for slot in plan.slots)
+        lines += _section("inputs", inputs) + _section("steps", [self._step(step, outcome) for step in plan.steps])
+        lines += _section("temporary memory", [f"{arena:,} bytes"] * bool(arena))
+        lines += _section("guards", list(dict.fromkeys(map(str, self._tests))))
+        return "\n".join(lines + _section("sizes that this schedule suits", list(map(str, plan.guards.log))))
+
+    @staticmethod
+    def _input(node: Input, scheduled: Scheduled) -> str:
+        shape, strides = ([scheduled.plan.guards.value(size) for size in each] for each in (node.shape, node.strides))
+        if not shape:
+            return f"{node.label}: {node.stored} scalar"
+        layout = classify(shape, strides, node.dtype.itemsize)
+        notes = [f"stride order {layout.order}", f"contiguity {layout.contiguity}"]
+        for word, sign in (("broadcast", 0), ("reversed", -1)):
+            if axes := [str(axis) for axis, (n, s) in enumerate(zip(shape, strides)) if n != 1 and np.sign(s) == sign]:
+                notes.append(f"{word} along {', '.join(axes)}")
+        return f"{node.label}: {node.stored}{shape}, {', '.join(notes)}"
+
+    def _step(self, step: Launch | HostCall, scheduled: Scheduled) -> str:
+        if isinstance(step, HostCall):
+            if step.node is None:
+                return "NumPy: the reference back end evaluates the whole graph"
+            title = f"NumPy: {step.node.name}, because {step.node.reason}" if isinstance(step.node, Host) else "check"
+            return "\n".join([title, *_source([step.node.origin])])
+        job = scheduled.jobs[step]
+        tasks = _some(sizes.evaluate(job.tasks, scheduled.plan.guards.values), "task")
+        work = [node for node in step.fused if not isinstance(node, View | Reshape | Const | Iota | Place)]
+        title = f"kernel {self._kernels.index(job.schedule) + 1}: {job.schedule}, {tasks}"
+        return "\n".join([title, f"  fuses {_names(work)}", *_source([node.origin for node in work])])
+
+
+def _some(count: int, noun: str) -> str:
+    return f"{count} {noun}{'s' * (count != 1)}"
+
+
+def _names(nodes: Sequence[Node]) -> str:
+    counts = Counter(node.name for node in nodes) or {"copy": 1}
+    return ", ".join(name if count == 1 else f"{name} x{count}" for name, count in counts.items())
+
+
+def _source(origins: Sequence[Origin | None]) -> list[str]:
+    places = dict.fromkeys(origin for origin in origins if origin)
+    return [f"  {os.path.basename(file)}:{line}: {linecache.getline(file, line).strip()}" for file, line in places]
+
+
+def _section(title: str, entries: list[str]) -> list[str]:
+    if len(entries) > MOST_LINES:
+        entries = [*entries[:MOST_LINES], f"and {len(entries) - MOST_LINES} more"]
+    return [title, *(textwrap.indent(entry, "  ") for entry in entries)] if entries else []

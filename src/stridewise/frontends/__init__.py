@@ -1,0 +1,1 @@
+"""Front ends: what makes a graph."""

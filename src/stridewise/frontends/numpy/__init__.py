@@ -1,0 +1,81 @@
+"""Traces a NumPy function into a program, by running a shadow copy of it on tracers."""
+
+from __future__ import annotations
+
+import traceback
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from stridewise.errors import TraceError
+from stridewise.frontends.numpy import functions
+from stridewise.frontends.numpy.capture import Capture, Inlined
+from stridewise.frontends.numpy.inputs import guard_overlaps
+from stridewise.frontends.numpy.results import Results
+from stridewise.frontends.numpy.trace import Trace, is_ours
+from stridewise.graph import rewrite
+from stridewise.graph.nodes import Origin
+from stridewise.graph.program import Program
+from stridewise.graph.sizes import Symbol
+from stridewise.graph.values import Arguments, Known, Test
+
+__all__ = ["Inlined", "Refusal", "Traced", "functions", "trace_call"]
+
+
+@dataclass(frozen=True)
+class Traced:
+    program: Program
+    values: dict[Symbol, int]  # of its symbols, in the call that was traced
+
+
+@dataclass(frozen=True)
+class Refusal:
+    """Calls that pass the `tests` can't be compiled. If `by_error`, the function itself probably raises."""
+
+    tests: tuple[Test, ...]
+    error: TraceError
+    by_error: bool
+
+
+def trace_call(
+    function: Callable[..., Any],
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+    static_sizes: bool,
+    history: dict[str, Any],
+) -> Traced | Refusal:
+    trace = Trace(static_sizes)
+    with trace.active():
+        try:
+            program = _trace(trace, function, args, kwargs, Capture(history))
+        except Exception as error:
+            trace.failure = trace.failure or error
+    failure = trace.failure
+    if failure is None:
+        return Traced(program, trace.guards.values)
+    if isinstance(failure, TraceError):
+        at = failure.at if failure.at and not is_ours(failure.at[0]) else None
+        return Refusal(tuple(trace.tests), TraceError(failure.reason, at or _start(function), failure.hint), False)
+    lines = [(frame.f_code.co_filename, line) for frame, line in traceback.walk_tb(failure.__traceback__)]
+    at = next((line for line in reversed(lines) if not is_ours(line[0])), trace.graph.origin or _start(function))
+    return Refusal(tuple(trace.tests), TraceError(f"tracing raised {type(failure).__name__}: {failure}", at), True)
+
+
+def _start(function: Any) -> Origin | None:
+    code = getattr(function, "__code__", None)
+    return code and (code.co_filename, code.co_firstlineno)
+
+
+def _trace(trace: Trace, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], capture: Capture) -> Program:
+    code = getattr(function, "__code__", None)
+    names = dict(enumerate(code.co_varnames[hasattr(function, "__self__") : code.co_argcount])) if code else {}
+    shadow = capture.shadow(function, Known(function, label=getattr(function, "__name__", "the function")))
+    positional = capture.container(args, Arguments(False, label="args"), True, lambda i: names.get(i, f"args[{i}]"))
+    keywords = capture.container(kwargs, Arguments(True, label="kwargs"), True, str)
+    returned = shadow(*positional, **keywords)
+    capture.finish()
+    results = Results(capture.sources)
+    recipe = results.recipe(returned)
+    written = guard_overlaps()
+    nodes, outputs = rewrite.finish(trace.graph.nodes, written, results.outputs, trace.guards.resolve)
+    return Program(tuple(trace.tests), nodes, recipe, outputs, tuple(trace.guards.values), trace.static_sizes)

@@ -1,0 +1,219 @@
+"""Scalars that are known only at run time: sizes, and the numbers among the arguments.
+
+Integer arithmetic stays a polynomial. Anything else is recorded as a call of the real Python operator, which the
+runtime repeats before any kernel runs, so it has Python's own results and errors.
+"""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from stridewise.frontends.numpy.trace import IMPLEMENTATIONS, abandon, current, traced
+from stridewise.graph import sizes
+from stridewise.graph.guards import Condition, at_least, equal
+from stridewise.graph.sizes import Poly, Size
+from stridewise.graph.values import Call, Equals, Field, HasType, Integer, Is, Known, Value
+from stridewise.layout.dtypes import kind
+
+LARGEST = 1 << 60  # beyond this an int is a constant, since sizes are worked out in 64 bits
+
+
+if TYPE_CHECKING:
+
+    def _operator(self: Any, other: Any) -> Any: ...
+
+
+class Symbolic:
+    """The base of everything that stands for a run-time value, so that NumPy hands its calls over."""
+
+    __slots__ = ()
+
+    if TYPE_CHECKING:  # operators are installed from tables
+        __add__ = __sub__ = __mul__ = __truediv__ = __floordiv__ = __mod__ = __pow__ = __matmul__ = _operator
+        __radd__ = __rsub__ = __rmul__ = __rtruediv__ = __and__ = __or__ = __xor__ = _operator
+        __lt__ = __le__ = __gt__ = __ge__ = __eq__ = __ne__ = _operator
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        return IMPLEMENTATIONS[np.ufunc](ufunc, method, *inputs, **options)
+
+    def __array_function__(self, function: Any, _: Any, args: Any, kwargs: Any) -> Any:
+        return IMPLEMENTATIONS["function"](function, *args, **kwargs)
+
+
+class Number(Symbolic):
+    """A Python or NumPy scalar. `sample` is its value in this call, and `size` its polynomial if it is an int."""
+
+    __slots__ = ("recipe", "sample", "symbolic")
+
+    def __init__(self, recipe: Value, sample: Any, symbolic: Poly | None = None) -> None:
+        self.recipe, self.sample, self.symbolic = recipe, sample, symbolic
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:  # so that isinstance answers as it would for the real thing
+        return type(self.sample)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__") or not hasattr(self.sample, name):
+            raise AttributeError(name)
+        if name in ("dtype", "shape", "ndim", "size", "itemsize", "nbytes"):
+            return getattr(self.sample, name)
+        if callable(getattr(self.sample, name)):
+            return lambda *args, **kwargs: derive(getattr(type(self.sample), name), self, *args, **kwargs)
+        return derive(operator.attrgetter(name), self)
+
+    def __bool__(self) -> bool:
+        return bool(derive(operator.truth, self) if self.symbolic is None else self != 0)
+
+    def __index__(self) -> int:
+        return operator.index(fixed(self))
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> Any:
+        return np.array(fixed(self), dtype)
+
+
+def fixed(x: Any) -> Any:
+    """The plain value of a number in this call, guarded to stay so."""
+    if not isinstance(x, Number):
+        return x
+    trace = current()
+    if x.symbolic is not None:
+        return trace.guards.fix(x.symbolic)
+    if x.sample == x.sample and x.sample != 0:
+        trace.tests.append(Equals(x.recipe, x.sample))
+    else:  # == tells neither NaN from itself nor the zeros apart
+        trace.tests.append(Equals(Call(repr, (x.recipe,), label=f"repr({x.recipe})"), repr(x.sample)))
+    return x.sample
+
+
+def is_scalar(x: Any) -> bool:
+    return type(x) in (Number, bool, int, float, complex) or (issubclass(type(x), np.generic) and bool(kind(x.dtype)))
+
+
+def of_size(size: Size) -> Any:
+    """A size as user code sees it: an int, or a Number."""
+    guards = current().guards
+    size = guards.resolve(size)
+    if not isinstance(size, Poly):
+        return size
+    value = guards.value(size)
+    if abs(value) >= LARGEST or len(size.terms) > 32 or max(map(len, size.terms)) > 8:
+        return guards.fix(size) if abs(value) < LARGEST else _fixed_symbols(size)
+    return Number(Integer(size, label=str(size)), value, size)
+
+
+def _fixed_symbols(size: Size) -> int:
+    guards = current().guards
+    for symbol in list(sizes.symbols_in(size)):
+        guards.fix(symbol.size)
+    return guards.value(size)
+
+
+def as_size(x: Any) -> Size:
+    """What ``operator.index`` would give, but symbolic."""
+    if not isinstance(x, Number):
+        return operator.index(x)
+    if x.symbolic is None:
+        return as_size(derive(operator.index, x))
+    return current().guards.resolve(x.symbolic)
+
+
+def bind(recipe: Value, sample: Any) -> Any:
+    """What stands for a scalar that `recipe` gives, once its type is guarded. A bool is guarded outright."""
+    trace = current()
+    if type(sample) is bool:
+        trace.tests.append(Is(recipe, sample))
+        return sample
+    trace.tests.append(HasType(recipe, type(sample)))
+    if type(sample) is not int:
+        return Number(recipe, sample)
+    if abs(sample) >= LARGEST:
+        trace.tests.append(Equals(recipe, sample))
+        return sample
+    return Number(recipe, sample, trace.guards.symbol(recipe.label, sample, Field(recipe, "int")))
+
+
+@traced
+def derive(function: Callable[..., Any], *args: Any, **options: Any) -> Any:
+    """``function(*args)`` for a pure function of scalars."""
+    if not any(isinstance(arg, Number) for arg in args) or options:
+        return function(*map(fixed, args), **{name: fixed(value) for name, value in options.items()})
+    if any(isinstance(arg, Symbolic) and not isinstance(arg, Number) for arg in args):
+        abandon(f"{getattr(function, '__name__', function)} needs the values in an array")
+    sample = function(*(arg.sample if isinstance(arg, Number) else arg for arg in args))
+    if not is_scalar(sample):
+        return function(*map(fixed, args))
+    recipes = tuple(arg.recipe if isinstance(arg, Number) else Known(arg, label=repr(arg)) for arg in args)
+    label = f"{getattr(function, '__name__', 'attribute')}({', '.join(map(str, recipes))})"
+    return bind(Call(function, recipes, label=label if len(label) < 80 else label[:76] + "...)"), sample)
+
+
+def _decided(condition: Callable[[Size, Size], Condition]) -> Callable[[Size, Size], bool]:
+    return lambda a, b: current().guards.decide(condition(a, b))
+
+
+def _dividing(operation: Callable[[Any, Any], Any]) -> Callable[[Size, Size], Any]:
+    def divide(a: Size, b: Size) -> Any:
+        guards = current().guards
+        if not guards.decide(at_least(b, 1)):
+            b = guards.fix(b)
+        return of_size(operation(a, b))
+
+    return divide
+
+
+# What stays symbolic when both operands are ints.
+_ON_SIZES: dict[str, Callable[[Size, Size], Any]] = {
+    "add": lambda a, b: of_size(a + b),
+    "sub": lambda a, b: of_size(a - b),
+    "mul": lambda a, b: of_size(a * b),
+    "floordiv": _dividing(operator.floordiv),
+    "mod": _dividing(operator.mod),
+    "eq": _decided(equal),
+    "ne": _decided(lambda a, b: ~equal(a, b)),
+    "ge": _decided(at_least),
+    "lt": _decided(lambda a, b: ~at_least(a, b)),
+    "le": _decided(lambda a, b: at_least(b, a)),
+    "gt": _decided(lambda a, b: ~at_least(b, a)),
+}
+
+
+def _is_size(x: Any) -> bool:
+    return x.symbolic is not None if isinstance(x, Number) else type(x) is int and abs(x) < LARGEST
+
+
+def _binary(name: str, flip: bool) -> Callable[[Number, Any], Any]:
+    function = divmod if name == "divmod" else getattr(operator, f"__{name}__")
+
+    def method(self: Number, other: Any) -> Any:
+        a, b = (other, self) if flip else (self, other)
+        if not is_scalar(other):
+            return NotImplemented if isinstance(other, Symbolic | np.ndarray) else function(fixed(a), fixed(b))
+        if name == "divmod":
+            return a // b, a % b
+        if name in _ON_SIZES and _is_size(a) and _is_size(b):
+            return _ON_SIZES[name](as_size(a), as_size(b))
+        return derive(function, a, b)
+
+    return traced(method)
+
+
+def _install() -> None:
+    comparisons = ("eq", "ne", "lt", "le", "gt", "ge")
+    arithmetic = "add sub mul truediv floordiv mod divmod pow lshift rshift and or xor".split()  # noqa: SIM905
+    methods: dict[str, Any] = {name: _binary(name, False) for name in (*arithmetic, *comparisons)}
+    methods |= {f"r{name}": _binary(name, True) for name in arithmetic}
+    for function in (operator.pos, operator.invert, abs, round, math.floor, math.ceil, math.trunc):
+        methods[function.__name__] = lambda self, *args, function=function: derive(function, self, *args)
+    for escape in (int, float, complex, hash, str, repr, format):  # Python insists on the real thing from these
+        methods[escape.__name__] = lambda self, *args, escape=escape: escape(fixed(self), *args)
+    methods["neg"] = lambda self: derive(operator.neg, self) if self.symbolic is None else 0 - self
+    for name, method in methods.items():
+        setattr(Number, f"__{name}__", method)
+
+
+_install()

@@ -1,0 +1,167 @@
+"""Turning whatever a NumPy function accepts into tracers and nodes: conversion, promotion and broadcasting."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+
+from stridewise.frontends.numpy import strides as rules
+from stridewise.frontends.numpy.inputs import literal_input, scalar_input
+from stridewise.frontends.numpy.numbers import Number, Symbolic, as_size, fixed
+from stridewise.frontends.numpy.trace import IMPLEMENTATIONS, abandon, current
+from stridewise.frontends.numpy.tracer import Tracer
+from stridewise.graph.guards import at_least, equal
+from stridewise.graph.nodes import Node
+from stridewise.graph.sizes import Shape, Size
+from stridewise.layout.dtypes import F64, DType, kind, native
+
+
+def weak_type(x: Any) -> type | None:
+    """int, float or complex for a Python number, which takes the dtype of the array that it meets."""
+    found = type(x.sample if type(x) is Number else x)
+    return found if found in (int, float, complex) else None
+
+
+def sample(x: Any) -> Any:
+    """Something that NumPy promotes as it would `x`."""
+    if isinstance(x, Number):
+        return x.sample
+    return x if weak_type(x) else np.zeros((), lift(x).dtype)
+
+
+def holds_symbols(x: Any) -> bool:
+    if type(x) is dict:
+        x = list(x.values())
+    return any(map(holds_symbols, x)) if type(x) in (list, tuple) else isinstance(x, Symbolic)
+
+
+def lift(x: Any) -> Tracer:
+    """``np.asarray(x)``, except that a scalar stays one."""
+    if type(x) is Tracer:
+        return x
+    if isinstance(x, Number):
+        return Tracer.new(_number_node(x), scalar=True)
+    if holds_symbols(x):
+        return IMPLEMENTATIONS[np.array](x)  # type: ignore[no-any-return]
+    array = np.asanyarray(x)
+    if type(array) is not np.ndarray or not kind(array.dtype):
+        abandon(f"a {type(x).__name__} of dtype {array.dtype} is not an array that stridewise computes with")
+    if not array.ndim:
+        return Tracer.new(current().graph.const(array, native(array.dtype)), scalar=not isinstance(x, np.ndarray))
+    order = sorted(range(array.ndim), key=lambda axis: -abs(array.strides[axis]))
+    return Tracer.new(literal_input(array), order, array.dtype)
+
+
+def _number_node(x: Number) -> Node:
+    if x.symbolic is not None:
+        return current().graph.size(as_size(x))
+    return scalar_input(x.recipe, np.asarray(x.sample).dtype)
+
+
+def fits(x: Any, dtype: DType) -> bool:
+    """Whether a Python int is within the range of an integer dtype."""
+    guards, size, limits = current().guards, as_size(x), np.iinfo(dtype)
+    if isinstance(size, int):
+        return limits.min <= size <= limits.max
+    above = limits.min == -(2**63) or guards.decide(at_least(size, limits.min))
+    return above and (dtype.itemsize == 8 or guards.decide(at_least(limits.max, size)))
+
+
+def node_of(x: Any, dtype: DType, shape: Shape | None = None) -> Node:
+    """`x` cast to a dtype, and broadcast. A Python number is converted as NumPy converts one."""
+    graph, dtype = current().graph, native(dtype)
+    if not kind(dtype):
+        abandon(f"{dtype} is not a dtype that stridewise computes in")
+    weak = weak_type(x)
+    if isinstance(x, Number) and kind(dtype) in {float: "iu", complex: "iuf"}.get(weak, "-"):  # type: ignore[arg-type]
+        x = fixed(x)  # whether it converts at all depends on its value
+    if not weak:
+        node = lift(x).node
+    elif not isinstance(x, Number):
+        with np.errstate(all="ignore"):
+            node = graph.const(x, dtype)
+    elif weak is int and kind(dtype) in "iu" and not fits(x, dtype):
+        raise OverflowError(f"Python integer {x.sample} out of bounds for {dtype}")
+    else:
+        node = graph.cast(_number_node(x), F64) if weak is int and kind(dtype) in "fc" else _number_node(x)
+    node = graph.cast(node, dtype)
+    return node if shape is None else graph.broadcast(node, shape)
+
+
+def dims_of(x: Any) -> Shape:
+    return x.dims if type(x) is Tracer else ()
+
+
+def operands(*values: Any) -> list[Any]:
+    """Tracers, but for Python numbers."""
+    return [x if weak_type(x) else lift(x) for x in values]
+
+
+def same_size(a: Size, b: Size) -> bool:
+    return a == b or current().guards.decide(equal(a, b))
+
+
+def broadcast_shapes(*shapes: Shape) -> Shape:
+    result: list[Size] = [1] * max(map(len, shapes))
+    for shape in shapes:
+        for axis, extent in enumerate(shape, len(result) - len(shape)):
+            if result[axis] == 1:
+                result[axis] = extent
+            elif extent != 1 and not same_size(result[axis], extent):
+                raise ValueError("operands could not be broadcast together")
+    return tuple(map(current().guards.resolve, result))
+
+
+def require_broadcast(source: Shape, target: Shape) -> None:
+    shape = broadcast_shapes(source, target)
+    if shape != tuple(map(current().guards.resolve, target)):
+        raise ValueError("could not broadcast an array into the shape of its destination")
+
+
+def result_order(values: Sequence[Any], rank: int, order: Any = "K") -> rules.Order:
+    """The memory order of a ufunc's result."""
+    arrays = [x for x in values if type(x) is Tracer and x.ndim]
+    if order in ("A", "a"):
+        order = "F" if all(x.is_contiguous("F") for x in arrays) else "C"
+    if order not in ("K", "k", None) or rank < 2:
+        return rules.named_order(order if rank > 1 else "C", rank)
+    return rules.common_order(list(dict.fromkeys((0,) * (rank - x.ndim) + x.steps for x in arrays)), rank)
+
+
+def deliver(node: Node, order: Sequence[int] | None, out: Any, casting: Any = "same_kind") -> Any:
+    """A result as a new array or scalar, or in `out`."""
+    if out is None:
+        return Tracer.new(node, order, scalar=True)
+    if type(out) is not Tracer or out.is_scalar:
+        abandon("`out` is not a traced array")
+    if out.ndim != node.rank or not all(map(same_size, out.dims, node.shape)):
+        raise ValueError("the output array has the wrong shape")
+    if not np.can_cast(node.dtype, out.dtype, casting):
+        raise TypeError(f"cannot cast {node.dtype} to {out.dtype}")
+    out.write(current().graph.cast(node, native(out.dtype)))
+    return out
+
+
+def shape_of(shape: Any) -> Shape:
+    """A shape argument: sizes, each specialised if it is 0 or 1."""
+    guards = current().guards
+    found = tuple(guards.extent(as_size(n)) for n in (shape if isinstance(shape, tuple | list) else [shape]))
+    if any(isinstance(n, int) and n < 0 for n in found):
+        raise ValueError("negative dimensions are not allowed")
+    return found
+
+
+def axis_of(axis: Any, rank: int) -> int:
+    if isinstance(axis, bool):
+        raise TypeError("an integer is required for the axis")
+    return int(normalize_axis_index(operator.index(axis), rank))
+
+
+def axes_of(axes: Any, rank: int) -> tuple[int, ...]:
+    if axes is None:
+        return tuple(range(rank))
+    return normalize_axis_tuple([operator.index(a) for a in (axes if isinstance(axes, tuple | list) else [axes])], rank)

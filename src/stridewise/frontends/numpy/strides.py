@@ -1,0 +1,78 @@
+"""NumPy's rules for memory order, on symbolic strides. They decide what a result looks like, and what aliases."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from stridewise.frontends.numpy.trace import current
+from stridewise.graph.guards import at_least, equal
+from stridewise.graph.sizes import Shape, Size
+
+Order = tuple[int, ...]  # axes, outermost first
+
+
+def magnitude(stride: Size) -> Size:
+    return stride if current().guards.decide(at_least(stride, 0)) else -stride
+
+
+def _is_longer(a: Size, b: Size) -> bool:
+    return a != b and not current().guards.decide(at_least(magnitude(b), magnitude(a)))
+
+
+def is_contiguous(shape: Shape, strides: Shape, itemsize: int, order: str) -> bool:
+    expected: Size = itemsize
+    if 0 in shape:
+        return True
+    for extent, stride in list(zip(shape, strides))[:: -1 if order == "C" else 1]:
+        if extent != 1 and not current().guards.decide(equal(stride, expected)):
+            return False
+        expected *= extent
+    return True
+
+
+def common_order(operands: Sequence[Shape], rank: int, outermost_first: bool = False) -> Order:
+    """The order that agrees with the operands' strides, where a stride of 0 has no say and C order wins a tie.
+
+    A ufunc sorts from the innermost axis out; concatenate, from the outermost in.
+    """
+    key = tuple(operands), rank, outermost_first
+    memo = current().memo
+    if key in memo:
+        return memo[key]  # type: ignore[no-any-return]
+    axes = list(range(rank)) if outermost_first else list(reversed(range(rank)))
+    for place in range(1, rank):
+        axis, destination = axes[place], place
+        for earlier in reversed(range(place)):
+            pairs = [(each[axes[earlier]], each[axis]) for each in operands if each[axis] != 0 != each[axes[earlier]]]
+            if pairs:
+                if not all(_is_longer(*(pair[::-1] if outermost_first else pair)) for pair in pairs):
+                    break
+                destination = earlier
+        axes.insert(destination, axes.pop(place))
+    memo[key] = order = tuple(axes if outermost_first else reversed(axes))
+    return order
+
+
+def named_order(order: Any, rank: int) -> Order:
+    if order not in ("C", "F", "c", "f", None):
+        raise ValueError(f"order must be 'C' or 'F', not {order!r}")
+    return tuple(reversed(range(rank))) if order in ("F", "f") else tuple(range(rank))
+
+
+def order_like(shape: Shape, strides: Shape, itemsize: int, order: Any) -> Order:
+    """The order of a copy, for any of NumPy's four letters."""
+    rank = len(shape)
+    if order not in ("K", "k", "A", "a"):
+        return named_order(order, rank)
+    if rank <= 1 or is_contiguous(shape, strides, itemsize, "C"):
+        return named_order("C", rank)
+    if is_contiguous(shape, strides, itemsize, "F"):
+        return named_order("F", rank)
+    axes: list[int] = []
+    for axis in range(rank):
+        place = len(axes)
+        while order in ("K", "k") and place and _is_longer(strides[axis], strides[axes[place - 1]]):
+            place -= 1
+        axes.insert(place, axis)
+    return tuple(axes)

@@ -1,0 +1,112 @@
+"""The state of one trace, and the way to give it up."""
+
+from __future__ import annotations
+
+import functools
+import os
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, NoReturn, ParamSpec, TypeVar
+
+from stridewise import errors
+from stridewise.errors import TraceError
+from stridewise.graph.build import Graph
+from stridewise.graph.guards import TraceGuards
+from stridewise.graph.nodes import Origin
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+BUDGET = 50_000  # nodes and guards
+_PACKAGE = os.path.dirname(errors.__file__) + os.sep
+_local = threading.local()
+
+
+class Trace:
+    def __init__(self, static_sizes: bool) -> None:
+        self.static_sizes = static_sizes
+        self.graph = Graph()
+        self.tests: list[Any] = []
+        self.guards = TraceGuards(log=self.tests)
+        self.bindings: list[Any] = []
+        self.memo: dict[Any, Any] = {}
+        self.depth = 0  # of calls to our own NumPy functions, which call one another
+        # NumPy and user code swallow exceptions, so the first reason to give up is kept here.
+        self.failure: Exception | None = None
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        outer, _local.trace = getattr(_local, "trace", None), self
+        try:
+            yield
+        finally:
+            _local.trace = outer
+
+
+def is_tracing() -> bool:
+    return getattr(_local, "trace", None) is not None
+
+
+def current() -> Trace:
+    trace: Trace | None = getattr(_local, "trace", None)
+    if trace is None:
+        raise TraceError("a traced value was used after its trace had ended, or on another thread")
+    return trace
+
+
+def is_ours(filename: str) -> bool:
+    return filename.startswith(_PACKAGE)
+
+
+def user_line() -> Origin:
+    """The innermost line of the traced code."""
+    frame = sys._getframe(1)
+    while frame.f_back and is_ours(frame.f_code.co_filename) and frame.f_code.co_name != "trace_call":
+        frame = frame.f_back
+    return frame.f_code.co_filename, frame.f_lineno
+
+
+def abandon(reason: str, hint: str | None = None) -> NoReturn:
+    """Give up the trace. The function will run in NumPy instead."""
+    error, trace = TraceError(reason, user_line(), hint), current()
+    trace.failure = trace.failure or error
+    raise error
+
+
+def traced(function: Callable[P, R]) -> Callable[P, R]:
+    """Marks where user code enters the tracer. Any error there ends the trace, and NumPy raises its own."""
+
+    @functools.wraps(function)
+    def entry(*args: P.args, **kwargs: P.kwargs) -> R:
+        trace = current()
+        if not trace.depth:
+            trace.graph.origin = user_line()
+            if len(trace.graph.nodes) + len(trace.tests) > BUDGET:
+                abandon(
+                    f"the function unrolls to more than {BUDGET:,} operations", "work on whole arrays in long loops"
+                )
+        trace.depth += 1
+        try:
+            return function(*args, **kwargs)
+        except Exception as error:
+            trace.failure = trace.failure or error
+            raise
+        finally:
+            trace.depth -= 1
+
+    return entry
+
+
+IMPLEMENTATIONS: dict[Any, Callable[..., Any]] = {}
+
+
+def implements(*originals: Any) -> Callable[[Callable[P, R]], Callable[P, R]]:
+    """Registers what stands in for NumPy's functions, or for the array methods that strings name."""
+
+    def register(function: Callable[P, R]) -> Callable[P, R]:
+        IMPLEMENTATIONS.update(dict.fromkeys(originals, traced(function)))
+        return function
+
+    return register

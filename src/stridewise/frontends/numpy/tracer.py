@@ -1,0 +1,228 @@
+"""What stands for an array while tracing: a cell, which holds the current value, and a view of it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NoReturn, Protocol, TypeAlias
+
+import numpy as np
+
+from stridewise.frontends.numpy import strides as rules
+from stridewise.frontends.numpy.numbers import Symbolic, of_size
+from stridewise.frontends.numpy.trace import IMPLEMENTATIONS, abandon, current, traced
+from stridewise.graph import ops, sizes
+from stridewise.graph.indexing import IndexMap, dense_strides
+from stridewise.graph.nodes import Node, Op, Place
+from stridewise.graph.sizes import Shape, Size
+from stridewise.graph.values import Value
+from stridewise.layout.dtypes import DType, kind, native
+
+# One step from a cell towards a view: an index map, the groups of axes to merge, or a part of a complex number.
+Step: TypeAlias = IndexMap | tuple[int, ...] | Op
+
+
+class Owner(Protocol):
+    """The caller's array behind a cell."""
+
+    source: Value
+
+    def is_writeable(self) -> bool: ...
+
+    def wrote(self, update: Node) -> None: ...
+
+
+@dataclass(eq=False)
+class Cell:
+    """The data of one array and all its views. A write replaces `value`, so every alias sees it."""
+
+    value: Node
+    stored: DType
+    order: rules.Order = ()
+    in_memory: bool = False  # whether `value` is a version of this cell's own buffer
+    owner: Owner | None = None
+
+    def memory(self) -> Node:
+        if not self.in_memory:
+            place = Place(self.value.dtype, self.value.shape, (self.value,), self.order, self.stored)
+            self.value, self.in_memory = current().graph.add(place), True
+        return self.value
+
+
+class Tracer(Symbolic):
+    """`dims` and `steps` are the shape and strides that NumPy's array would have, as sizes.
+
+    `is_scalar` marks a NumPy scalar, and `is_view` an array that does not own its cell.
+    """
+
+    __slots__ = ("_dims", "_steps", "cell", "dtype", "is_scalar", "is_view", "offset", "path", "writeable")
+    __hash__ = None  # type: ignore[assignment]
+
+    def __init__(self, cell: Cell, steps: Shape, is_scalar: bool = False) -> None:
+        self.cell, self.dtype, self.is_scalar = cell, cell.stored, is_scalar
+        self._dims, self._steps = cell.value.shape, steps
+        self.path: tuple[Step, ...] = ()
+        self.offset: Size = 0
+        self.is_view, self.writeable = False, True
+
+    @staticmethod
+    def new(node: Node, order: Sequence[int] | None = None, dtype: DType | None = None, scalar: bool = False) -> Tracer:
+        """A fresh array; or a NumPy scalar, if `scalar` is set and it has no axes."""
+        dtype = node.dtype if dtype is None else dtype
+        if not kind(dtype):
+            abandon(f"{dtype} is not a dtype that stridewise computes in")
+        cell = Cell(current().graph.copy(node), dtype, tuple(range(node.rank) if order is None else order))
+        return Tracer(cell, dense_strides(node.shape, cell.order, dtype.itemsize), scalar and not node.rank)
+
+    @staticmethod
+    def on(memory: Node, order: Sequence[int], dtype: DType | None = None) -> Tracer:
+        """An array that owns a new buffer."""
+        cell = Cell(memory, memory.dtype if dtype is None else dtype, tuple(order), in_memory=True)
+        return Tracer(cell, dense_strides(memory.shape, order, memory.dtype.itemsize))
+
+    @property
+    def dims(self) -> Shape:
+        self._dims = tuple(map(current().guards.resolve, self._dims))
+        return self._dims
+
+    @property
+    def steps(self) -> Shape:
+        """That of an axis of length 1 is 0."""
+        resolve = current().guards.resolve
+        self._steps = tuple(0 if n == 1 else resolve(step) for n, step in zip(self._dims, self._steps))
+        return self._steps
+
+    def is_contiguous(self, order: str = "C") -> bool:
+        return rules.is_contiguous(self.dims, self.steps, self.dtype.itemsize, order)
+
+    def order(self, letter: Any = "K") -> rules.Order:
+        return rules.order_like(self.dims, self.steps, self.dtype.itemsize, letter)
+
+    # Reading and writing
+
+    @property
+    def node(self) -> Node:
+        return _follow(self.cell.value, self.path)
+
+    def then(self, step: Step | None, dims: Shape, steps: Shape, offset: Size = 0) -> Tracer:
+        """A view, one step further on."""
+        view = Tracer(self.cell, steps)
+        view.path, view._dims, view.offset, view.dtype = self.path, dims, self.offset + offset, self.dtype
+        view.is_view, view.writeable = True, self.writeable
+        if isinstance(step, IndexMap) and self.path and isinstance(last := self.path[-1], IndexMap):
+            view.path = (*self.path[:-1], last.then(step))
+        elif step is not None:
+            view.path += (step,)
+        return view
+
+    def viewed(self, index: IndexMap) -> Tracer:
+        if self.is_scalar:  # it can't be changed through a view
+            return Tracer.new(self.node).viewed(index)
+        offset, steps = index.strides(self.steps)
+        return self.then(None if index.is_identity(self.dims) else index, index.shape, steps, offset)
+
+    def is_writeable(self) -> bool:
+        return self.writeable and not self.is_scalar and (not self.cell.owner or self.cell.owner.is_writeable())
+
+    def write(self, value: Node, select: Callable[[Node], Node] | None = None) -> None:
+        """Give the elements new values; with `select`, only those that it gathers from this view."""
+        if not self.is_writeable():
+            raise ValueError("assignment destination is read-only")
+        graph, cell, path = current().graph, self.cell, self.path
+        if not select and (value is self.node or 0 in self.dims):
+            return
+        if any(isinstance(step, Op) for step in path):
+            if select or not isinstance(part := path[-1], Op):
+                abandon("this writes to a selection of the real or imaginary parts of an array")
+            whole = _follow(cell.value, path := path[:-1])
+            parts = [value if part is op else graph.map(op, value.dtype, whole) for op in (ops.REAL, ops.IMAG)]
+            value = graph.map(ops.COMPLEX, whole.dtype, *parts)
+        if not (path or select or cell.owner):
+            cell.value, cell.in_memory = graph.copy(value), False
+            return
+        region = _follow(before := cell.memory(), path)
+        cell.value = graph.update(before, select(region) if select else region, value)
+        if cell.owner and cell.value is not before:
+            cell.owner.wrote(cell.value)
+
+    # What user code sees. The rest of ndarray's attributes are registered by the modules that implement them.
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:  # so that isinstance answers as it would for the real thing
+        return self.dtype.type if self.is_scalar else np.ndarray
+
+    @property
+    def shape(self) -> tuple[Any, ...]:
+        return tuple(map(of_size, self.dims))
+
+    @property
+    def ndim(self) -> int:
+        return len(self._dims)
+
+    @property
+    def size(self) -> Any:
+        return of_size(sizes.product(self.dims))
+
+    @property
+    def itemsize(self) -> int:
+        return self.dtype.itemsize
+
+    @property
+    def nbytes(self) -> Any:
+        return self.size * self.dtype.itemsize
+
+    def __getattr__(self, name: str) -> Any:
+        if not hasattr(self.__class__, name) or name.startswith("__"):
+            raise AttributeError(f"'numpy.{self.__class__.__name__}' object has no attribute {name!r}")
+        if name not in IMPLEMENTATIONS:
+            abandon(f"ndarray.{name} is not compiled")
+        if callable(getattr(np.ndarray, name, len)):
+            return lambda *args, **kwargs: IMPLEMENTATIONS[name](self, *args, **kwargs)
+        return IMPLEMENTATIONS[name](self)
+
+    @traced
+    def length(self) -> Any:
+        if not self._dims:
+            raise TypeError("len() of unsized object")
+        return of_size(self.dims[0])
+
+    def __len__(self) -> int:
+        return int(self.length())
+
+    def __iter__(self) -> Iterator[Any]:
+        return (self[i] for i in range(len(self)))
+
+    def __getitem__(self, key: Any) -> Any:
+        return IMPLEMENTATIONS["__getitem__"](self, key)
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        IMPLEMENTATIONS["__setitem__"](self, key, value)
+
+    def __copy__(self, _: Any = None) -> Tracer:
+        return Tracer.new(self.node, self.order(), self.dtype, self.is_scalar)
+
+    __deepcopy__ = __copy__
+
+    def __bool__(self) -> NoReturn:
+        abandon(
+            "this condition depends on the values in an array, which are not known while tracing",
+            "use np.where(condition, a, b), or branch outside the compiled function",
+        )
+
+    def _escape(self, *_: Any, **__: Any) -> NoReturn:
+        abandon("this needs the values in an array, which are not known while tracing")
+
+    __array__ = __int__ = __float__ = __complex__ = __index__ = __contains__ = __round__ = __dlpack__ = _escape
+    __str__ = __repr__ = __format__ = __reduce_ex__ = _escape
+
+
+def _follow(node: Node, path: Sequence[Step]) -> Node:
+    graph = current().graph
+    for step in path:
+        if isinstance(step, IndexMap):
+            node = graph.view(node, step)
+        elif isinstance(step, Op):
+            node = graph.map(step, np.finfo(native(node.dtype)).dtype, node)
+        else:
+            node = graph.merge(node, step)
+    return node

@@ -1,0 +1,30 @@
+"""Settings and counters for the whole process."""
+
+import operator
+from typing import NamedTuple
+
+from stridewise import settings
+from stridewise.backends.cpu.runtime import machine, threads
+
+
+class Stats(NamedTuple):
+    traces: int
+    compiles: int  # kernels that LLVM built
+    disk_hits: int
+
+
+def stats() -> Stats:
+    """What this process has done so far."""
+    return Stats(*(settings.counters[name] for name in Stats._fields))
+
+
+def get_num_threads() -> int:
+    """How many threads a kernel may use, the caller's included."""
+    return machine.thread_count().value
+
+
+def set_num_threads(n: int) -> None:
+    """Set how many threads a kernel may use. No result depends on it."""
+    if not 1 <= operator.index(n) <= threads.MOST:
+        raise ValueError(f"the number of threads must be from 1 to {threads.MOST}, not {n}")
+    machine.thread_count().value = operator.index(n)
