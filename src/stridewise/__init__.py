@@ -20,7 +20,16 @@ __all__ = [
 ]
 
 # What `jit` does not need is imported when it is first asked for: the module of each such name.
-_LAZY = {"Layout": "layout.layout", "testing": "testing"}
+_LAZY = {
+    "Layout": "layout.layout",
+    "Tensor": "library.tensor",
+    "broadcast_in_dim": "library.broadcast",
+    "matmul": "library.matmul",
+    "nn": "nn",
+    "pack": "library.matmul",
+    "stablehlo": "stablehlo",
+    "testing": "testing",
+}
 
 if TYPE_CHECKING:
     from stridewise import testing

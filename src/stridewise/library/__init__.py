@@ -1,0 +1,1 @@
+"""What NumPy has no word for. Each works inside and outside `jit`."""
