@@ -156,7 +156,7 @@ def _spread(
     centred = x - _average(x, axes, wide(_statistic(np.mean, x, axis, dtype)[1]))
     squares = centred.real**2 + centred.imag**2 if centred.dtype.kind == "c" else centred * centred
     variance = _average(squares, axes, wide(result), ddof if correction is None else correction)
-    return finish(_drop(np.sqrt(variance) if root else variance, axes, result), centred, axes, keepdims, out)
+    return finish(_drop(variance**0.5 if root else variance, axes, result), centred, axes, keepdims, out)
 
 
 implements(np.var, "var")(partial(_spread, False))

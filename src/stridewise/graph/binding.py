@@ -1,0 +1,67 @@
+"""An ndarray as an input of a graph: its layout class becomes guards, and the rest of its layout symbols."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from stridewise.graph.build import Graph
+from stridewise.graph.guards import TraceGuards, at_least, equal
+from stridewise.graph.indexing import dense_strides
+from stridewise.graph.nodes import Input
+from stridewise.graph.sizes import Shape, Size
+from stridewise.graph.values import Field, IsArray, Known, Value
+from stridewise.layout.classes import classify
+from stridewise.layout.dtypes import native
+
+SMALL_STEP = 4  # an innermost step of up to this many elements is part of the layout class
+
+
+def bind_array(graph: Graph, guards: TraceGuards, source: Value, array: Any, static: bool = False) -> Input:
+    """The input for whatever `source` gives, so long as it is of the same class as `array`."""
+    guards.log.append(IsArray(source, array.dtype, array.ndim))
+    extents = [_field(guards, source, array, "shape", axis) for axis in range(array.ndim)]
+    shape = tuple(guards.fix(size) if static or n < 2 else guards.extent(size) for size, n in zip(extents, array.shape))
+    if array.size:
+        strides = _strides(guards, source, array, shape)
+    else:
+        strides = dense_strides(shape, range(array.ndim), array.itemsize)
+    return _input(graph, guards, source, array, shape, strides)
+
+
+def bind_literal(graph: Graph, guards: TraceGuards, array: Any) -> Input:
+    """The input for an array that is the same in every call, and that nobody else will change."""
+    return _input(graph, guards, Known(array), array, array.shape, array.strides)
+
+
+def _input(graph: Graph, guards: TraceGuards, source: Value, array: Any, shape: Shape, strides: Shape) -> Input:
+    address = guards.symbol(f"address({source})", 0, Field(source, "address"))
+    return graph.add(Input(native(array.dtype), shape, (), source.label, address, strides, array.dtype))
+
+
+def _field(guards: TraceGuards, source: Value, array: Any, name: Any, axis: int) -> Size:
+    return guards.symbol(f"{source}.{name}[{axis}]", getattr(array, name)[axis], Field(source, name, axis))
+
+
+def _strides(guards: TraceGuards, source: Value, array: Any, shape: Shape) -> Shape:
+    """A stride is 0, or follows on from the next axis inward, or is a small step, or else has a symbol."""
+    layout, small = classify(array.shape, array.strides, array.itemsize), SMALL_STEP * array.itemsize
+    strides: list[Size] = [0] * len(shape)
+    inner: Size = 0  # the length of the last stride that moved
+    following: Size = array.itemsize
+    for axis in (axis for axis in reversed(layout.order) if shape[axis] != 1):
+        stride, value = _field(guards, source, array, "strides", axis), array.strides[axis]
+        if layout.contiguity[axis]:
+            guards.decide(equal(stride, following))
+            stride = following
+        elif abs(value) <= (small if inner == 0 else 0):
+            stride = guards.fix(stride)
+        else:
+            length = stride if value > 0 else guards.symbol(f"-{stride}", -value, -stride)
+            guards.decide(at_least(length, small + 1 if inner == 0 else 1))
+            guards.decide(at_least(length, inner))
+            stride = length if value > 0 else -length
+            guards.decide(equal(stride, following))
+        strides[axis] = stride
+        if value:
+            inner, following = stride if value > 0 else -stride, stride * shape[axis]
+    return tuple(strides)
