@@ -9,6 +9,8 @@ from dataclasses import replace
 from stridewise.backends.cpu import ops
 from stridewise.backends.cpu.job import Job
 from stridewise.backends.cpu.loops import folds, schedule
+from stridewise.backends.cpu.matmul import schedule as matmul
+from stridewise.backends.cpu.target import host
 from stridewise.graph.guards import Guards
 from stridewise.graph.nodes import Map, Node, Reduce, Scan
 from stridewise.layout.dtypes import DType
@@ -31,7 +33,12 @@ class Cpu:
 
 
 def jobs_for(kernels: Sequence[Kernel], guards: Guards, static: bool) -> list[Job]:
-    return [schedule.schedule(kernel, guards, static) for kernel in _with_varying_constants_passed(kernels)]
+    return [
+        matmul.schedule(kernel, guards, static, host())
+        if any(fold.op == "dot" for fold in kernel.folds.values())
+        else schedule.schedule(kernel, guards, static)
+        for kernel in _with_varying_constants_passed(kernels)
+    ]
 
 
 def _with_varying_constants_passed(kernels: Sequence[Kernel]) -> list[Kernel]:

@@ -1,41 +1,107 @@
-"""Matrix products."""
+"""Matrix products, and the sums of products that NumPy spells in other ways."""
 
 from __future__ import annotations
 
+import operator
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from stridewise.frontends.numpy import strides as rules
-from stridewise.frontends.numpy.functions.pointwise import loop_types
-from stridewise.frontends.numpy.operands import broadcast_shapes, deliver, lift, node_of, same_size
-from stridewise.frontends.numpy.trace import current, implements
+from stridewise.frontends.numpy.functions.pointwise import call, loop_types
+from stridewise.frontends.numpy.functions.shapes import pick, ravel
+from stridewise.frontends.numpy.operands import axes_of, broadcast_shapes, deliver, lift, node_of, same_size
+from stridewise.frontends.numpy.trace import abandon, current, implements
+from stridewise.frontends.numpy.tracer import Tracer
 from stridewise.graph import ops
 from stridewise.graph.nodes import Node
-from stridewise.layout.dtypes import BOOL, F32, is_half
+from stridewise.layout.dtypes import BOOL, F32, DType, is_half, native
+
+
+def summed_in(dtype: DType) -> DType:
+    return F32 if dtype == BOOL or is_half(dtype) else dtype
 
 
 def contract(a: Node, b: Node, batch: int, contracted: int) -> Node:
     """`Graph.dot` for every dtype: bools and half types are summed in float32, and complex numbers by parts."""
     graph, dtype = current().graph, a.dtype
-    if dtype == BOOL or is_half(dtype):
-        return graph.cast(graph.dot(graph.cast(a, F32), graph.cast(b, F32), batch, contracted), dtype)
-    if dtype.kind != "c":
-        return graph.dot(a, b, batch, contracted)
-    part = np.finfo(dtype).dtype
-    left, right = ([graph.map(op, part, x) for op in (ops.REAL, ops.IMAG)] for x in (a, b))
-    rr, ri, ir, ii = (graph.dot(x, y, batch, contracted) for x in left for y in right)
-    return graph.map(ops.COMPLEX, dtype, graph.map(ops.SUBTRACT, part, rr, ii), graph.map(ops.ADD, part, ri, ir))
+    if (wide := summed_in(dtype)) != dtype:
+        return graph.cast(contract(graph.cast(a, wide), graph.cast(b, wide), batch, contracted), dtype)
+    if dtype.kind == "c":
+        part = np.finfo(dtype).dtype
+        left, right = ([graph.map(op, part, x) for op in (ops.REAL, ops.IMAG)] for x in (a, b))
+        rr, ri, ir, ii = (contract(x, y, batch, contracted) for x in left for y in right)
+        return graph.map(ops.COMPLEX, dtype, graph.map(ops.SUBTRACT, part, rr, ii), graph.map(ops.ADD, part, ri, ir))
+    if a.rank == b.rank == batch + contracted:  # with no matrix it is a plain sum, which threads can share
+        return graph.reduce(ops.ADD, [graph.map(ops.of(np.multiply), dtype, a, b)], range(batch, a.rank))
+    return graph.dot(a, b, batch, contracted)
 
 
-@implements(np.matmul)
+@implements(np.matmul, np.linalg.matmul)
 def matmul(x1: Any, x2: Any, out: Any = None, *, casting: Any = "same_kind", dtype: Any = None) -> Any:
     a, b = lift(x1), lift(x2)
     *_, dtype = loop_types(np.matmul, [a, b], out, dtype, casting)
     if not a.ndim or not b.ndim or not same_size(a.dims[-1], b.dims[-min(b.ndim, 2)]):
         raise ValueError("matmul: the operands' core dimensions do not match")
-    batch = broadcast_shapes(a.dims[:-2], b.dims[:-2])
+    cores = (a.ndim > 1) + (b.ndim > 1)
+    batch = broadcast_shapes(a.dims[:-2], b.dims[:-2], out.dims[: out.ndim - cores] if type(out) is Tracer else ())
     left, right = (node_of(x, dtype, batch + x.dims[-2:]) for x in (a, b))
     node = contract(left, right, len(batch), 1)
     steps = [(0,) * (len(batch) - len(x.dims[:-2])) + x.steps[:-2] for x in (a, b)]
     return deliver(node, (*rules.common_order(steps, len(batch)), *range(len(batch), node.rank)), out, "unsafe")
+
+
+def _paired(a: Tracer, b: Tracer, left: Sequence[int], right: Sequence[int]) -> Node:
+    """The sums of products over pairs of axes. The other axes of `a` come first, then those of `b`."""
+    if len(left) != len(right) or not all(same_size(a.dims[i], b.dims[j]) for i, j in zip(left, right)):
+        raise ValueError("the shapes are not aligned")
+    dtype = native(np.result_type(a.dtype, b.dtype))
+    rows, columns = ([axis for axis in range(x.ndim) if axis not in gone] for x, gone in ((a, left), (b, right)))
+    return contract(node_of(pick(a, [*rows, *left]), dtype), node_of(pick(b, [*right, *columns]), dtype), 0, len(left))
+
+
+def _scaled(a: Tracer, b: Tracer) -> Any:
+    """What dot and inner make of a scalar. NumPy gives small inexact cases to BLAS, whose results are in C order."""
+    by_blas = max(a.ndim, b.ndim) <= 2 and np.result_type(a.dtype, b.dtype).char in "fdFD"
+    return call(np.multiply, a, b, order="C" if by_blas else "K")
+
+
+@implements(np.dot, "dot")
+def dot(a: Any, b: Any, out: Any = None) -> Any:
+    a, b = lift(a), lift(b)
+    if not a.ndim or not b.ndim:
+        if out is not None:
+            abandon("np.dot of a scalar with `out` is not compiled")
+        return _scaled(a, b)
+    node = _paired(a, b, [a.ndim - 1], [max(b.ndim - 2, 0)])
+    if type(out) is Tracer and (out.dtype != node.dtype or not out.is_contiguous()):
+        raise ValueError("the output array must be C-contiguous, and of the result's dtype")
+    result = deliver(node, None, out)
+    return result if node.rank or out is None else result[()]
+
+
+@implements(np.inner)
+def inner(a: Any, b: Any) -> Any:
+    a, b = lift(a), lift(b)
+    return deliver(_paired(a, b, [a.ndim - 1], [b.ndim - 1]), None, None) if a.ndim and b.ndim else _scaled(a, b)
+
+
+@implements(np.vdot)
+def vdot(a: Any, b: Any) -> Any:
+    a, b = ravel(a), ravel(b)
+    return inner(call(np.conjugate, a) if a.dtype.kind == "c" else a, b)
+
+
+@implements(np.outer)
+def outer(a: Any, b: Any, out: Any = None) -> Any:
+    return call(np.multiply, pick(ravel(a), [0, None]), pick(ravel(b), [None, 0]), out=out)
+
+
+@implements(np.tensordot)
+def tensordot(a: Any, b: Any, axes: Any = 2) -> Tracer:
+    a, b = lift(a), lift(b)
+    if not isinstance(axes, tuple | list):
+        axes = list(range(-operator.index(axes), 0)), list(range(axes))
+    left, right = axes
+    return Tracer.new(_paired(a, b, axes_of(left, a.ndim), axes_of(right, b.ndim)))

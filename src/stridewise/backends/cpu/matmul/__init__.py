@@ -1,0 +1,1 @@
+"""Matrix products: one loop nest, round one of three ways to multiply a block."""

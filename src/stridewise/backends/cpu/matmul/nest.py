@@ -1,0 +1,117 @@
+"""The loop nest of a product: blocks of K, then of N, then tiles of rows, with the epilogue on each while it is hot."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from stridewise.backends.cpu.convert import cast
+from stridewise.backends.cpu.ir import Vec, minimum
+from stridewise.backends.cpu.job import Frame
+from stridewise.backends.cpu.loops import access
+from stridewise.backends.cpu.loops.schedule import Cut, task_ranges
+from stridewise.backends.cpu.loops.terms import Scope, TermEmitter
+from stridewise.backends.cpu.loops.transpose import SIDE
+from stridewise.backends.cpu.matmul.arithmetic import FLIP
+from stridewise.backends.cpu.matmul.forms import Form, lane_sums
+from stridewise.backends.cpu.matmul.packing import Block, Source, vector_scope
+from stridewise.backends.cpu.matmul.product import Product, Range
+from stridewise.graph.sizes import Size
+
+
+@dataclass(frozen=True)
+class ProductSchedule:
+    """`words`, `columns` and `room` are multiples of `SIDE`, which keeps scratch aligned."""
+
+    product: Product
+    form: type[Form]
+    packs_a: bool
+    cuts: tuple[Cut, ...]  # of the batch, the rows and the columns
+    words: Size  # in a block of K. They decide the order of each sum, so they depend on K alone.
+    columns: Size  # in a block of B
+    height: int  # the rows that are multiplied at once
+    room: Size  # for a task's rows
+    keeps: Size  # 1 if K has several blocks, so that all of a task's sums are kept; 0 if those of one tile are enough
+
+    def emit(self, frame: Frame) -> None:
+        _Nest(frame, self).emit()
+
+    def __str__(self) -> str:
+        return f"matmul of {self.product.arithmetic}, {self.form.description}"
+
+
+class _Nest:
+    def __init__(self, frame: Frame, schedule: ProductSchedule) -> None:
+        self.frame, self.k, self.schedule, self.product = frame, frame.k, schedule, schedule.product
+        self.terms = TermEmitter(frame, self.product.kernel)
+        self.dtype = self.product.arithmetic.total
+        self.lanes = self.k.target.lanes(self.dtype.itemsize)
+        # What flipping B's bytes has added to each sum of a row.
+        self._excess = frame.reserve(schedule.room * self.dtype.itemsize) if self.product.arithmetic.flips else None
+
+    def emit(self) -> None:
+        frame, k, schedule, product, size = self.frame, self.k, self.schedule, self.product, self.dtype.itemsize
+        extents = [product.batch.size, product.a.axis.size, product.b.axis.size]
+        batches, (top, bottom), (left, right) = task_ranges(frame, extents, schedule.cuts)
+        form = schedule.form(self.terms, product, schedule.words, schedule.columns)
+        pitch = (schedule.columns + schedule.keeps * schedule.cuts[2].length + SIDE) * size
+        sums = Block(frame.reserve(pitch * (schedule.keeps * schedule.room + schedule.height)), frame.size(pitch))
+        total, words, width, keeps = map(
+            frame.size, (product.depth.size, schedule.words, schedule.columns, schedule.keeps)
+        )
+
+        with product.batch.each(frame, Scope(), *batches) as (scope, _), k.loop(0, total, words) as word:
+            depth = word, minimum(word + words, total)
+            a = self._rows_of_a(scope, (top, bottom), depth)
+            with k.loop(left, right, width) as column:
+                columns = column, minimum(column + width, right)
+                form.take(scope, depth, columns)
+                with k.loop(top, bottom, schedule.height) as row:
+                    rows = row, minimum(row + schedule.height, bottom)
+                    c = Block(sums.line(keeps * (row - top)) + keeps * (column - left) * size, sums.pitch)
+                    form.multiply(c, Block(a.line(row - top), a.pitch), rows[1] - row, word != 0)
+                    with k.when(depth[1] == total):
+                        self._epilogue(scope, c, rows, columns, row - top)
+
+    def _rows_of_a(self, scope: Scope, rows: Range, depth: Range) -> Block:
+        schedule, source = self.schedule, Source(self.terms, self.product, self.product.a)
+        if not schedule.packs_a:
+            return source.in_place(scope, rows[0], depth[0])
+        pitch = (schedule.words + SIDE) * self.dtype.itemsize
+        block = Block(self.frame.reserve(pitch * schedule.room), self.frame.size(pitch))
+        source.pack(scope, rows, depth, block, True, schedule.room)
+        if self._excess is not None:
+            self._add_excess(self._excess, block, rows[1] - rows[0], depth)
+        return block
+
+    def _add_excess(self, excesses: Vec, a: Block, rows: Vec, depth: Range) -> None:
+        """A row's excess is its product with a column of flipped zeros."""
+        k, size, words = self.k, self.dtype.itemsize, depth[1] - depth[0]
+        zeros = k.const(0, self.dtype, self.lanes)
+        with k.loop(0, rows) as row:
+            line, total = a.line(row), k.var(zeros)
+            k.store(zeros, line, words * size)
+            with k.loop(0, words, self.lanes) as word:
+                left = k.load(line, word * size, self.dtype, self.lanes)
+                total.value = self.product.arithmetic.accumulate(total.value, left, zeros.like(FLIP))
+            excess = k.var(lane_sums([total.value]))
+            with k.when(depth[0] != 0):
+                excess.value += k.load(excesses, row * size, self.dtype)
+            k.store(excess.value, excesses, row * size)
+
+    def _epilogue(self, scope: Scope, c: Block, rows: Range, columns: Range, first: Vec) -> None:
+        """Whatever the kernel does with finished sums. `first` is the number of their first row in this task."""
+        frame, k, product, size = self.frame, self.k, self.product, self.dtype.itemsize
+        kernel = product.kernel
+        [(number, fold)] = kernel.folds.items()
+        with (
+            product.b.axis.runs(frame, scope, *columns) as run,
+            product.a.axis.each(frame, run.scope, *rows) as (inner, row),
+        ):
+            line = c.line(row) + run.shift * size
+            excess = None if self._excess is None else k.load(self._excess, (first + row) * size, self.dtype)
+            inner.values[number] = []  # known, so that nothing looks at the factors
+            inner = vector_scope(self.terms, inner, product.b.axis.inner, kernel.roots, [s.at for s in kernel.stores])
+            for span in access.spans(k, run.first, run.last, self.lanes):
+                total, here = k.load(line, span.start * size, self.dtype, self.lanes), inner.inner(span=span)
+                here.values[number] = [cast(total if excess is None else total - excess, fold.dtype)]
+                self.terms.store(here)

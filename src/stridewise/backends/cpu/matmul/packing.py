@@ -1,0 +1,161 @@
+"""Reading a factor as vectors of words, and copying blocks of it to scratch. Casts and gathers happen on the way."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Iterator
+from functools import reduce
+from typing import NamedTuple
+
+from stridewise.backends.cpu.convert import cast
+from stridewise.backends.cpu.ir import Vec, minimum, where
+from stridewise.backends.cpu.loops import access
+from stridewise.backends.cpu.loops.access import Span
+from stridewise.backends.cpu.loops.terms import Scope, TermEmitter
+from stridewise.backends.cpu.loops.transpose import SIDE, transpose_block
+from stridewise.backends.cpu.matmul.arithmetic import FLIP
+from stridewise.backends.cpu.matmul.product import Factor, Product, Range, Run
+from stridewise.graph.sizes import Size
+from stridewise.planner.kernel import Affine, Load
+
+Reader = Callable[[Span], Vec]
+
+ROWS_AHEAD = 12  # how early a short row is prefetched: the hardware follows only long ones
+
+
+class Block(NamedTuple):
+    """Lines of adjacent words, `pitch` bytes apart."""
+
+    address: Vec
+    pitch: Vec
+
+    def line(self, number: Vec | int) -> Vec:
+        return self.address + self.pitch * number
+
+
+def vector_scope(terms: TermEmitter, scope: Scope, lane: int, needs: list[int], written: list[Affine]) -> Scope:
+    """A scope for a vector loop, with all that does not depend on the loop computed before it."""
+    kernel, scope = terms.kernel, scope.inner()
+    terms.values([n for n in kernel.cone(needs, scope.knows) if kernel.free[n] <= scope.index.keys()], scope)
+    return terms.along(scope, lane, needs, written)
+
+
+class Source:
+    """One factor of a product, in a kernel under construction."""
+
+    def __init__(self, terms: TermEmitter, product: Product, factor: Factor) -> None:
+        self._terms, self._frame, self._k = terms, terms.frame, terms.k
+        self._product, self._factor, self._depth = product, factor, product.depth
+        arithmetic = product.arithmetic
+        self._word, self._group = arithmetic.total, arithmetic.group
+        self._element = arithmetic.left if factor is product.a else arithmetic.right
+        self._flips = arithmetic.flips and factor is product.b
+        self._lanes = self._k.target.lanes(self._word.itemsize)
+
+    # Vectors of words. Past the end of a run of K, an element of A is zero, and one of B is at least finite.
+
+    def depth_spans(self, run: Run) -> Iterator[tuple[Span, Vec]]:
+        """Loop over a run of K in vectors. Each span counts elements, and comes with its offset in a line."""
+        stop = minimum(run.last * self._group, self._terms.extent(self._depth.inner))
+        for span in access.spans(self._k, run.first * self._group, stop, self._lanes * self._group):
+            yield span, run.shift * self._word.itemsize + span.start * self._element.itemsize
+
+    def along_depth(self, scope: Scope) -> Reader:
+        """Reads one row of A, or one column of B."""
+        scope = vector_scope(self._terms, scope, self._depth.inner, [self._factor.term], [])
+
+        def read(span: Span) -> Vec:
+            elements = self._elements(scope, span)
+            return self._flipped(
+                (elements if span.active is None else where(span.mask(), elements, 0)).view(self._word)
+            )
+
+        return read
+
+    def across(self, scope: Scope, word: Vec) -> Reader:
+        """Reads the words at one place along K."""
+        loop, extent = self._depth.inner, self._terms.extent(self._depth.inner)
+        places = [word * self._group + part for part in range(self._group)]
+        scopes = [scope.at(loop, minimum(place, extent - 1) if n else place) for n, place in enumerate(places)]
+        scopes = [vector_scope(self._terms, each, self._factor.axis.inner, [self._factor.term], []) for each in scopes]
+        if self._group == 1:
+            return lambda span: self._elements(scopes[0], span)
+        bits = 8 * self._element.itemsize
+        present = (self._k.const(1) << minimum(extent - places[0], self._group) * bits) - 1
+
+        def read(span: Span) -> Vec:
+            parts = [self._elements(each, span).bits(signed=False).to(self._word) for each in scopes]
+            words = reduce(operator.or_, (part << bits * n for n, part in enumerate(parts)))
+            return self._flipped(words & present.to(self._word))
+
+        return read
+
+    def _elements(self, scope: Scope, span: Span) -> Vec:
+        return cast(self._terms.values([self._factor.term], scope.inner(span=span))[0], self._element)
+
+    def _flipped(self, words: Vec) -> Vec:
+        return words ^ FLIP if self._flips else words
+
+    def prefetch(self, scope: Scope, loop: int, ahead: int, lane: int, start: Vec, count: int = 1) -> None:
+        """Ask for `count` elements from `start` along the loop `lane`, as they will be `ahead` turns of `loop` on."""
+        terms = self._terms
+        for load in map(terms.kernel.terms.__getitem__, terms.kernel.cone([self._factor.term])):
+            if isinstance(load, Load) and not load.args and load.at.stride(lane) == load.stored.itemsize:
+                address = terms.address(load.at, scope.at(lane, start)) + terms.step(load.at, loop) * ahead
+                for offset in range(0, count * load.stored.itemsize, 64):
+                    self._k.prefetch(address, offset)
+
+    # Blocks
+
+    def in_place(self, scope: Scope, outer: Vec, word: Vec) -> Block:
+        """The block that starts there, of a factor that is a plain load. Its lines run as its memory does."""
+        load, axis = self._product.plain_load(self._factor), self._factor.axis
+        assert load is not None
+        address = self._terms.address(load.at, scope.at(axis.inner, outer).at(self._depth.inner, word))
+        pitch = self._terms.step(load.at, axis.inner if self._factor.along_depth else self._depth.inner)
+        return Block(address, self._k.int64(pitch))
+
+    def pack(self, scope: Scope, outer: Range, depth: Range, target: Block, by_depth: bool, longest: Size) -> None:
+        """Copy a block, in lines that run along K if `by_depth`, and across it if not.
+
+        The target has room for a square of `SIDE` words past each edge. It has at most `longest` lines.
+        """
+        k, size = self._k, self._word.itemsize
+        if by_depth == self._factor.along_depth:
+            self._copy(scope, outer, depth, target)
+            return
+        (start, stop), (first, last) = (depth, outer) if by_depth else (outer, depth)
+        if self._product.plain_load(self._factor) and len(self._factor.axis.loops) == 1:
+            transpose_block(k, size, *target, *self.in_place(scope, outer[0], depth[0]), last - first, stop - start)
+            return
+        pitch = (longest + SIDE) * size
+        strip = Block(self._frame.reserve(pitch * SIDE), self._frame.size(pitch))
+        with k.loop(start, stop, SIDE) as at:
+            lines = at, minimum(at + SIDE, stop)
+            self._copy(scope, outer if by_depth else lines, lines if by_depth else depth, strip)
+            corner = target.address + (at - start) * size
+            transpose_block(k, size, corner, target.pitch, *strip, last - first, lines[1] - at)
+
+    def _copy(self, scope: Scope, outer: Range, depth: Range, target: Block) -> None:
+        """Copy a block in lines that run as the factor's memory does."""
+        frame, k, axis, size = self._frame, self._k, self._factor.axis, self._word.itemsize
+        if self._factor.along_depth:
+            with self._depth.runs(frame, scope, *depth) as run, axis.each(frame, run.scope, *outer) as (inner, number):
+                read, line = self.along_depth(inner), target.line(number)
+                for span, offset in self.depth_spans(run):
+                    k.store(read(span), line, offset)
+            return
+        with (
+            axis.runs(frame, scope, *outer) as run,
+            self._depth.runs(frame, run.scope, *depth) as deep,
+            k.loop(deep.first, deep.last) as word,
+        ):
+            read, line = self.across(deep.scope, word), target.line(deep.shift + word) + run.shift * size
+            if len(self._depth.loops) == 1:
+                panel = self._product.arithmetic.panel(k.target)
+                for part in range(self._group):
+                    here = deep.scope.at(self._depth.inner, word * self._group + part)
+                    self.prefetch(here, self._depth.inner, ROWS_AHEAD, axis.inner, run.first, panel + 1)
+            for span in access.spans(k, run.first, run.last, self._lanes):
+                # A run that starts partway along a line must not spill over its end, into the next line.
+                access.write(k, read(span), line, size, span if axis.loops[1:] else Span(span.start, span.lanes))

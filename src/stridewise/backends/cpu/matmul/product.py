@@ -1,0 +1,160 @@
+"""A kernel with a dot in it, seen as batches of an M x K matrix A times a K x N matrix B."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from stridewise.backends.cpu.ir import Vec, minimum, where
+from stridewise.backends.cpu.job import Frame
+from stridewise.backends.cpu.loops.terms import Scope
+from stridewise.backends.cpu.matmul.arithmetic import Arithmetic
+from stridewise.backends.cpu.target import Target
+from stridewise.graph import sizes
+from stridewise.graph.guards import Guards
+from stridewise.graph.sizes import Shape, Size
+from stridewise.layout.dtypes import holds_every, kind
+from stridewise.planner.kernel import Apply, Kernel, Load
+
+Range = tuple[Vec, Vec]
+NO_LOOP = -1  # stands in for the loop of an axis that has none
+
+
+class Run(NamedTuple):
+    """Iterations `first` to `last` of an axis's inner loop. The others are open in `scope`."""
+
+    scope: Scope
+    first: Vec
+    last: Vec
+    shift: Vec  # iteration `i` is number ``shift + i`` of the range that was asked for
+
+
+@dataclass(frozen=True)
+class Axis:
+    """Loops that are counted through as one, the last fastest. A convolution's M and K each have several."""
+
+    loops: tuple[int, ...]
+    extents: Shape
+
+    @staticmethod
+    def of(kernel: Kernel, loops: list[int]) -> Axis:
+        return Axis(tuple(loops), tuple(kernel.extents[loop] for loop in loops)) if loops else Axis((NO_LOOP,), (1,))
+
+    @property
+    def inner(self) -> int:
+        return self.loops[-1]
+
+    @property
+    def size(self) -> Size:
+        return sizes.product(self.extents)
+
+    @contextmanager
+    def runs(self, frame: Frame, scope: Scope, start: Vec, stop: Vec) -> Iterator[Run]:
+        """Loop over a range that is not empty. Only its start takes divisions: the rest is counting."""
+        k = frame.k
+        if len(self.loops) == 1:
+            yield Run(scope, start, stop, -start)
+            return
+        extents, digits, rest = [frame.size(extent) for extent in self.extents], [], start
+        for extent in extents[:0:-1]:
+            digits.append(k.var(rest.remainder(extent)))
+            rest = rest.quotient(extent)
+        inner, *outer = *digits, k.var(rest)
+        done = k.var(0)
+        with k.forever() as leave_if:
+            first, scope = inner.value, scope.inner()
+            scope.index |= {loop: digit.value for loop, digit in zip(self.loops[-2::-1], outer)}
+            last = minimum(extents[-1], first + (stop - start - done.value))
+            yield Run(scope, first, last, done.value - first)
+            done.value += last - first
+            leave_if(done.value >= stop - start)
+            inner.value, carry = 0, k.const(1)
+            for digit, extent in zip(outer, extents[-2::-1]):
+                following = digit.value + carry
+                digit.value, carry = (
+                    where(following == extent, k.const(0), following),
+                    (following == extent).to(carry.dtype),
+                )
+
+    @contextmanager
+    def each(self, frame: Frame, scope: Scope, start: Vec, stop: Vec) -> Iterator[tuple[Scope, Vec]]:
+        """Loop over a range one by one, with each iteration's number in it."""
+        with self.runs(frame, scope, start, stop) as run, frame.k.loop(run.first, run.last) as index:
+            yield run.scope.at(self.inner, index), run.shift + index
+
+
+@dataclass(frozen=True)
+class Factor:
+    """A or B: a term, and the axis that it does not share with the other."""
+
+    term: int
+    axis: Axis
+    along_depth: bool  # whether its memory runs along K
+
+
+@dataclass(frozen=True)
+class Product:
+    """Vectors of results run along B's axis. `depth` counts words: each run of K is padded to whole ones."""
+
+    kernel: Kernel
+    arithmetic: Arithmetic
+    batch: Axis
+    a: Factor
+    b: Factor
+    depth: Axis
+
+    @staticmethod
+    def of(kernel: Kernel, target: Target, guards: Guards, swap: bool = False) -> Product:
+        [fold] = kernel.folds.values()
+        terms = [_narrowest(kernel, term) for term in fold.args]
+        own = [[n for n in kernel.loops if n in kernel.free[x] - kernel.free[y]] for x, y in (terms, terms[::-1])]
+        unshared = [loop for loop in kernel.loops if loop in own[0] + own[1]]
+        if any(loop in own[0] for loop in unshared[-1:]) != swap:  # B has the loop that is fastest in the result
+            terms, own = terms[::-1], own[::-1]
+
+        def pace(loop: int, among: list[int]) -> int:
+            loads = (term for n in kernel.cone(among) if isinstance(term := kernel.terms[n], Load))
+            return sum(min(abs(guards.value(load.at.stride(loop))), 256) for load in loads)
+
+        def factor(term: int, loops: list[int]) -> Factor:
+            axis = Axis.of(kernel, loops)
+            return Factor(term, axis, not loops or pace(depth.inner, [term]) <= pace(axis.inner, [term]))
+
+        left, right = (kernel.terms[term].dtype for term in terms)
+        arithmetic = Arithmetic.of(fold.dtype, left, right, target)
+        depth = Axis.of(kernel, list(fold.loops))
+        depth = replace(depth, extents=(*depth.extents[:-1], sizes.ceil_divide(depth.extents[-1], arithmetic.group)))
+        batch = Axis.of(kernel, [loop for loop in kernel.loops if loop not in unshared])
+        return Product(kernel, arithmetic, batch, factor(terms[0], own[0]), factor(terms[1], own[1]), depth)
+
+    def plain_load(self, factor: Factor) -> Load | None:
+        """The factor's load, if its words are in memory just as they are wanted."""
+        load, total = self.kernel.terms[factor.term], self.arithmetic.total
+        if not isinstance(load, Load) or load.args or load.stored != total or len(self.depth.loops) > 1:
+            return None
+        fastest = self.depth.inner if factor.along_depth else factor.axis.inner
+        return load if load.at.stride(fastest) == total.itemsize else None
+
+    def abstracted(self, kernel: Kernel, parameter: Callable[[Size], Size]) -> Product:
+        """With its sizes as parameters, given the kernel in that form."""
+
+        def axis(old: Axis) -> Axis:
+            return old if old.inner == NO_LOOP else replace(old, extents=tuple(map(parameter, old.extents)))
+
+        a, b = (replace(factor, axis=axis(factor.axis)) for factor in (self.a, self.b))
+        return Product(kernel, self.arithmetic, axis(self.batch), a, b, axis(self.depth))
+
+
+def _narrowest(kernel: Kernel, number: int) -> int:
+    """An integer term from before the casts that only widen it."""
+    result = kernel.terms[number].dtype
+    while isinstance(term := kernel.terms[number], Apply) and term.op == "cast" and kind(term.dtype) in "iu":
+        source = kernel.terms[term.args[0]].dtype
+        if kind(source) not in "iu" or not (
+            holds_every(term.dtype, source) or source.itemsize < result.itemsize == term.dtype.itemsize
+        ):
+            break
+        number = term.args[0]
+    return number
