@@ -165,7 +165,7 @@ class Fusion:
             return False
         for root in (node, *group.roots):
             value = root.operands[0] if isinstance(root, Place) else root
-            if isinstance(root, Update | Scan) or self.facts[value].multiplies:
+            if isinstance(root, Update | Scan | Reshape) or self.facts[value].multiplies:
                 return False
         if own := [(index, scope) for (other, index), scope in demands.items() if other is group]:
             return all(index == group.index and not scope.folded for index, scope in own)
@@ -178,7 +178,7 @@ class Fusion:
         return False
 
     def _update(self, node: Update) -> None:
-        _, region, value = node.operands
+        _, region, *values = node.operands
         scatter = isinstance(region, Gather)  # where indices repeat, the last write wins, so the order is NumPy's
         group = Group(node.position, region.shape, list(range(region.rank)) if scatter else self.facts[region].order)
         group.roots.append(node)
@@ -189,7 +189,8 @@ class Fusion:
             self._inline(region, {(group, group.index): scope})
         else:
             self._demand(region, group, group.index, scope)
-        self._demand(value, group, group.index, scope)
+        for value in values:
+            self._demand(value, group, group.index, scope)
 
     # Inlining
 

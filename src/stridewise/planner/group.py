@@ -107,9 +107,9 @@ class Group:
             if variable in self.gathered:
                 return None
             inner, rest = sizes.divide(radix, step)
-            if rest == 0 and known(at_least(inner, 2)):
+            if rest == 0 and inner != 1 and known(at_least(step, 1)):
                 outer, rest = sizes.divide(self.extents[variable], inner)
-                if rest == 0 and known(at_least(outer, 2)):
+                if rest == 0 and outer != 1:
                     self.refined[variable] = self.variable(outer), self.variable(inner)
         constant, steps = self.linear(flat)
         high, low = sizes.divide(constant, radix)

@@ -105,11 +105,19 @@ Term: TypeAlias = Constant | Index | Load | Apply | Fold | Second
 
 @dataclass(frozen=True, slots=True)
 class Store:
-    """Writes ``args[0]`` at `at`, plus the bytes in ``args[1]`` if it is a scatter."""
+    """Writes ``args[0]`` at `at`, plus the bytes in ``args[1]`` if it is a scatter.
+
+    A scatter may combine the value with what is there by `op`, and may write only where ``args[2]`` is true.
+    """
 
     stored: DType
     at: Affine
     args: tuple[int, ...]
+    op: str | None = None
+
+    @property
+    def merges(self) -> bool:
+        return self.op is not None or len(self.args) > 2
 
 
 @dataclass(frozen=True, slots=True)

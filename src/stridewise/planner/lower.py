@@ -6,9 +6,9 @@ from dataclasses import replace
 
 from stridewise.graph import ops, sizes
 from stridewise.graph.guards import at_least, known
-from stridewise.graph.nodes import Const, Dot, Iota, Map, Node, Reduce, Scan, Update
+from stridewise.graph.nodes import Const, Dot, Gather, Iota, Map, Node, Reduce, Scan, Update
 from stridewise.graph.sizes import Shape, Size
-from stridewise.layout.dtypes import I64, native
+from stridewise.layout.dtypes import I64
 from stridewise.planner.group import Element, Group
 from stridewise.planner.kernel import Affine, Constant, Fold, Index, Kernel, Load, Second, Store, Terms, pruned
 from stridewise.planner.storage import Array, Buffer
@@ -52,24 +52,27 @@ class Lowering:
 
     def _update(self, node: Update) -> list[Kernel]:
         group = self._group
-        _, region, value = node.operands
+        _, region, value, *mask = node.operands
         # The place to store at is where the region would be loaded from.
         target: Element = region, group.index
         while target in group.recipes:
             target = group.recipes[target].operands[0]
         array = self._arrays[target[0]]
         at, scattered = self._address(array, target[1])
-        args = (self._term((value, group.index)), *scattered)
+        if isinstance(region, Gather) and not scattered:
+            scattered = (self._terms.add(Index(I64, Affine(0, ()))),)
+        args = (self._term((value, group.index)), *scattered, *(self._term((x, group.index)) for x in mask))
+        store = Store(array.dtype, at, args, node.op.name if node.op else None)
         if not any(self._clashes(read, target) for read in self._reads):
-            return [self._kernel([Store(array.dtype, at, args)])]
+            return [self._kernel([store])]
         # NumPy's answer is as if everything were read first, so the values take a trip through a buffer.
-        dtypes = (native(array.dtype), I64)[: len(args)]
+        dtypes = [self._terms.list[arg].dtype for arg in args]
         stages = [
             (dtype, self._address(Array.new(dtype, group.shape, group.order), group.index)[0]) for dtype in dtypes
         ]
         first = self._kernel([Store(dtype, stage, (arg,)) for (dtype, stage), arg in zip(stages, args)])
         staged = tuple(self._terms.add(Load(dtype, stage)) for dtype, stage in stages)
-        return [first, self._kernel([Store(array.dtype, at, staged)], folds=False)]
+        return [first, self._kernel([replace(store, args=staged)], folds=False)]
 
     def _clashes(self, read: Element, write: Element) -> bool:
         """Whether the read could see what another iteration wrote."""

@@ -149,7 +149,8 @@ def deliver(node: Node, order: Sequence[int] | None, out: Any, casting: Any = "s
 def shape_of(shape: Any) -> Shape:
     """A shape argument: sizes, each specialised if it is 0 or 1."""
     guards = current().guards
-    found = tuple(guards.extent(as_size(n)) for n in (shape if isinstance(shape, tuple | list) else [shape]))
+    several = isinstance(shape, tuple | list) or getattr(shape, "ndim", 0)
+    found = tuple(guards.extent(as_size(n)) for n in (shape if several else [shape]))
     if any(isinstance(n, int) and n < 0 for n in found):
         raise ValueError("negative dimensions are not allowed")
     return found

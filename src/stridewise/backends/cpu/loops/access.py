@@ -27,14 +27,28 @@ class Span:
         return constant(self.active.k, range(self.lanes), I32) < self.active.to(I32)
 
 
-def spans(k: Builder, start: Vec, stop: Vec, lanes: int, unroll: int = 1) -> Iterator[Span]:
-    """Loop over a range in vectors. The body of the ``for`` is emitted twice: unrolled, and masked for the tail."""
+def spans(k: Builder, start: Vec, stop: Vec, lanes: int, unroll: int = 1, head: Vec | None = None) -> Iterator[Span]:
+    """Loop over a range in vectors. The body of the ``for`` is emitted twice: unrolled, and masked for the tail.
+
+    The first `head` iterations, which must not be all of them, go through the masked body too.
+    """
     wide = lanes * unroll
-    middle = stop - ((stop - start) & (wide - 1))
-    with k.loop(start, middle, wide) as i:
-        yield Span(i, wide)
-    with k.loop(middle, stop, lanes) as i:
-        yield Span(i, lanes, stop - i)
+    first = start if head is None else start + head
+    middle = stop - ((stop - first) & (wide - 1))
+    if head is None:
+        with k.loop(start, middle, wide) as i:
+            yield Span(i, wide)
+        with k.loop(middle, stop, lanes) as i:
+            yield Span(i, lanes, stop - i)
+        return
+    low, high = k.var(start), k.var(first)
+    with k.forever() as leave_if:
+        with k.loop(low.value, end := high.value, lanes) as i:
+            yield Span(i, lanes, end - i)
+        leave_if(end == stop)
+        with k.loop(first, middle, wide) as i:
+            yield Span(i, wide)
+        low.value, high.value = middle, stop
 
 
 def carrier(stored: DType) -> DType:

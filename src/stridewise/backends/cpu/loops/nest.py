@@ -13,6 +13,7 @@ from stridewise.backends.cpu.ir import Vec, minimum
 from stridewise.backends.cpu.job import Frame
 from stridewise.backends.cpu.loops import access, folds
 from stridewise.backends.cpu.loops.terms import Line, Scope, TermEmitter, cost_of, lanes_for
+from stridewise.backends.cpu.loops.traffic import Traffic
 from stridewise.backends.cpu.loops.transpose import SIDE, transpose_block
 from stridewise.graph.sizes import Size
 from stridewise.layout.dtypes import DType
@@ -36,16 +37,14 @@ class Nest:
         self.lanes = lanes_for(kernel, frame.k.target.vector_bytes)
         self._ranges, self._row, self._kept_bytes = ranges, row, 0
         self._block: tuple[int, int] | None = None
+        self._streams: Vec | None = None
         self._tile: Range | None = None
 
-    def emit(self, streaming: Vec | None = None, block: tuple[int, int] | None = None) -> None:
+    def emit(self, streams: Vec | None = None, block: tuple[int, int] | None = None) -> None:
         """With `block`, the most that the last two ranges hold, loads that run the other way are transposed."""
-        kernel = self.kernel
-        self._block = block
-        written = [store.at for store in kernel.stores]
-        self._sweep(
-            kernel.loops, kernel.roots, written, lambda scope: self.terms.store(scope, streaming), Scope(), True
-        )
+        self._block, self._streams = block, streams
+        written = [store.at for store in self.kernel.stores]
+        self._sweep(self.kernel.loops, self.kernel.roots, written, self.terms.store, Scope(), True)
 
     # Loops
 
@@ -65,7 +64,7 @@ class Nest:
                 self._tile = first, minimum(first + TILE, stop)
                 self._sweep(rest, needs, written, body, scope.inner(), root)
                 self._tile = None
-        elif not rest and self._vectorises(loop, needs, scope, root or not written):
+        elif not rest and self._vectorises(loop, needs, scope, root, written):
             for inner in self._along(loop, (start, stop), scope, needs, written):
                 body(inner)
         else:
@@ -84,10 +83,14 @@ class Nest:
             stop = minimum(stop, self.frame.size(chunks.total) - scope.index[chunks.outer] * stop)
         return self.k.const(0), stop
 
-    def _vectorises(self, loop: int, needs: list[int], scope: Scope, any_order: bool) -> bool:
+    def _vectorises(self, loop: int, needs: list[int], scope: Scope, root: bool, written: list[Affine]) -> bool:
         """Whether an innermost loop can go a vector at a time: not if another loop runs inside it."""
         inside = (n for n in self.kernel.cone(needs, scope.knows) if self._loops_inside(n))
-        return any_order and not self._tile and not any(loop in self.kernel.free[n] for n in inside)
+        merging = [store for store in self.kernel.stores if root and store.merges]
+        if any(loop in self.kernel.free[store.args[1]] or store.at.stride(loop) == 0 for store in merging):
+            return False  # two lanes could meet at one element
+        scans = written and not root
+        return not scans and not self._tile and not any(loop in self.kernel.free[n] for n in inside)
 
     def _loops_inside(self, number: int) -> bool:
         fold = self.kernel.folds.get(number)
@@ -104,8 +107,11 @@ class Nest:
         singly |= any(not isinstance(at.stride(loop), int) for at in written)
         unroll = 1 if singly or cost > 200 else 2 if cost > 48 else 4
         scope = self.terms.along(scope, loop, needs, written)
-        for span in access.spans(self.k, *bounds, self.lanes, unroll):
-            yield scope.inner(span=span)
+        read = [load.at for load in loads if not load.args]
+        traffic = Traffic(self.terms, scope, bounds, read, written, self._streams)
+        for span in access.spans(self.k, *bounds, self.lanes, unroll, traffic.head):
+            traffic.prefetch(span)
+            yield scope.inner(span=span, streams=traffic.streams)
 
     def _across(self, scope: Scope, needs: list[int], written: Sequence[Affine] = ()) -> Iterator[Scope]:
         assert self._tile is not None and self.kernel.across is not None
@@ -172,7 +178,7 @@ class Nest:
         written = [fold.at for fold in group if fold.at]
         tile, self._tile = self._tile, None
         self._hoist(needs, scope, inside=True)
-        lanes = self.lanes if loops and self._vectorises(loops[-1], needs, scope, not written) else 1
+        lanes = self.lanes if loops and self._vectorises(loops[-1], needs, scope, False, written) else 1
         states = [[k.var(part) for part in folds.identity(k, f, folds.state_types(f), lanes)] for f in group]
         kept = self._worth_keeping(numbers, scope)
 

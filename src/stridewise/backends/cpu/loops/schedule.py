@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 from stridewise.backends.cpu.ir import minimum
 from stridewise.backends.cpu.job import Frame, Job, Parameters
+from stridewise.backends.cpu.loops import traffic
 from stridewise.backends.cpu.loops.nest import TILE, Nest, Range, crosswise_loads
 from stridewise.backends.cpu.loops.terms import cost_of
 from stridewise.graph import sizes
@@ -17,7 +18,6 @@ from stridewise.planner.kernel import Kernel
 TASK_COST = 1 << 19  # elements times their cost: about ten microseconds, well above the price of handing a task over
 LONGEST_KEPT_ROW = 1 << 15  # beyond this a row's terms are recomputed, so scratch stays within 1 MB
 BLOCK_BYTES = 1 << 17  # of transposed operands: they stay in the second-level cache
-STREAMING_BYTES = 1 << 25  # touched by one kernel; then its results would leave the caches before they were used
 
 
 @dataclass(frozen=True)
@@ -92,7 +92,7 @@ def schedule(kernel: Kernel, guards: Guards, static: bool) -> Job:
         tuple(Cut(parameters(cut.length), parameters(cut.count)) for cut in cuts),
         parameters(sizes.round_up(row, 64)) if keeps else None,
         block,
-        None if (streams := _streams(kernel)) is None else parameters(streams),
+        None if (streams := traffic.streaming(kernel)) is None else parameters(streams),
     )
     return Job(chosen, parameters.args, sizes.product(cut.count for cut in cuts))
 
@@ -129,11 +129,3 @@ def _cuts(kernel: Kernel, block: tuple[int, int] | None) -> list[Cut]:
             )
         room = sizes.maximum(room // sizes.minimum(extent, cuts[-1].length), 1)
     return cuts[::-1]
-
-
-def _streams(kernel: Kernel) -> Size | None:
-    loads = {item.at.base for item in kernel.accesses() if item not in kernel.stores}
-    if not kernel.loops or any(store.at.base in loads for store in kernel.stores):
-        return None
-    written = sum(store.stored.itemsize for store in kernel.stores)
-    return kernel.volume(kernel.loops) * written // STREAMING_BYTES

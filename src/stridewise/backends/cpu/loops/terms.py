@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from stridewise.backends.cpu import ops
-from stridewise.backends.cpu.ir import Vec
+from stridewise.backends.cpu.ir import Vec, where
 from stridewise.backends.cpu.job import Frame
 from stridewise.backends.cpu.loops import access, folds
 from stridewise.backends.cpu.loops.access import Span
@@ -40,6 +40,7 @@ class Scope:
     rows: dict[Affine, Vec] = field(default_factory=dict)  # addresses, but for the part that `lane` adds
     lane: int | None = None  # the loop that goes a vector at a time
     span: Span | None = None
+    streams: Vec | None = None  # true if stores of whole cache lines should bypass the caches
 
     def inner(self, **changes: object) -> Scope:
         return replace(self, index={**self.index}, values={**self.values}, lines={**self.lines}, **changes)  # type: ignore[arg-type]
@@ -150,8 +151,8 @@ class TermEmitter:
 
     # Stores
 
-    def store(self, scope: Scope, streaming: Vec | None = None) -> None:
-        """Do all of the kernel's stores, after all of its reads. If `streaming` holds, they may bypass the caches."""
+    def store(self, scope: Scope) -> None:
+        """Do all of the kernel's stores, after all of its reads."""
         stores, span = self.kernel.stores, scope.span
         self.values([arg for store in stores for arg in store.args], scope)
         encoded = {store.at: access.encode(self.values(store.args[:1], scope)[0], store.stored) for store in stores}
@@ -161,20 +162,30 @@ class TermEmitter:
                 if store.at.offset == record[0]:
                     fields = [encoded[replace(store.at, offset=offset)] for offset in record]
                     access.write_interleaved(self.k, fields, self.address(store.at, scope), span)
+            elif store.merges:
+                self._merge(store, scope)
             else:
-                self.write(encoded[store.at], store.at, scope, extra, streaming)
+                self.write(encoded[store.at], store.at, scope, extra)
 
-    def write(self, raw: Vec, at: Affine, scope: Scope, extra: Vec | None = None, streaming: Vec | None = None) -> None:
+    def _merge(self, store: Store, scope: Scope) -> None:
+        """Read, combine and write back. No two lanes have one address, since the loops see to that."""
+        value, _, *mask = self.values(store.args, scope)
+        extra = self._parts(store.args[1], scope)[0]
+        old = access.decode(self._load(Load(store.stored, store.at, (0,)), extra, scope), store.stored)
+        new = ops.apply(store.op, old.dtype, old, value) if store.op else value
+        self.write(access.encode(where(mask[0], new, old) if mask else new, store.stored), store.at, scope, extra)
+
+    def write(self, raw: Vec, at: Affine, scope: Scope, extra: Vec | None = None) -> None:
         k, span, step = self.k, scope.span, self.step(at, scope.lane)
         base, extra = _folded(self.address(at, scope), extra)
         if span is None:
             k.store(raw, base)
             return
         whole = span.active is None and raw.lanes * raw.dtype.itemsize >= 64 and extra is None
-        if streaming is None or not whole or not isinstance(step, int) or step != raw.dtype.itemsize:
+        if scope.streams is None or not whole or not isinstance(step, int) or step != raw.dtype.itemsize:
             access.write(k, raw, base, step, span, extra)
             return
-        aligned = streaming & ((base + span.start * step) & 63 == 0)
+        aligned = scope.streams & ((base + span.start * step) & 63 == 0)
         with k.when(aligned):
             k.stream(raw, base, span.start * step)
         with k.when(~aligned):

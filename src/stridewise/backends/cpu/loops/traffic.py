@@ -1,0 +1,80 @@
+"""Keeping the memory system busy in a vector loop: prefetching rows, aligning stores, and bypassing the caches."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import nullcontext
+from dataclasses import replace
+
+from stridewise.backends.cpu.ir import Vec, minimum, where
+from stridewise.backends.cpu.loops.access import Span
+from stridewise.backends.cpu.loops.terms import Scope, TermEmitter
+from stridewise.graph.sizes import Size
+from stridewise.layout.dtypes import I64, U32
+from stridewise.planner.kernel import Affine, Kernel, Load
+
+LINE = 64
+AHEAD = 2048  # bytes of work between a prefetch and its use
+LONG_ROW = 2048  # bytes from which a masked head, which aligns the stores, pays for itself
+MOST_STREAMS = 6  # with more, the prefetches cost more than the misses that they hide
+STREAMING_BYTES = 44 << 20  # of traffic in one kernel, by when its results have left the last cache anyway
+
+
+def streaming(kernel: Kernel) -> Size | None:
+    """Nonzero if the results should bypass the caches; None if they never should."""
+    loads = [term for term in kernel.terms if isinstance(term, Load)]
+    if not kernel.loops or {store.at.base for store in kernel.stores} & {load.at.base for load in loads}:
+        return None
+    written = sum(store.stored.itemsize for store in kernel.stores)
+    read = sum(load.stored.itemsize for load in loads if len(load.at.strides) >= len(kernel.loops))
+    return kernel.volume(kernel.loops) * (written + min(read, 2 * written)) // STREAMING_BYTES  # a stencil rereads
+
+
+class Traffic:
+    """Set up just before a vector loop. `head` is how many iterations align its first store, if that is known."""
+
+    def __init__(
+        self,
+        terms: TermEmitter,
+        scope: Scope,
+        bounds: tuple[Vec, Vec],
+        read: Sequence[Affine],
+        written: Sequence[Affine],
+        streams: Vec | None,
+    ) -> None:
+        self._terms, self._scope, self._k = terms, scope, terms.k
+        self._count = bounds[1] - bounds[0]
+        self.head: Vec | None = None
+        self.streams: Vec | None = None
+        step = self._step(written[0]) if written else 0
+        if step in (1, 2, 4, 8):
+            nbytes, address = self._count * step, terms.address(written[0], scope) + bounds[0] * step
+            self.head = where(nbytes >= LONG_ROW, (-address & (LINE - 1)).quotient(step), 0)
+            if streams is not None:  # a line that is written partly one way and partly the other is slow
+                self.streams = streams & ((nbytes >= LONG_ROW) | (nbytes & (4 * LINE - 1) == 0))
+        self._ahead = [*self._targets(read, False), *self._targets(written, True)]
+
+    def _step(self, at: Affine) -> int:
+        step = self._terms.step(at, self._scope.lane)
+        return step if isinstance(step, int) else 0
+
+    def _targets(self, places: Sequence[Affine], write: bool) -> list[tuple[Vec, int, bool]]:
+        """The hardware follows one long run by itself, but it loses track at the end of each row."""
+        outer = next(reversed(self._scope.index), None)
+        rows = [at for at in dict.fromkeys(replace(at, offset=0) for at in places) if outer in dict(at.strides)]
+        targets = []
+        for at in (at for at in rows if self._step(at) and len(rows) <= MOST_STREAMS):
+            step = self._step(at)
+            nbytes = minimum(self._count * abs(step), 8 * AHEAD)
+            count = (nbytes + (AHEAD - 1)).to(U32).quotient(nbytes.to(U32)).to(I64)
+            distance = where(nbytes > 4 * AHEAD, AHEAD if step > 0 else -AHEAD, count * self._terms.step(at, outer))
+            address = self._terms.address(at, self._scope) + distance
+            targets.append((address, step, write))
+        return targets
+
+    def prefetch(self, span: Span) -> None:
+        """Lines that are about to be streamed are left out of the cache."""
+        for address, step, write in self._ahead:
+            with self._k.when(~self.streams) if write and self.streams is not None else nullcontext():
+                for offset in range(0, span.lanes * abs(step), LINE):
+                    self._k.prefetch(address, span.start * step + (offset if step > 0 else -offset), write)
