@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import functools
+import os
 import sys
+import threading
 import types
 import warnings
 import weakref
@@ -14,10 +16,12 @@ from stridewise import settings
 from stridewise.backends.cpu.runtime.assembler import Routine
 from stridewise.backends.cpu.runtime.machine import runtime
 from stridewise.backends.cpu.runtime.routine import assemble_tests
+from stridewise.compiler import policy
 from stridewise.compiler.pipeline import BACKENDS, Probe, Scheduled
 from stridewise.compiler.report import Report
 from stridewise.errors import FallbackWarning, TraceError
-from stridewise.frontends.numpy import Inlined, Refusal, Traced, trace_call
+from stridewise.frontends.numpy import History, Inlined, Refusal, Traced, start_of, trace_call
+from stridewise.graph.program import Program
 from stridewise.graph.values import Known
 
 P = ParamSpec("P")
@@ -29,25 +33,29 @@ _everything: weakref.WeakSet[Compiled[..., Any]] = weakref.WeakSet()
 
 
 class Compiled(Inlined, Generic[P, R]):
-    """What `jit` returns. Call it as you would the function."""
+    """What `jit` returns. Call it as you would the function, from any number of threads."""
 
     def __init__(self, function: Callable[P, R], strict: bool, static_sizes: bool, backend: str) -> None:
         functools.update_wrapper(self, function, updated=())
         self._strict, self._static_sizes, self._backend = strict, static_sizes, backend
         self._run: Callable[..., Any] = lambda *_: _MISS  # the runtime is not built until a call needs it
+        self._lock = threading.RLock()  # held while compiling, and never while the function runs
         self._warned: set[str] = set()
         self._forget()
         _everything.add(self)
 
     def _forget(self) -> None:
-        self._routines: tuple[Routine, ...] = ()
+        self._plans: tuple[Routine, ...] = ()
+        self._refusals: tuple[Routine, ...] = ()
+        self._routines: tuple[Routine, ...] = ()  # the plans, then the refusals
         self._probes: tuple[Probe, ...] = ()
-        self._history: dict[str, Any] = {}
+        self._history, self._churn = History(), policy.Churn()
 
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
-        result = self._run(self._routines, args, kwargs, _MISS)
+        result = self._run(routines := self._routines, args, kwargs, _MISS)
         if result is _MISS:
-            result = self._first_call(args, kwargs)
+            gave_up = self._churn.warned and not self._churn.is_due(args, kwargs)
+            result = _PLAIN if gave_up else self._first_call(routines, args, kwargs)
         return self.__wrapped__(*args, **kwargs) if result is _PLAIN else result  # type: ignore[no-any-return]
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
@@ -56,49 +64,91 @@ class Compiled(Inlined, Generic[P, R]):
     def __repr__(self) -> str:
         return f"stridewise.jit({self.__wrapped__!r})"
 
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        """By name if it decorates a function. Nothing compiled goes with it, since another CPU may load it."""
+        name = getattr(self, "__qualname__", "")
+        found = functools.reduce(
+            lambda x, part: getattr(x, part, None), name.split("."), sys.modules.get(self.__module__)
+        )
+        return (
+            name if found is self else (Compiled, (self.__wrapped__, self._strict, self._static_sizes, self._backend))
+        )
+
     def explain(self, /, *args: P.args, **kwargs: P.kwargs) -> Report:
         """A printable report of how this call would run. Nothing is run, and no argument changes."""
-        traced = self._trace(args, kwargs)
         name = getattr(self, "__name__", "function")
-        if isinstance(traced, Refusal):
-            return Report(name, traced.tests, traced.error)
-        return Report(name, traced.program.tests, Scheduled.of(traced.program, traced.values, self._backend))
+        with self._lock:
+            traced = self._probe(args, kwargs) or self._trace(args, kwargs)
+            if isinstance(traced, Refusal):
+                return Report(name, traced.tests, traced.error)
+            return Report(name, traced.program.tests, Scheduled.of(traced.program, traced.values, self._backend))
 
-    def _trace(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Traced | Refusal:
+    def _capture(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Traced | Refusal:
+        return trace_call(self.__wrapped__, args, kwargs, self._static_sizes, self._history, _evaluate)
+
+    def _probe(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Traced | None:
         for probe in self._probes:
             if (values := probe.values(args, kwargs)) is not None:
                 return Traced(probe.program, values)
+        return None
+
+    def _trace(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Traced | Refusal:
         settings.counters["traces"] += 1
-        traced = trace_call(self.__wrapped__, args, kwargs, self._static_sizes, self._history)
+        traced = self._capture(args, kwargs)
         if isinstance(traced, Traced):
             self._probes = (Probe(traced.program), *self._probes)[:MOST_ROUTINES]
+            if not (self._strict or self._static_sizes):  # either asks for compiled code, whatever that takes
+                self._churn.note(traced.program.tests)
         return traced
 
-    def _first_call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def _first_call(self, tried: tuple[Routine, ...], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         self._run = runtime().run
-        traced = self._trace(args, kwargs)
-        if isinstance(traced, Refusal):
-            return self._refused(traced, args, kwargs)
-        scheduled = Scheduled.of(traced.program, traced.values, self._backend)
+        while True:
+            with self._lock:
+                if self._routines is tried:
+                    outcome = self._compile(args, kwargs)
+                    break
+                tried = self._routines  # another thread has added one since
+            if (result := self._run(tried, args, kwargs, _MISS)) is not _MISS:
+                return result
+        if isinstance(outcome, Refusal):
+            return self._refused(outcome, args, kwargs)
+        if outcome is None:
+            return _PLAIN
+        if (result := self._run((outcome,), args, kwargs, _MISS)) is _MISS:
+            reason = "a size does not fit in 64 bits, or something that the function reads changed during the call"
+            return self._refused(Refusal((), TraceError(reason, start_of(self.__wrapped__)), False), args, kwargs)
+        return result
+
+    def _compile(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Routine | Refusal | None:
+        traced = self._probe(args, kwargs)
+        if traced is None and self._churn.cause and not self._churn.warned:
+            reason = f"each call needs a new trace, because {self._churn.cause}"
+            hint = "a value that is used in range(), as a key or in a branch is part of the trace"
+            self._fall_back(TraceError(reason, start_of(self.__wrapped__), hint), "new cases run in NumPy")
+            self._churn.warned = True
+            return None
+        outcome = traced or self._trace(args, kwargs)
+        if isinstance(outcome, Refusal):
+            return outcome
+        scheduled = Scheduled.of(outcome.program, outcome.values, self._backend)
         for departure in scheduled.departures:
             self._fall_back(departure, "that step runs in NumPy")
-        routine = scheduled.assemble()
-        result = self._run((self._keep(routine),), args, kwargs, _MISS)
-        if result is _MISS:
-            self._fall_back(TraceError("a size does not fit in 64 bits, or an argument changed during the call"))
-            return _PLAIN
-        return result
+        self._plans = (scheduled.assemble(), *self._plans)[:MOST_ROUTINES]
+        self._routines = self._plans + self._refusals
+        return self._plans[0]
 
     def _refused(self, refusal: Refusal, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         # If the fault is the caller's, this raises NumPy's own error, and nothing is remembered.
         result = self.__wrapped__(*args, **kwargs) if refusal.by_error else _PLAIN
-        self._fall_back(refusal.error)
-        self._keep(assemble_tests(refusal.tests, Known(_PLAIN)))
+        with self._lock:
+            self._fall_back(refusal.error)
+            self._refusals = (
+                assemble_tests(policy.outline(refusal.tests, len(self._refusals)), Known(_PLAIN)),
+                *self._refusals,
+            )
+            self._routines = self._plans + self._refusals
         return result
-
-    def _keep(self, routine: Routine) -> Routine:
-        self._routines = (routine, *self._routines)[:MOST_ROUTINES]
-        return routine
 
     def _fall_back(self, error: TraceError, outcome: str = "the function runs in NumPy") -> None:
         if self._strict:
@@ -106,6 +156,20 @@ class Compiled(Inlined, Generic[P, R]):
         if (message := f"{error}; {outcome}") not in self._warned:
             warnings.warn(message, FallbackWarning, stacklevel=_depth())
             self._warned.add(message)
+
+
+def _unlock_all() -> None:
+    """After a fork, the threads that held locks are gone."""
+    for compiled in _everything:
+        compiled._lock = threading.RLock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_unlock_all)
+
+
+def _evaluate(program: Program) -> Any:
+    return runtime().run((Scheduled.of(program, {}, "reference").assemble(),), (), {}, None)
 
 
 def _depth() -> int:
@@ -143,5 +207,6 @@ def jit(function: Any = None, /, *, strict: bool = False, static_sizes: bool = F
 def clear_caches() -> None:
     """Drop every function's traces, and free the pooled buffers. Kernels are kept."""
     for compiled in list(_everything):
-        compiled._forget()
+        with compiled._lock:
+            compiled._forget()
     runtime().empty_pool()

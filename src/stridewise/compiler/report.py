@@ -91,7 +91,9 @@ def _names(nodes: Sequence[Node]) -> str:
 
 def _source(origins: Sequence[Origin | None]) -> list[str]:
     places = dict.fromkeys(origin for origin in origins if origin)
-    return [f"  {os.path.basename(file)}:{line}: {linecache.getline(file, line).strip()}" for file, line in places]
+    return [
+        f"  {os.path.basename(file)}:{line}: {linecache.getline(file, line).strip()[:100]}" for file, line in places
+    ]
 
 
 def _section(title: str, entries: list[str]) -> list[str]:

@@ -9,7 +9,7 @@ from typing import Any
 
 from stridewise.errors import TraceError
 from stridewise.frontends.numpy import functions
-from stridewise.frontends.numpy.capture import Capture, Inlined
+from stridewise.frontends.numpy.capture import Capture, History, Inlined, Wrapper
 from stridewise.frontends.numpy.inputs import guard_overlaps
 from stridewise.frontends.numpy.results import Results
 from stridewise.frontends.numpy.trace import Trace, is_ours
@@ -19,7 +19,7 @@ from stridewise.graph.program import Program
 from stridewise.graph.sizes import Symbol
 from stridewise.graph.values import Arguments, Known, Test
 
-__all__ = ["Inlined", "Refusal", "Traced", "functions", "trace_call"]
+__all__ = ["History", "Inlined", "Refusal", "Traced", "Wrapper", "functions", "start_of", "trace_call"]
 
 
 @dataclass(frozen=True)
@@ -42,26 +42,29 @@ def trace_call(
     args: tuple[Any, ...],
     kwargs: dict[str, Any],
     static_sizes: bool,
-    history: dict[str, Any],
+    history: History,
+    evaluate: Callable[[Program], Any],
 ) -> Traced | Refusal:
-    trace = Trace(static_sizes)
+    trace, by_identity = Trace(static_sizes, evaluate), history.by_identity
     with trace.active():
         try:
             program = _trace(trace, function, args, kwargs, Capture(history))
         except Exception as error:
             trace.failure = trace.failure or error
+    if history.by_identity != by_identity:
+        return trace_call(function, args, kwargs, static_sizes, history, evaluate)
     failure = trace.failure
     if failure is None:
         return Traced(program, trace.guards.values)
     if isinstance(failure, TraceError):
         at = failure.at if failure.at and not is_ours(failure.at[0]) else None
-        return Refusal(tuple(trace.tests), TraceError(failure.reason, at or _start(function), failure.hint), False)
+        return Refusal(tuple(trace.tests), TraceError(failure.reason, at or start_of(function), failure.hint), False)
     lines = [(frame.f_code.co_filename, line) for frame, line in traceback.walk_tb(failure.__traceback__)]
-    at = next((line for line in reversed(lines) if not is_ours(line[0])), trace.graph.origin or _start(function))
+    at = next((line for line in reversed(lines) if not is_ours(line[0])), trace.graph.origin or start_of(function))
     return Refusal(tuple(trace.tests), TraceError(f"tracing raised {type(failure).__name__}: {failure}", at), True)
 
 
-def _start(function: Any) -> Origin | None:
+def start_of(function: Any) -> Origin | None:
     code = getattr(function, "__code__", None)
     return code and (code.co_filename, code.co_firstlineno)
 

@@ -3,72 +3,53 @@
 from __future__ import annotations
 
 import builtins
+import collections
+import copy
 import functools
 import math
 import operator
-from collections.abc import Callable, Hashable
+import types
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from stridewise.frontends.numpy.numbers import Number, derive, fixed, is_scalar
+from stridewise.frontends.numpy import proxies
+from stridewise.frontends.numpy.numbers import Limited, Symbolic, are_numbers, derive, fixed, is_scalar, mapped
 from stridewise.frontends.numpy.operands import holds_symbols, lift, sample
 from stridewise.frontends.numpy.trace import IMPLEMENTATIONS, abandon, implements, traced
 from stridewise.frontends.numpy.tracer import Tracer
 from stridewise.layout.dtypes import kind
 
-# NumPy's functions that only look at dtypes, and those that touch files or global state.
-_ON_DTYPES = frozenset("result_type can_cast iscomplexobj isrealobj finfo iinfo common_type".split())  # noqa: SIM905
-_IMPURE = (
-    "load",
-    "save",
-    "set",
-    "get",
-    "from",
-    "genfrom",
-    "print",
-    "show",
-    "info",
-    "memmap",
-    "test",
-    "apply",
-    "vectorize",
-)
-_PURE_MODULES = ("numpy.linalg", "numpy.fft", "numpy.lib", "numpy._core", "numpy.dtypes")
 
-# Functions of the standard library that have no effects, and use only the protocols that tracers have.
-_PURE = {
-    *(
-        getattr(builtins, name)
-        for name in """abs all any ascii bin callable chr delattr divmod format getattr hasattr hash hex isinstance
-        issubclass iter max min next oct ord pow repr round setattr sorted sum""".split()  # noqa: SIM905
-    ),
-    *(function for name, function in vars(operator).items() if name in operator.__all__),
-    functools.reduce,
-    functools.partial,
-    math.prod,
-}
+def _words(text: str) -> tuple[str, ...]:
+    return tuple(text.split())
+
+
+# NumPy's functions that only look at dtypes; that make a number of numbers; and that touch files or global state.
+_ON_DTYPES = _words("result_type can_cast iscomplexobj isrealobj finfo iinfo common_type")
+_ON_NUMBERS = _words("sum prod min max amin amax mean any all argmin argmax round around clip isclose allclose norm")
+_IMPURE = _words("load save set get from genfrom print show info test apply array2string array_repr array_str")
+_NAMESPACES = np, np.linalg, np.fft, np.lib.stride_tricks, np.lib.array_utils
+
+_PLAIN_MODULES = _words("builtins itertools numbers operator collections.abc typing")
+_PLAIN_TYPES = functools.partial, types.SimpleNamespace, collections.OrderedDict, collections.defaultdict, np.ndindex
 
 
 class StandIn:
-    """A type whose calls are traced. For the rest it passes for the real one: as a dtype, and in isinstance."""
+    """A type or a ufunc whose calls are traced. For the rest it passes for the real one, as a dtype too."""
 
-    def __init__(self, real: type, call: Callable[..., Any]) -> None:
+    def __init__(self, real: Any, call: Callable[..., Any]) -> None:
         self.real, self._call = real, call
-        if real is not type and real is not np.ndarray:
+        if isinstance(real, type) and real not in (type, np.ndarray):
             self.dtype = np.dtype(real)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self._call(*args, **kwargs)
 
     def __getattr__(self, name: str) -> Any:
-        return getattr(self.real, name)
-
-    def __instancecheck__(self, instance: Any) -> bool:
-        return isinstance(instance, self.real)
-
-    def __subclasscheck__(self, subclass: Any) -> bool:
-        return issubclass(unwrapped(subclass), self.real)
+        found = getattr(self.real, name)
+        return functools.partial(_call_ufunc, found) if type(self.real) is np.ufunc and callable(found) else found
 
     def __eq__(self, other: object) -> bool:
         return bool(self.real == unwrapped(other))
@@ -77,7 +58,7 @@ class StandIn:
         return hash(self.real)
 
     def __or__(self, other: Any) -> Any:
-        return self.real | unwrapped(other)
+        return self.real | _real_types(other)
 
     __ror__ = __or__
 
@@ -85,31 +66,72 @@ class StandIn:
         return repr(self.real)
 
 
+class _Grid:
+    def __init__(self, real: Any) -> None:
+        self._real = real
+
+    def __getitem__(self, key: Any) -> Any:
+        return IMPLEMENTATIONS[self._real](key)
+
+
 def unwrapped(x: Any) -> Any:
     return x.real if type(x) is StandIn else x
 
 
+# NumPy
+
+
+@implements("function")
+def call_numpy(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Any of NumPy's functions. One that we lack can still run now, if its arguments are the same in every call."""
+    args, kwargs = mapped((args, kwargs), unwrapped)
+    name = function.__name__
+    for x in args:
+        if isinstance(x, Limited) and name not in _ON_DTYPES:
+            return x.__array_function__(function, (), args, kwargs)
+    if not kwargs and (name in _ON_NUMBERS or function not in IMPLEMENTATIONS) and are_numbers(args):
+        return _as_traced(function(*mapped(args, sample)) if name in _ON_DTYPES else derive(function, *args))
+    if function in IMPLEMENTATIONS:
+        return IMPLEMENTATIONS[function](*args, **kwargs)
+
+    def plain(x: Any) -> Any:
+        if name in _ON_DTYPES and holds_symbols(x):
+            return sample(x)
+        return x.concrete(f"np.{name} is not compiled, and here it") if type(x) is Tracer else fixed(x)
+
+    args, kwargs = mapped((args, kwargs), plain)
+    return _as_traced(function(*args, **kwargs))
+
+
+def _call_ufunc(method: Any, /, *args: Any, **kwargs: Any) -> Any:
+    return _as_traced(method(*args, **kwargs))
+
+
+def _as_traced(result: Any) -> Any:
+    """Traced code never holds a real array of numbers, since a write to that would go unseen."""
+
+    def leaf(x: Any) -> Any:
+        if type(x) is not np.ndarray or not kind(x.dtype):
+            return x
+        if not x.flags.writeable:
+            abandon("this makes a view of an array by a function that is not compiled")
+        return lift(x)
+
+    return result if type(result) is Tracer else mapped(result, leaf)
+
+
 @traced
-def _convert(real: type, *args: Any, **kwargs: Any) -> Any:
+def _convert(real: type, /, *args: Any, **kwargs: Any) -> Any:
     """``float(x)``, ``np.float32(x)`` and their kin."""
-    if len(args) == 1 and type(args[0]) is Number and type(args[0].sample) is real:
-        return args[0]
     if all(map(is_scalar, args)):
-        return derive(real, *args, **kwargs)
-    if len(args) == 1 and issubclass(real, np.generic):
+        same = len(args) == 1 and args[0].__class__ is real and not kwargs
+        return args[0] if same else derive(real, *args, **kwargs)
+    if len(args) == 1 and not kwargs and issubclass(real, np.generic):
         converted = IMPLEMENTATIONS[np.asarray](args[0], real)
         return converted if converted.ndim else converted[()]
+    if len(args) == 1 and not kwargs and type(args[0]) is Tracer:
+        return args[0].extracted(real)
     return real(*args, **kwargs)
-
-
-def _length(x: Any) -> Any:
-    return x.length() if type(x) is Tracer else len(x)
-
-
-def _type_of(*args: Any) -> Any:
-    if len(args) != 1:
-        abandon("making a class is not compiled")
-    return args[0].__class__ if type(args[0]) is not StandIn else type
 
 
 def _errstate(**modes: Any) -> Any:
@@ -118,56 +140,90 @@ def _errstate(**modes: Any) -> Any:
     return np.errstate(**modes)
 
 
-def _plain(x: Any, leaf: Callable[[Any], Any]) -> Any:
-    if type(x) in (list, tuple):
-        return type(x)(_plain(item, leaf) for item in x)
-    return {key: _plain(item, leaf) for key, item in x.items()} if type(x) is dict else leaf(unwrapped(x))
+# Builtins
 
 
-@implements("function")
-def call_numpy(function: Any, *args: Any, **kwargs: Any) -> Any:
-    """Any of NumPy's functions. One that we lack can still run now, if its arguments are the same in every call."""
-    args, kwargs = _plain((args, kwargs), lambda x: x)
-    if function in IMPLEMENTATIONS:
-        return IMPLEMENTATIONS[function](*args, **kwargs)
-    name = function.__name__
-    if name in _ON_DTYPES:
-        args, kwargs = _plain((args, kwargs), lambda x: sample(x) if holds_symbols(x) else x)
-    elif args and not kwargs and all(map(is_scalar, args)) and holds_symbols(args):
-        return _plain(derive(function, *args), _as_traced)
-    args, kwargs = _plain((args, kwargs), fixed)
-    if holds_symbols((args, kwargs)):
-        abandon(f"np.{name} is not compiled")
-    return _plain(function(*args, **kwargs), _as_traced)
+def _class_of(x: Any) -> Any:
+    return type(proxies.real_of(x)) if proxies.is_proxy(x) else unwrapped(x).__class__
 
 
-def _as_traced(x: Any) -> Any:
-    if type(x) is not np.ndarray or not kind(x.dtype):
-        return x
-    tracer = lift(x)
-    tracer.writeable = x.flags.writeable
-    return tracer
+def _real_types(x: Any) -> Any:
+    return mapped(x, lambda each: proxies.real_of(each) if proxies.is_proxy(each) else unwrapped(each))
 
 
-def _is_pure_numpy(thing: Any) -> bool:
-    module, name = getattr(thing, "__module__", None) or "", getattr(thing, "__name__", "")
-    if getattr(np, name, None) is thing or (module.startswith(_PURE_MODULES) and not isinstance(thing, type)):
-        return callable(thing) and not name.startswith(_IMPURE)
-    return False
+def _type_of(*args: Any) -> Any:
+    if len(args) != 1:
+        abandon("making a class is not compiled")
+    return unwrapped(args[0]).__class__
+
+
+def _getattr(x: Any, name: str, *default: Any) -> Any:
+    """A stand-in's own attributes are hidden."""
+    if issubclass(type(x), Symbolic | Limited) and not hasattr(x.__class__, name):
+        x = object()
+    return getattr(x, name, *default)
+
+
+def _hasattr(x: Any, name: str) -> bool:
+    return hasattr(x.__class__ if issubclass(type(x), Symbolic | Limited) else x, name)
+
+
+def _extreme(builtin: Any, wins: Callable[[Any, Any], Any], /, *args: Any, **kwargs: Any) -> Any:
+    """`min` and `max`, with no branch when they choose among NumPy scalars of one type."""
+    alike = all(type(x) is Tracer and x.is_scalar and x.dtype == args[0].dtype for x in args)
+    if kwargs or len(args) < 2 or not alike:
+        return builtin(*args, **kwargs)
+    return functools.reduce(lambda best, x: IMPLEMENTATIONS[np.where](wins(x, best), x, best)[()], args)
+
+
+# The functions of the standard library here have no effects, and use only the protocols that stand-ins have.
+_HARMLESS = (
+    *(getattr(builtins, name) for name in _words("abs all any ascii bin callable chr delattr divmod format hash hex")),
+    *(getattr(builtins, name) for name in _words("iter next oct ord pow repr round setattr sorted sum")),
+    *(getattr(operator, name) for name in operator.__all__),
+    *(functools.reduce, math.prod, copy.copy, copy.deepcopy, np.s_, np.index_exp),
+)
+_REPLACED = {
+    len: lambda x: x.length() if type(x) is Tracer else len(x),
+    isinstance: lambda x, classes: issubclass(_class_of(x), _real_types(classes)),
+    issubclass: lambda cls, classes: issubclass(_real_types(cls), _real_types(classes)),
+    getattr: _getattr,
+    hasattr: _hasattr,
+    min: functools.partial(_extreme, min, operator.lt),
+    max: functools.partial(_extreme, max, operator.gt),
+    super: proxies.parent,
+    np.errstate: _errstate,
+    np.mgrid: _Grid(np.mgrid),
+    np.ogrid: _Grid(np.ogrid),
+}
+_FIXED = {id(thing): thing for thing in _HARMLESS} | {id(thing): other for thing, other in _REPLACED.items()}
 
 
 @functools.cache
-def _stand_in(real: type) -> StandIn:
-    if real is type:
-        return StandIn(type, _type_of)
-    return StandIn(real, IMPLEMENTATIONS[real] if real is np.ndarray else functools.partial(_convert, real))
+def _stand_in(real: Any) -> StandIn:
+    if type(real) is np.ufunc:
+        return StandIn(real, functools.partial(_call_ufunc, real))
+    special = {type: _type_of, np.ndarray: IMPLEMENTATIONS[np.ndarray]}
+    return StandIn(real, special.get(real, functools.partial(_convert, real)))
 
 
 @functools.cache
 def _traced_function(function: Any) -> Any:
-    return functools.wraps(function, updated=())(
-        functools.partial(derive if function.__module__ == "math" else call_numpy, function)
-    )
+    through = derive if function.__module__ == "math" else call_numpy
+    return functools.wraps(function, updated=())(functools.partial(through, function))
+
+
+def _type_counterpart(cls: type, by_identity: bool) -> Any:
+    if cls is type:
+        return _type_of if by_identity else _stand_in(type)
+    concrete = issubclass(cls, np.generic) and cls in np.sctypeDict.values()
+    if (concrete and kind(np.dtype(cls))) or cls in (int, float, complex, np.ndarray):
+        return cls if by_identity else _stand_in(cls)
+    if cls in (np.finfo, np.iinfo):
+        return _traced_function(cls)
+    plain = (cls.__module__ in _PLAIN_MODULES and cls is not memoryview) or cls in _PLAIN_TYPES
+    reads_clock = cls is np.datetime64
+    return cls if plain or (issubclass(cls, np.generic | np.dtype | BaseException) and not reads_clock) else None
 
 
 def counterpart(thing: Any, by_identity: bool) -> Any:
@@ -175,27 +231,16 @@ def counterpart(thing: Any, by_identity: bool) -> Any:
 
     Code that compares things with `is` must see real types, at the price of a guard on each value that they convert.
     """
-    if isinstance(thing, np.ufunc):
-        return thing if any("O" not in types for types in thing.types) or not thing.types else None
-    if thing is np.errstate:
-        return _errstate
+    if id(thing) in _FIXED:
+        return _FIXED[id(thing)]
+    if not callable(thing):
+        return None
     if isinstance(thing, type):
-        if thing is type:
-            return _type_of if by_identity else _stand_in(type)
-        concrete = issubclass(thing, np.generic) and thing in np.sctypeDict.values() and kind(np.dtype(thing))
-        if concrete or thing in (int, float, complex, np.ndarray):
-            return thing if by_identity else _stand_in(thing)
-        if thing in (np.finfo, np.iinfo):
-            return _traced_function(thing)
-        plain = thing.__module__ in ("builtins", "itertools", "numbers", "operator", "collections.abc", "typing")
-        harmless = issubclass(thing, np.generic | np.dtype | BaseException) or thing is functools.partial
-        return thing if (plain and thing not in (super, memoryview)) or harmless else None
-    if thing is len:
-        return _length
-    if any(thing is index for index in (np.s_, np.index_exp)) or (
-        isinstance(thing, Hashable) and callable(thing) and thing in _PURE
-    ):
-        return thing
-    if type(thing) is type(len) and thing.__module__ == "math":
-        return _traced_function(thing)
-    return _traced_function(thing) if _is_pure_numpy(thing) else None
+        return _type_counterpart(thing, by_identity)
+    if type(thing) is np.ufunc:
+        return _stand_in(thing) if any("O" not in types for types in thing.types) or not thing.types else None
+    if type(thing) not in (types.FunctionType, types.BuiltinFunctionType, type(np.sum)):
+        return None
+    name = thing.__name__
+    pure = any(vars(module).get(name) is thing for module in _NAMESPACES) and not name.startswith(_IMPURE)
+    return _traced_function(thing) if pure or thing in IMPLEMENTATIONS or vars(math).get(name) is thing else None

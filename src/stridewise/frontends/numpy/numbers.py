@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
@@ -45,6 +45,27 @@ class Symbolic:
         return IMPLEMENTATIONS["function"](function, *args, **kwargs)
 
 
+class Limited:
+    """The base of stand-ins that only a few operations are compiled for. Any other gives up the trace."""
+
+    reason: str
+    hint: str
+
+    def refuse(self, *_: Any, **__: Any) -> NoReturn:
+        abandon(self.reason, self.hint)
+
+    def __getattr__(self, name: str) -> Any:
+        if not hasattr(self.__class__, name):
+            raise AttributeError(name)
+        self.refuse()
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        self.refuse()
+
+    def __array_function__(self, function: Any, _: Any, args: Any, kwargs: Any) -> Any:
+        self.refuse()
+
+
 class Number(Symbolic):
     """A Python or NumPy scalar. `sample` is its value in this call, and `size` its polynomial if it is an int."""
 
@@ -74,6 +95,11 @@ class Number(Symbolic):
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> Any:
         return np.array(fixed(self), dtype)
+
+    def __copy__(self, _: Any = None) -> Number:
+        return self
+
+    __deepcopy__ = __copy__
 
 
 def fixed(x: Any) -> Any:
@@ -137,19 +163,40 @@ def bind(recipe: Value, sample: Any) -> Any:
     return Number(recipe, sample, trace.guards.symbol(recipe.label, sample, Field(recipe, "int")))
 
 
+def _leaves(x: Any) -> list[Any]:
+    return [leaf for item in x for leaf in _leaves(item)] if type(x) in (tuple, list) else [x]
+
+
+def mapped(x: Any, leaf: Callable[[Any], Any]) -> Any:
+    """A copy of nested lists, tuples and dicts, with `leaf` applied to everything else."""
+    if type(x) in (tuple, list):
+        return type(x)([mapped(item, leaf) for item in x])
+    return {key: mapped(item, leaf) for key, item in x.items()} if type(x) is dict else leaf(x)
+
+
+def are_numbers(x: Any) -> bool:
+    """Whether this is a scalar, or lists and tuples of nothing else."""
+    return all(map(is_scalar, _leaves(x)))
+
+
+def _recipe(x: Any) -> Value:
+    if type(x) in (tuple, list):
+        items = tuple(map(_recipe, x))
+        return Call(None, items, label=f"({', '.join(map(str, items))})")
+    return x.recipe if type(x) is Number else Known(x, label=repr(x))
+
+
 @traced
 def derive(function: Callable[..., Any], *args: Any, **options: Any) -> Any:
-    """``function(*args)`` for a pure function of scalars."""
-    if not any(isinstance(arg, Number) for arg in args) or options:
-        return function(*map(fixed, args), **{name: fixed(value) for name, value in options.items()})
-    if any(isinstance(arg, Symbolic) and not isinstance(arg, Number) for arg in args):
-        abandon(f"{getattr(function, '__name__', function)} needs the values in an array")
-    sample = function(*(arg.sample if isinstance(arg, Number) else arg for arg in args))
-    if not is_scalar(sample):
-        return function(*map(fixed, args))
-    recipes = tuple(arg.recipe if isinstance(arg, Number) else Known(arg, label=repr(arg)) for arg in args)
-    label = f"{getattr(function, '__name__', 'attribute')}({', '.join(map(str, recipes))})"
-    return bind(Call(function, recipes, label=label if len(label) < 80 else label[:76] + "...)"), sample)
+    """``function(*args)`` for a pure function of scalars, or of sequences of them."""
+    leaves = _leaves(args)
+    if not options and Number in map(type, leaves) and all(is_scalar(x) or x is None for x in leaves):
+        sample = function(*mapped(args, lambda x: x.sample if type(x) is Number else x))
+        if is_scalar(sample):
+            recipes = tuple(map(_recipe, args))
+            label = f"{getattr(function, '__name__', 'attribute')}({', '.join(map(str, recipes))})"
+            return bind(Call(function, recipes, label=label if len(label) < 80 else label[:76] + "...)"), sample)
+    return function(*mapped(args, fixed), **mapped(options, fixed))
 
 
 def _decided(condition: Callable[[Size, Size], Condition]) -> Callable[[Size, Size], bool]:
@@ -192,7 +239,9 @@ def _binary(name: str, flip: bool) -> Callable[[Number, Any], Any]:
     def method(self: Number, other: Any) -> Any:
         a, b = (other, self) if flip else (self, other)
         if not is_scalar(other):
-            return NotImplemented if isinstance(other, Symbolic | np.ndarray) else function(fixed(a), fixed(b))
+            return (
+                NotImplemented if isinstance(other, Symbolic | Limited | np.ndarray) else function(fixed(a), fixed(b))
+            )
         if name == "divmod":
             return a // b, a % b
         if name in _ON_SIZES and _is_size(a) and _is_size(b):
@@ -212,6 +261,8 @@ def _install() -> None:
     for escape in (int, float, complex, hash, str, repr, format):  # Python insists on the real thing from these
         methods[escape.__name__] = lambda self, *args, escape=escape: escape(fixed(self), *args)
     methods["neg"] = lambda self: derive(operator.neg, self) if self.symbolic is None else 0 - self
+    for name in (*methods, "bool", "index", "len", "iter", "getitem", "setitem", "contains", "array", "reduce_ex"):
+        setattr(Limited, f"__{name}__", Limited.refuse)
     for name, method in methods.items():
         setattr(Number, f"__{name}__", method)
 

@@ -1,4 +1,7 @@
-"""Shadows of objects, classes and modules. Attributes are shadowed as they are read, and none may be changed."""
+"""Shadows of objects, classes and modules. Attributes are shadowed as they are read, and none may be changed.
+
+An object that the traced code makes is a proxy too, for a blank instance. Its attributes are its own to set.
+"""
 
 from __future__ import annotations
 
@@ -7,9 +10,10 @@ import inspect
 import operator
 import sys
 import types
-from collections.abc import Callable
+from collections import namedtuple
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any, NoReturn, Protocol
 
 import numpy as np
 
@@ -23,12 +27,15 @@ _SPECIAL = [
     for name in (
         *(prefix + name for name in _OPERATORS for prefix in ("", "r", "i")),
         *"""call len iter next reversed contains getitem setitem delitem bool eq ne lt le gt ge hash neg pos abs invert
-        int float complex index round enter exit str repr format get array array_ufunc array_function""".split(),  # noqa: SIM905
+        int float complex index round enter exit str repr format array array_ufunc array_function""".split(),  # noqa: SIM905
     )
 ]
+_FIELDS = types.MemberDescriptorType, type(namedtuple("Pair", "first").first)  # type: ignore[attr-defined]
 
 
 class Shadower(Protocol):
+    compares_objects: bool
+
     def shadow(self, real: Any, source: Value, argument: bool = False) -> Any: ...
 
     def attribute(self, real: Any, source: Value, name: str, argument: bool = False) -> Any: ...
@@ -42,45 +49,68 @@ class _State:
     argument: bool
     read: dict[str, Any] = field(default_factory=dict)
 
-    def refuse(self, doing: str) -> Any:
-        what = type(self.real).__name__
-        if type(self.real) is np.ndarray:
-            what = f"array of {self.real.dtype}"
-        abandon(f"{doing} {self.source} ({what}) is not compiled")
+    def refuse(self, doing: str) -> NoReturn:
+        what = f"array of {self.real.dtype}" if type(self.real) is np.ndarray else type(self.real).__name__
+        abandon(f"{doing} {self.source}{'' if inspect.isroutine(self.real) else f' ({what})'} is not compiled")
 
-
-def _state(proxy: Proxy) -> _State:
-    return object.__getattribute__(proxy, "state")  # type: ignore[no-any-return]
+    def known(self, real: Any) -> Any:
+        return self.capture.shadow(real, Known(real, label=real.__name__))
 
 
 class Proxy:
+    __slots__ = ("state",)
+
     def __getattribute__(self, name: str) -> Any:
         state = _state(self)
-        if name == "__class__":
-            return type(state.real)
+        if name in (own := made_attributes(self) or ()):
+            return own[name]
         if name not in state.read:
-            state.read[name] = _lookup(self, name)
-        found = state.read[name]
-        return found.get() if type(found) is _Computed else found
+            state.read[name] = state.known(type(state.real)) if name == "__class__" else _lookup(self, name)
+        return _value(state.read[name])
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if _state(self).read.get(name, _MISSING) is not value:  # `self.w += x` assigns the array that is there
-            abandon(f"the function sets {_state(self).source}.{name}, which compiled code would not do again")
+        state, own = _state(self), made_attributes(self)
+        found = inspect.getattr_static(type(state.real), name, None)
+        plain = not hasattr(type(found), "__set__") or isinstance(found, types.MemberDescriptorType)
+        plain &= not isinstance(type(state.real).__setattr__, types.FunctionType) and not isinstance(state.real, tuple)
+        if plain and own is not None:
+            own[name] = value
+        elif not (plain and state.read.get(name, _MISSING) is value and _holds(state.real, name)):
+            # The exception is `self.w += x`, which assigns the array that is there.
+            abandon(f"the function sets {state.source}.{name}, which compiled code would not do again")
 
     def __delattr__(self, name: str) -> None:
-        Proxy.__setattr__(self, name, None)
+        _state(self).refuse(f"deleting {name} from")
 
-    def __instancecheck__(self, instance: Any) -> bool:
-        return isinstance(instance, _state(self).real)
+    def __eq__(self, other: object) -> bool:
+        _state(self).capture.compares_objects = True
+        return self is other or NotImplemented
 
-    @staticmethod
-    def super(*args: Any) -> Any:
-        if not args:
-            frame = sys._getframe(1)
-            args = frame.f_locals["__class__"], frame.f_locals[frame.f_code.co_varnames[0]]
-        if not all(issubclass(type(arg), Proxy) for arg in args):
-            abandon("this use of super() is not compiled")
-        return _Parent(_state(args[0]).real, args[1])
+    def __hash__(self) -> int:
+        _state(self).capture.compares_objects = True
+        return id(self)
+
+
+def _state(proxy: Proxy) -> _State:
+    return Proxy.state.__get__(proxy)  # type: ignore[attr-defined, no-any-return]
+
+
+def is_proxy(x: Any) -> bool:
+    return issubclass(type(x), Proxy)
+
+
+def real_of(proxy: Proxy) -> Any:
+    return _state(proxy).real
+
+
+def made_attributes(proxy: Proxy) -> dict[str, Any] | None:
+    """Those of an object that the traced code made; None for one that was there before."""
+    return object.__getattribute__(proxy, "__dict__") if type(proxy).__dictoffset__ else None
+
+
+def _holds(real: Any, name: str) -> bool:
+    """Whether the attribute is the object's own, and not its class's."""
+    return name in getattr(real, "__dict__", (name,))
 
 
 @dataclass(frozen=True)
@@ -90,88 +120,117 @@ class _Computed:
     get: Callable[[], Any]
 
 
-class _Parent:
-    def __init__(self, cls: type, instance: Proxy) -> None:
-        order = type(_state(instance).real).__mro__
-        self.__dict__["_state"] = order[order.index(cls) + 1 :], instance
+def _value(found: Any) -> Any:
+    return found.get() if type(found) is _Computed else found
 
-    def __getattr__(self, name: str) -> Any:
-        classes, instance = self._state
-        found = _member(instance, next(cls for cls in classes if name in vars(cls)), name)
-        return found.get() if type(found) is _Computed else found
+
+def parent(*args: Any) -> Any:
+    """Stands for `super`."""
+    if not args:
+        frame = sys._getframe(1)
+        args = frame.f_locals["__class__"], frame.f_locals[frame.f_code.co_varnames[0]]
+    if len(args) != 2 or not all(map(is_proxy, args)) or isinstance(real_of(args[1]), type):
+        abandon("this use of super() is not compiled")
+    order = type(real_of(args[1])).__mro__
+    classes = order[order.index(real_of(args[0])) + 1 :]
+
+    class Parent:
+        def __getattribute__(self, name: str) -> Any:
+            owner = next((cls for cls in classes if name in vars(cls)), object)
+            return (lambda: None) if (owner, name) == (object, "__init__") else _value(_member(args[1], owner, name))
+
+    return Parent()
 
 
 def _lookup(proxy: Proxy, name: str) -> Any:
     state, tests = _state(proxy), current().tests
     real, source = state.real, state.source
-    if isinstance(real, types.ModuleType):
+    is_class = isinstance(real, type)
+    if isinstance(real, types.ModuleType) and hasattr(real, name):
         return state.capture.attribute(real, source, name)
-    if isinstance(real, np.ndarray) or type(real).__getattribute__.__class__ is types.FunctionType:
-        return state.refuse("using")
+    if is_class and name in ("__name__", "__qualname__"):
+        return getattr(real, name)
+    if isinstance(real, np.ndarray) or isinstance(type(real).__getattribute__, types.FunctionType):
+        state.refuse("using")
     found = inspect.getattr_static(real, name, _MISSING)
     if found is _MISSING:
         if hasattr(type(real), "__getattr__"):
-            return state.refuse(f"reading {name} from")
+            return _member(proxy, type(real), "__getattr__")(name)
         tests.append(Is(Call(hasattr, (source, Known(name)), label=f"hasattr({source}, {name!r})"), False))
         raise AttributeError(f"{type(real).__name__!r} object has no attribute {name!r}")
-    own = not isinstance(real, type) and getattr(real, "__dict__", {}).get(name, _MISSING) is found
-    if own or not hasattr(type(found), "__get__") or isinstance(found, types.MemberDescriptorType):
+    if isinstance(found, _FIELDS) and not hasattr(real, name):
+        state.refuse(f"reading the empty slot {name} of")
+    own = not is_class and getattr(real, "__dict__", {}).get(name, _MISSING) is found
+    if own or not hasattr(type(found), "__get__") or isinstance(found, _FIELDS):
         return state.capture.attribute(real, source, name, state.argument)
-    if hasattr(real, "__dict__") and not isinstance(real, type):
-        attributes = Attribute(source, "__dict__")
-        tests.append(
-            Is(Call(operator.contains, (attributes, Known(name)), label=f"an override of {source}.{name}"), False)
-        )
-    return _member(proxy, real if isinstance(real, type) else type(real), name)
+    if hasattr(real, "__dict__") and not is_class:
+        hidden = Call(operator.contains, (Attribute(source, "__dict__"), Known(name)), label=f"{source}'s own {name}")
+        tests.append(Is(hidden, False))
+    return _member(proxy, real if is_class else type(real), name)
 
 
 def _member(proxy: Proxy, cls: type, name: str) -> Any:
-    """A method or property of a class, bound to the proxy."""
+    """A method, property or other attribute of a class, bound to the proxy."""
     state = _state(proxy)
     found, label = inspect.getattr_static(cls, name), f"{cls.__name__}.{name}"
     source: Value = Attribute(Known(cls), name, label=label)
     on_class = isinstance(state.real, type)
     if isinstance(found, classmethod):
         function = state.capture.shadow(found.__func__, Attribute(source, "__func__", label=label))
-        return functools.partial(
-            function, proxy if on_class else state.capture.shadow(cls, Known(cls, label=cls.__name__))
-        )
-    if isinstance(found, property) and not on_class:
-        return _Computed(
-            functools.partial(state.capture.shadow(found.fget, Attribute(source, "fget", label=label)), proxy)
-        )
-    if not isinstance(found, staticmethod) and not callable(found):
-        return state.refuse(f"reading {name} from")
+        return types.MethodType(function, proxy if on_class else state.known(type(state.real)))
+    if type(found) is property and not on_class:
+        getter = state.capture.shadow(found.fget, Attribute(source, "fget", label=label))
+        return _Computed(functools.partial(getter, proxy))
+    if not hasattr(type(found), "__get__"):
+        return state.capture.shadow(found, source)
+    if not callable(found):
+        state.refuse(f"reading {name} from")
     if not isinstance(found, staticmethod | types.FunctionType) and not hasattr(found, "__wrapped__"):
         return lambda *_, **__: state.refuse("calling" if name == "__call__" else "using")
     function = state.capture.shadow(getattr(cls, name), source)
     return function if on_class or isinstance(found, staticmethod) else types.MethodType(function, proxy)
 
 
+def _instantiate(maker: Proxy, /, *args: Any, **kwargs: Any) -> Proxy:
+    state = _state(maker)
+    cls = state.real
+    if cls.__new__ is not object.__new__ or type(cls).__call__ is not type.__call__ or hasattr(cls, "__del__"):
+        state.refuse("calling")
+    blank = object.__new__(cls)
+    made = proxy(state.capture, blank, Known(blank, label=f"a new {cls.__name__}"), False, made=True)
+    if cls.__init__ is not object.__init__ or args or kwargs:
+        _member(made, cls, "__init__")(*args, **kwargs)
+    return made
+
+
 @functools.lru_cache(256)
-def _class_for(cls: type) -> type[Proxy]:
+def _class_for(cls: type, made: bool) -> type[Proxy]:
     """Python finds special methods on the class, so a proxy's class has those that the real one has."""
 
     def forward(name: str) -> Callable[..., Any]:
-        def method(self: Proxy, *args: Any, **kwargs: Any) -> Any:
-            if isinstance(_state(self).real, type):
-                return _state(self).refuse("calling" if name == "__call__" else "using")
-            return _member(self, cls, name)(*args, **kwargs)
+        def method(self: Proxy, /, *args: Any, **kwargs: Any) -> Any:
+            if not issubclass(cls, type):
+                return _member(self, cls, name)(*args, **kwargs)
+            return _instantiate(self, *args, **kwargs) if name == "__call__" else _state(self).refuse("using")
 
         return method
 
     def own(name: str) -> bool:
-        inherited = (
-            inspect.getattr_static(object, name, None) if name not in ("__str__", "__repr__", "__format__") else None
-        )
-        return next((vars(base)[name] for base in cls.__mro__ if name in vars(base)), None) not in (None, inherited)
+        owner = next((base for base in cls.__mro__ if name in vars(base)), None)
+        return owner is not None and (owner is not object or name in ("__str__", "__repr__", "__format__"))
 
-    methods = {name: forward(name) for name in _SPECIAL if own(name)}
-    return type("Proxy", (Proxy,), {"__array__": lambda self, *_, **__: _state(self).refuse("using"), **methods})
+    members: dict[str, Any] = {name: forward(name) for name in _SPECIAL if own(name)}
+    members.setdefault("__array__", lambda self, *_, **__: _state(self).refuse("using"))
+    members.setdefault("__hash__", Proxy.__hash__)
+    shadow = type("Proxy", (Proxy,), members if made else {**members, "__slots__": ()})
+    for pattern in (Mapping, Sequence):  # for `match` statements
+        if issubclass(cls, pattern):
+            pattern.register(shadow)
+    return shadow
 
 
-def proxy(capture: Shadower, real: Any, source: Value, argument: bool) -> Proxy:
+def proxy(capture: Shadower, real: Any, source: Value, argument: bool, made: bool = False) -> Proxy:
     cls: Any = type(real)
-    made = _class_for(cls)()
-    object.__setattr__(made, "state", _State(capture, real, source, argument))
-    return made
+    shadow = _class_for(cls, made)()
+    object.__setattr__(shadow, "state", _State(capture, real, source, argument))
+    return shadow

@@ -15,6 +15,7 @@ from stridewise.errors import TraceError
 from stridewise.graph.build import Graph
 from stridewise.graph.guards import TraceGuards
 from stridewise.graph.nodes import Origin
+from stridewise.graph.program import Program
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -25,8 +26,9 @@ _local = threading.local()
 
 
 class Trace:
-    def __init__(self, static_sizes: bool) -> None:
+    def __init__(self, static_sizes: bool, evaluate: Callable[[Program], Any]) -> None:
         self.static_sizes = static_sizes
+        self.evaluate = evaluate  # runs a program that has no arguments
         self.graph = Graph()
         self.tests: list[Any] = []
         self.guards = TraceGuards(log=self.tests)
@@ -57,7 +59,7 @@ def current() -> Trace:
 
 
 def is_ours(filename: str) -> bool:
-    return filename.startswith(_PACKAGE)
+    return filename.startswith(_PACKAGE) and not filename.startswith(_PACKAGE + "cli")  # its benchmarks are user code
 
 
 def user_line() -> Origin:

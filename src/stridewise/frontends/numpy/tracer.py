@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NoReturn, Protocol, TypeAlias
 
 import numpy as np
 
 from stridewise.frontends.numpy import strides as rules
-from stridewise.frontends.numpy.numbers import Symbolic, of_size
+from stridewise.frontends.numpy.constants import constant
+from stridewise.frontends.numpy.numbers import Limited, Symbolic, of_size
 from stridewise.frontends.numpy.trace import IMPLEMENTATIONS, abandon, current, traced
 from stridewise.graph import ops, sizes
 from stridewise.graph.indexing import IndexMap, dense_strides
@@ -18,8 +19,17 @@ from stridewise.graph.sizes import Shape, Size
 from stridewise.graph.values import Value
 from stridewise.layout.dtypes import DType, kind, native
 
-# One step from a cell towards a view: an index map, the groups of axes to merge, or a part of a complex number.
-Step: TypeAlias = IndexMap | tuple[int, ...] | Op
+
+@dataclass(frozen=True, eq=False)
+class Pick:
+    """Selects along the leading axes of `source`, by indices that come from data."""
+
+    source: Tracer
+    indices: tuple[Node, ...]
+
+
+# One step from a cell towards a view: an index map, the groups of axes to merge, a part of a complex number, or a pick.
+Step: TypeAlias = IndexMap | tuple[int, ...] | Op | Pick
 
 
 class Owner(Protocol):
@@ -56,7 +66,6 @@ class Tracer(Symbolic):
     """
 
     __slots__ = ("_dims", "_steps", "cell", "dtype", "is_scalar", "is_view", "offset", "path", "writeable")
-    __hash__ = None  # type: ignore[assignment]
 
     def __init__(self, cell: Cell, steps: Shape, is_scalar: bool = False) -> None:
         self.cell, self.dtype, self.is_scalar = cell, cell.stored, is_scalar
@@ -124,24 +133,25 @@ class Tracer(Symbolic):
     def is_writeable(self) -> bool:
         return self.writeable and not self.is_scalar and (not self.cell.owner or self.cell.owner.is_writeable())
 
-    def write(self, value: Node, select: Callable[[Node], Node] | None = None) -> None:
-        """Give the elements new values; with `select`, only those that it gathers from this view."""
+    def write(self, value: Node, op: Op | None = None) -> None:
+        """Give the elements new values. With an `op`, those of a pick are combined with them, one at a time."""
         if not self.is_writeable():
             raise ValueError("assignment destination is read-only")
         graph, cell, path = current().graph, self.cell, self.path
-        if not select and (value is self.node or 0 in self.dims):
+        if (value is self.node and not op) or 0 in self.dims:
             return
-        if any(isinstance(step, Op) for step in path):
-            if select or not isinstance(part := path[-1], Op):
-                abandon("this writes to a selection of the real or imaginary parts of an array")
+        if path and isinstance(part := path[-1], Op):
             whole = _follow(cell.value, path := path[:-1])
-            parts = [value if part is op else graph.map(op, value.dtype, whole) for op in (ops.REAL, ops.IMAG)]
+            parts = [value if part is each else graph.map(each, value.dtype, whole) for each in (ops.REAL, ops.IMAG)]
             value = graph.map(ops.COMPLEX, whole.dtype, *parts)
-        if not (path or select or cell.owner):
+        if any(isinstance(step, Op) for step in path):
+            abandon("this writes to a selection of the real or imaginary parts of an array")
+        if any(isinstance(step, Pick) for step in path[:-1]):
+            abandon("this writes to a part of a row that was chosen by a value in an array", "use one index: a[k, j]")
+        if not (path or cell.owner):
             cell.value, cell.in_memory = graph.copy(value), False
             return
-        region = _follow(before := cell.memory(), path)
-        cell.value = graph.update(before, select(region) if select else region, value)
+        cell.value = graph.update(before := cell.memory(), _follow(before, path), value, op)
         if cell.owner and cell.value is not before:
             cell.owner.wrote(cell.value)
 
@@ -172,8 +182,10 @@ class Tracer(Symbolic):
         return self.size * self.dtype.itemsize
 
     def __getattr__(self, name: str) -> Any:
-        if not hasattr(self.__class__, name) or name.startswith("__"):
+        if not hasattr(self.__class__, name):
             raise AttributeError(f"'numpy.{self.__class__.__name__}' object has no attribute {name!r}")
+        if name.startswith("__array"):  # NumPy looks for these before it tries __array__
+            raise AttributeError(name)
         if name not in IMPLEMENTATIONS:
             abandon(f"ndarray.{name} is not compiled")
         if callable(getattr(np.ndarray, name, len)):
@@ -203,17 +215,47 @@ class Tracer(Symbolic):
 
     __deepcopy__ = __copy__
 
-    def __bool__(self) -> NoReturn:
-        abandon(
-            "this condition depends on the values in an array, which are not known while tracing",
-            "use np.where(condition, a, b), or branch outside the compiled function",
-        )
+    def concrete(self, what: str = "this", hint: str | None = None) -> Any:
+        """The real array or scalar, if no input has a say in it. It is a copy, so it may only be read."""
+        array = constant(self.node)
+        if array is None:
+            abandon(f"{what} depends on the values in an array, which are not known while tracing", hint)
+        array.flags.writeable = False
+        return array[()] if self.is_scalar else array
+
+    def extracted(self, cls: type) -> Any:
+        """``int(x)``, ``float(x)`` or ``x.item()``."""
+        cannot_fail = not self.ndim and self.dtype.kind in {int: "biu", float: "biuf", complex: "biufc"}.get(cls, "b")
+        if cannot_fail and constant(self.node) is None:
+            return Extracted(Tracer.new(self.node, scalar=True), cls)
+        return cls(self.concrete())
+
+    def __bool__(self) -> bool:
+        hint = "use np.where(condition, a, b), or branch outside the compiled function"
+        return bool(self.concrete("this condition", hint))
 
     def _escape(self, *_: Any, **__: Any) -> NoReturn:
         abandon("this needs the values in an array, which are not known while tracing")
 
-    __array__ = __int__ = __float__ = __complex__ = __index__ = __contains__ = __round__ = __dlpack__ = _escape
-    __str__ = __repr__ = __format__ = __reduce_ex__ = _escape
+    __array__ = __dlpack__ = __buffer__ = __str__ = __repr__ = __format__ = __reduce_ex__ = _escape
+
+
+for _name in ("int", "float", "complex", "index", "contains", "round", "hash"):
+    setattr(Tracer, f"__{_name}__", lambda self, *args, name=f"__{_name}__": getattr(self.concrete(), name)(*args))
+
+
+class Extracted(Limited):
+    """A Python number that was taken out of an array. It may be returned, or be an index."""
+
+    reason = "this uses a Python number that depends on the values in an array"
+    hint = "keep it a NumPy scalar, without int(), float() or item()"
+
+    def __init__(self, array: Tracer, cls: type) -> None:
+        self.array, self.cls = array, cls
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return self.cls
 
 
 def _follow(node: Node, path: Sequence[Step]) -> Node:
@@ -223,6 +265,8 @@ def _follow(node: Node, path: Sequence[Step]) -> Node:
             node = graph.view(node, step)
         elif isinstance(step, Op):
             node = graph.map(step, np.finfo(native(node.dtype)).dtype, node)
+        elif isinstance(step, Pick):
+            node = graph.gather(node, step.indices)
         else:
             node = graph.merge(node, step)
     return node

@@ -1,20 +1,40 @@
-"""Indexing and assignment."""
+"""Indexing and assignment: basic, with integer arrays, and with masks."""
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from stridewise.frontends.numpy.functions.creation import asarray
-from stridewise.frontends.numpy.numbers import Number, as_size
-from stridewise.frontends.numpy.operands import dims_of, lift, node_of, require_broadcast, weak_type
-from stridewise.frontends.numpy.trace import abandon, current, implements
-from stridewise.frontends.numpy.tracer import Tracer
-from stridewise.graph import sizes
+from stridewise.frontends.numpy.functions.selection import Mask, Selection
+from stridewise.frontends.numpy.functions.shapes import pick
+from stridewise.frontends.numpy.numbers import Number, as_size, of_size
+from stridewise.frontends.numpy.operands import (
+    axis_of,
+    broadcast_shapes,
+    deliver,
+    dims_of,
+    holds_symbols,
+    lift,
+    node_of,
+    require_broadcast,
+    result_order,
+    same_size,
+    weak_type,
+)
+from stridewise.frontends.numpy.trace import IMPLEMENTATIONS, abandon, current, implements
+from stridewise.frontends.numpy.tracer import Extracted, Pick, Tracer
+from stridewise.graph import ops, sizes
 from stridewise.graph.guards import at_least
 from stridewise.graph.indexing import IndexMap, unit
+from stridewise.graph.nodes import Check, Iota, Node, Op
 from stridewise.graph.sizes import Shape, Size
+from stridewise.layout.dtypes import BOOL, I64, kind
+
+ALL = slice(None)
+_COMBINING = np.add, np.subtract, np.multiply, np.maximum, np.minimum
 
 
 def _is_integer(item: Any) -> bool:
@@ -52,54 +72,214 @@ def _range(item: slice, extent: Size) -> tuple[Size, Size, int]:
     return start, guards.extent(sizes.ceil_divide(distance, abs(step))), step
 
 
-def _basic(x: Tracer, key: Any) -> tuple[Tracer, bool]:
-    """The view that a basic index selects, and whether the index names one element, which NumPy gives as a scalar."""
-    items = list(key) if type(key) is tuple else [key]
-    for item in items:
-        if not (item is None or item is ... or type(item) is slice or _is_integer(item)):
-            abandon("indexing with an array or a list is not compiled")
-    used, ellipses = sum(item is not None and item is not ... for item in items), sum(item is ... for item in items)
-    if used > x.ndim or ellipses > 1:
-        raise IndexError("too many indices for array")
-    element = len(items) == x.ndim and all(map(_is_integer, items))
-    place = next((i for i, item in enumerate(items) if item is ...), len(items))
-    items[place : place + 1] = [slice(None)] * (x.ndim - used)
+def _items(key: Any) -> list[Any]:
+    """The parts of an index, each None, an ellipsis, a slice, an integer, or a tracer of integers or bools."""
+    items: list[Any] = []
+    for item in key if issubclass(type(key), tuple) else [key]:
+        if item is None or item is ... or type(item) is slice or _is_integer(item):
+            items.append(item)
+            continue
+        array = lift(item.array if type(item) is Extracted else item)
+        if type(item) in (list, tuple, range) and 0 in array.dims:
+            array = array.astype(I64)
+        if array.dtype.kind not in "biu":
+            raise IndexError("arrays used as indices must be of integer (or boolean) type")
+        if array.dtype == BOOL and not array.ndim:
+            abandon("indexing with a single bool is not compiled")
+        items.append(array)
+    return items
 
+
+@dataclass
+class _Index:
+    """What an index does to an array: first a view, then `arrays` that select along some of the view's axes."""
+
+    view: Tracer
+    arrays: list[tuple[Tracer, int, int]]  # each with its first axis in the view, and in the original
+    place: int  # of the selected axes in the result
+    element: bool  # whether it names one element, which NumPy gives as a scalar
+
+
+def _parse(x: Tracer, key: Any) -> _Index:
+    items = _items(key)
+    widths = [0 if i is None or i is ... else i.ndim if type(i) is Tracer and i.dtype == BOOL else 1 for i in items]
+    if sum(widths) > x.ndim or sum(item is ... for item in items) > 1:
+        raise IndexError("too many indices for array")
+    advanced = [n for n, item in enumerate(items) if not (item is None or item is ... or type(item) is slice)]
     dims = x.dims
     start: list[Size] = []
     shape: list[Size] = []
     steps: list[Shape] = []
-    for item in items:
+    arrays, place = [], 0
+
+    def walk(part: slice) -> None:
         axis = len(start)
+        first, length, step = (0, dims[axis], 1) if part is ALL else _range(part, dims[axis])
+        start.append(first)
+        shape.append(length)
+        steps.append(tuple(step * each for each in unit(axis, x.ndim)))
+
+    for number, (item, width) in enumerate(zip(items, widths)):
+        if advanced and number == advanced[0] == advanced[-1] - len(advanced) + 1:
+            place = len(shape)  # if they are not adjacent, their axes come first
         if item is None:
             shape.append(1)
             steps.append(unit(None, x.ndim))
         elif type(item) is slice:
-            first, length, step = _range(item, dims[axis])
-            start.append(first)
-            shape.append(length)
-            steps.append(tuple(step * each for each in unit(axis, x.ndim)))
+            walk(item)
+        elif item is ... or type(item) is Tracer:
+            arrays += [(item, len(shape), len(start))] * (item is not ...)
+            for _ in range(width or x.ndim - sum(widths)):
+                walk(ALL)
         else:
-            start.append(_position(item, dims[axis]))
-    return x.viewed(IndexMap.of(shape, start, steps)), element
+            start.append(_position(item, dims[len(start)]))
+    while len(start) < x.ndim:
+        walk(ALL)
+    element = len(advanced) == len(items) == x.ndim and not any(array.ndim for array, *_ in arrays)
+    return _Index(x.viewed(IndexMap.of(shape, start, steps)), arrays, place, element)
+
+
+def _mask(index: _Index) -> Mask | None:
+    if all(array.dtype != BOOL for array, *_ in index.arrays):
+        return None
+    (mask, axis, _), *others = index.arrays
+    if others or axis != index.place:
+        abandon("a mask is compiled only as the one array in an index")
+    if not all(map(same_size, mask.dims, index.view.dims[axis:])):
+        raise IndexError("boolean index did not match indexed array")
+    return Mask(current().graph.copy(mask.node), index.view.ndim - axis - mask.ndim)
+
+
+def _out_of_bounds(indices: Any, axis: int, extent: int) -> Exception:
+    first = indices[(indices < -extent) | (indices >= extent)][0]
+    return IndexError(f"index {first} is out of bounds for axis {axis} with size {extent}")
+
+
+def _in_bounds(array: Tracer, axis: int, extent: Size) -> Any:
+    """The indices as int64s from zero, after a check that is made when the program gets here."""
+    guards, limit = current().guards, of_size(extent)
+    indices = Tracer.new(node_of(array, I64))
+    if isinstance(node := indices.node, Iota):
+        reach = [step * (n - 1) for step, n in zip(node.steps, node.shape)]
+        low = node.start + sum(each for each in reach if not guards.decide(at_least(each, 0)))
+        high = 2 * node.start + sum(reach) - low
+        if guards.decide(at_least(low, 0)) and guards.decide(at_least(extent - 1, high)):
+            return indices
+    if extent == 0:
+        raise IndexError("index is out of bounds")
+    outside = ((indices < -limit) | (indices >= limit)).any()
+    current().graph.add(Check(BOOL, (), (outside.node, node), _out_of_bounds, (axis, extent)))
+    return IMPLEMENTATIONS[np.where](indices < 0, indices + limit, indices)
+
+
+def _gathering(index: _Index) -> tuple[Tracer, list[Node], list[int]]:
+    """The view with the indexed axes first, their indices, and the axes of the gather in the result's order."""
+    view, axes = index.view, [axis for _, axis, _ in index.arrays]
+    try:
+        shape = broadcast_shapes(*(array.dims for array, *_ in index.arrays))
+    except ValueError:
+        raise IndexError("shape mismatch: indexing arrays could not be broadcast together") from None
+    indices = [
+        node_of(array if 0 in shape else _in_bounds(array, original, view.dims[axis]), I64, shape)
+        for array, axis, original in index.arrays
+    ]
+    rest = list(range(len(shape), len(shape) + view.ndim - len(axes)))
+    result = [*rest[: index.place], *range(len(shape)), *rest[index.place :]]
+    return pick(view, [*axes, *(axis for axis in range(view.ndim) if axis not in axes)]), indices, result
 
 
 @implements("__getitem__")
-def getitem(x: Tracer, key: Any) -> Tracer:
-    view, element = _basic(x, key)
-    return Tracer.new(view.node, scalar=True) if element else view
+def getitem(x: Tracer, key: Any) -> Any:
+    index, graph = _parse(x, key), current().graph
+    if not index.arrays:
+        return Tracer.new(index.view.node, scalar=True) if index.element else index.view
+    if mask := _mask(index):
+        return Selection(index.view.copy("K"), mask)
+    source, indices, axes = _gathering(index)
+    count, rank = len(indices), indices[0].rank
+    row = source.then(Pick(source, tuple(indices)), source.dims[count:], source.steps[count:])
+    if index.element:
+        return Tracer.new(row.node, scalar=True)
+    if all(array.is_scalar for array, *_ in index.arrays):
+        return row  # to NumPy, a scalar is a basic index
+    order = [*result_order([array for array, *_ in index.arrays], rank), *(rank + axis for axis in row.order())]
+    return Tracer.new(graph.transpose(row.node, axes), [axes.index(axis) for axis in order], x.dtype)
+
+
+def _assigned(value: Any, x: Tracer, dims: Shape, element: bool) -> Node:
+    if not weak_type(value):
+        value = asarray(value, x.dtype) if type(value) in (list, tuple) else lift(value)
+        if element and value.ndim:
+            raise ValueError("setting an array element with a sequence.")
+        while value.ndim > len(dims) and value.dims[0] == 1:
+            value = value[0, ...]
+    require_broadcast(dims_of(value), dims)
+    return node_of(value, x.dtype, dims)
 
 
 @implements("__setitem__")
 def setitem(x: Tracer, key: Any, value: Any) -> None:
     if x.is_scalar:
         raise TypeError("a NumPy scalar does not support item assignment")
-    view, element = _basic(x, key)
-    if not weak_type(value):
-        value = asarray(value, x.dtype) if type(value) in (list, tuple) else lift(value)
-        if element and value.ndim:
-            raise ValueError("setting an array element with a sequence.")
-        while value.ndim > view.ndim and value.dims[0] == 1:
-            value = value[0, ...]
-    require_broadcast(dims_of(value), view.dims)
-    view.write(node_of(value, x.dtype, view.dims))
+    index = _parse(x, key)
+    if not index.arrays:
+        index.view.write(_assigned(value, x, index.view.dims, index.element))
+    elif mask := _mask(index):
+        mask.assign(index.view, value)
+    else:
+        _scatter(index, value)
+
+
+def _scatter(index: _Index, value: Any, op: Op | None = None) -> None:
+    source, indices, axes = _gathering(index)
+    dims = indices[0].shape + source.dims[len(indices) :]
+    node = _assigned(value, source, tuple(dims[axis] for axis in axes), index.element)
+    region = source.then(Pick(source, tuple(indices)), dims, (0,) * len(dims))
+    region.write(current().graph.transpose(node, [axes.index(axis) for axis in range(len(axes))]), op)
+
+
+@implements("ufunc.at")
+def apply_at(ufunc: np.ufunc, a: Tracer, indices: Any, *values: Any) -> None:
+    index, operands = _parse(a, indices), [x if weak_type(x) else lift(x) for x in values]
+    if ufunc not in _COMBINING or not index.arrays or _mask(index) or kind(a.dtype) not in "iuf":
+        abandon(f"{ufunc.__name__}.at is not compiled with these arguments")
+    [value] = operands
+    # Here a Python number has the dtype that it would have as an array. Only a small int is sure to give the same.
+    small = type(value) is int and 0 <= value < 128 and a.dtype.itemsize > 1
+    if not small and ufunc.resolve_dtypes((a.dtype, lift(value).dtype, None))[-1] != a.dtype:
+        abandon(f"{ufunc.__name__}.at is compiled only when it computes in the dtype of the array")
+    if type(value) is Tracer and value.cell is a.cell:
+        abandon(f"{ufunc.__name__}.at is compiled only with values from another array")
+    _scatter(index, value, ops.of(ufunc))
+
+
+@implements(np.take, "take")
+def take(a: Any, indices: Any, axis: Any = None, out: Any = None, mode: str = "raise") -> Any:
+    x = asarray(a)
+    x, axis = (x.ravel(), 0) if axis is None else (x, axis_of(axis, x.ndim))
+    picks = asarray(indices, None if holds_symbols(indices) else I64).astype(I64, casting="same_kind")
+    if mode != "raise":
+        extent = x.shape[axis]
+        picks = asarray({"wrap": lambda: picks % extent, "clip": lambda: picks.clip(0, extent - 1)}[mode]())
+    if out is not None and out.dtype != x.dtype:
+        abandon("take's `out` is compiled only if it has the result's dtype")
+    taken = x[(*[ALL] * axis, picks)]
+    return deliver(taken.node, None, out) if out is not None or not taken.ndim else taken.copy()
+
+
+def _along(x: Tracer, indices: Tracer, axis: int) -> tuple[Tracer, ...]:
+    if indices.dtype.kind not in "iu" or indices.ndim != x.ndim:
+        raise ValueError("`indices` must be integers, with as many dimensions as `arr`")
+    grids = IMPLEMENTATIONS[np.indices](x.shape, sparse=True)
+    return (*grids[:axis], indices, *grids[axis + 1 :])
+
+
+@implements(np.take_along_axis)
+def take_along_axis(arr: Tracer, indices: Tracer, axis: Any = -1) -> Any:
+    x, axis = (arr.ravel(), 0) if axis is None else (arr, axis_of(axis, arr.ndim))
+    return x[_along(x, indices, axis)]
+
+
+@implements(np.put_along_axis)
+def put_along_axis(arr: Tracer, indices: Tracer, values: Any, axis: Any) -> None:
+    arr[_along(arr, indices, axis_of(axis, arr.ndim))] = values

@@ -15,7 +15,10 @@ from stridewise.frontends.numpy.operands import axes_of, broadcast_shapes, deliv
 from stridewise.frontends.numpy.trace import abandon, current, implements
 from stridewise.frontends.numpy.tracer import Tracer
 from stridewise.graph import ops
-from stridewise.graph.nodes import Node
+from stridewise.graph.guards import at_least
+from stridewise.graph.indexing import IndexMap, unit
+from stridewise.graph.nodes import Map, Node, Reshape, View
+from stridewise.graph.sizes import product
 from stridewise.layout.dtypes import BOOL, F32, DType, is_half, native
 
 
@@ -35,7 +38,36 @@ def contract(a: Node, b: Node, batch: int, contracted: int) -> Node:
         return graph.map(ops.COMPLEX, dtype, graph.map(ops.SUBTRACT, part, rr, ii), graph.map(ops.ADD, part, ri, ir))
     if a.rank == b.rank == batch + contracted:  # with no matrix it is a plain sum, which threads can share
         return graph.reduce(ops.ADD, [graph.map(ops.of(np.multiply), dtype, a, b)], range(batch, a.rank))
+    if b.rank > batch + contracted and (padded := _with_padding(b)):
+        whole = graph.dot(a, padded, batch, contracted)
+        return graph.view(whole, IndexMap.picking(whole.shape, range(whole.rank), (*whole.shape[:-1], b.shape[-1])))
     return graph.dot(a, b, batch, contracted)
+
+
+def _with_padding(b: Node) -> Node | None:
+    """If the last axis of `b` stops partway through the last of its blocks, `b` with the rest of that block.
+
+    Loops can follow only whole blocks. A few more columns cost less than a copy of a packed matrix.
+    """
+    graph, guards = current().graph, current().guards
+    match b:
+        case Map(op=ops.CAST | ops.COPY, operands=[x]) if padded := _with_padding(x):
+            return graph.map(b.op, b.dtype, padded)
+        case View(operands=[x], index=index) if x.rank and b.rank and index.start[-1] == 0:
+            if index.steps[-1] != unit(x.rank - 1, x.rank) or any(step[-1] != 0 for step in index.steps[:-1]):
+                return None
+            if not (padded := _with_padding(x)):
+                merged, spare = x.operands[0] if x.name == "copy" else x, guards.resolve(x.shape[-1] - b.shape[-1])
+                if not isinstance(merged, Reshape) or merged.groups[-1] == 1 or spare == 0:
+                    return None
+                block = guards.resolve(product(merged.operands[0].shape[1 - merged.groups[-1] :]))
+                if not isinstance(block, int) or guards.decide(at_least(spare, block)):
+                    return None
+            elif guards.resolve(x.shape[-1] - b.shape[-1]) != 0:
+                return None
+            source = padded or x
+            return graph.view(source, IndexMap((*b.shape[:-1], source.shape[-1]), index.start, index.steps))
+    return None
 
 
 @implements(np.matmul, np.linalg.matmul)

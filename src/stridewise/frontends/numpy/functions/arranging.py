@@ -1,0 +1,287 @@
+"""Functions that split, join, repeat or shift arrays, written in terms of views and assignment."""
+
+from __future__ import annotations
+
+import itertools
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from stridewise.frontends.numpy.functions.creation import array, asarray, uninitialised
+from stridewise.frontends.numpy.functions.indexing import ALL
+from stridewise.frontends.numpy.functions.pointwise import where
+from stridewise.frontends.numpy.functions.ranges import eye
+from stridewise.frontends.numpy.functions.shapes import broadcast_to, concatenate, expand_dims, pick, swapaxes
+from stridewise.frontends.numpy.numbers import as_size, fixed, is_scalar, of_size
+from stridewise.frontends.numpy.operands import axes_of, axis_of, lift, shape_of
+from stridewise.frontends.numpy.trace import abandon, implements
+from stridewise.frontends.numpy.tracer import Tracer
+from stridewise.graph.indexing import IndexMap, unit
+
+
+def at(axis: int, item: Any) -> tuple[Any, ...]:
+    """The index that applies `item` to one axis."""
+    return (*[ALL] * axis, item)
+
+
+def _plain(x: Any) -> Any:
+    """An argument that says how to arrange an array, as numbers in lists."""
+    if type(x) is Tracer:
+        x = x.concrete("the shape of this result")
+    return [_plain(item) for item in x] if isinstance(x, list | tuple | range) else x if is_scalar(x) else x.tolist()
+
+
+def _listed(x: Any) -> list[Any]:
+    return plain if type(plain := _plain(x)) is list else [plain]
+
+
+# Splitting and joining
+
+
+@implements(np.array_split)
+def array_split(ary: Any, indices_or_sections: Any, axis: Any = 0) -> list[Tracer]:
+    x, cuts = asarray(ary), _plain(indices_or_sections)
+    extent = x.shape[axis := axis_of(axis, x.ndim)]
+    if type(cuts) is not list:
+        if (count := int(cuts)) <= 0:
+            raise ValueError("number sections must be larger than 0.")
+        each, extra = extent // count, fixed(extent % count)
+        cuts = [each * i + min(i, extra) for i in range(1, count)]
+    return [x[at(axis, slice(*ends))] for ends in itertools.pairwise([0, *cuts, extent])]
+
+
+@implements(np.split)
+def split(ary: Any, indices_or_sections: Any, axis: Any = 0) -> list[Tracer]:
+    x, cuts = asarray(ary), _plain(indices_or_sections)
+    if type(cuts) is list:
+        return array_split(x, cuts, axis)
+    axis = axis_of(axis, x.ndim)
+    return list(unstack(x.reshape((*x.shape[:axis], fixed(cuts), -1, *x.shape[axis + 1 :]), copy=False), axis=axis))
+
+
+def _split_along(axis: int, least: int, ary: Any, indices_or_sections: Any) -> list[Tracer]:
+    if lift(ary).ndim < least:
+        raise ValueError(f"the array must have {least} or more dimensions")
+    return split(ary, indices_or_sections, min(axis, lift(ary).ndim - 1))
+
+
+implements(np.vsplit)(partial(_split_along, 0, 2))
+implements(np.hsplit)(partial(_split_along, 1, 1))
+implements(np.dsplit)(partial(_split_along, 2, 3))
+
+
+@implements(np.unstack)
+def unstack(x: Tracer, /, *, axis: Any = 0) -> tuple[Any, ...]:
+    axis = axis_of(axis, x.ndim)
+    return tuple(x[at(axis, i)] for i in range(x.shape[axis]))
+
+
+def _raised(rank: int, a: Any) -> Tracer:
+    x = asarray(a)
+    new = [0, 2] if (rank, x.ndim) == (3, 1) else [2] if (rank, x.ndim) == (3, 2) else list(range(rank - x.ndim))
+    return expand_dims(x, new) if new else x
+
+
+def _at_least(rank: int, *arys: Any) -> Any:
+    return _raised(rank, arys[0]) if len(arys) == 1 else tuple(_raised(rank, x) for x in arys)
+
+
+for _rank in (1, 2, 3):
+    implements(getattr(np, f"atleast_{_rank}d"))(partial(_at_least, _rank))
+
+
+def _sequence(tup: Any) -> Any:
+    if not hasattr(tup, "__getitem__"):
+        raise TypeError("arrays to stack must be passed as a sequence")
+    return tup
+
+
+@implements(np.hstack)
+def hstack(tup: Any, **options: Any) -> Any:
+    parts = [_raised(1, x) for x in _sequence(tup)]
+    return concatenate(parts, int(parts[0].ndim > 1), **options)
+
+
+implements(np.vstack)(lambda tup, **options: concatenate([_raised(2, x) for x in _sequence(tup)], 0, **options))
+implements(np.dstack)(lambda tup: concatenate([_raised(3, x) for x in _sequence(tup)], 2))
+implements(np.column_stack)(
+    lambda tup: concatenate([x if x.ndim > 1 else _raised(2, x).T for x in map(asarray, _sequence(tup))], 1)
+)
+implements(np.append)(lambda arr, values, axis=None: concatenate([asarray(arr), asarray(values)], axis))
+
+
+# Repeating and shifting
+
+
+@implements(np.repeat, "repeat")
+def repeat(a: Any, repeats: Any, axis: Any = None) -> Any:
+    x, counts = asarray(a), _listed(repeats)
+    x, axis = (x.ravel(), 0) if axis is None else (x, axis_of(axis, x.ndim))
+    if len(counts) != 1:
+        return x.take(np.repeat(np.arange(fixed(x.shape[axis])), list(map(fixed, counts))), axis)
+    before, extent, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
+    spread = broadcast_to(expand_dims(x, axis + 1), (*before, extent, counts[0], *after))
+    return spread.copy().reshape((*before, extent * counts[0], *after))
+
+
+@implements(np.tile)
+def tile(A: Any, reps: Any) -> Any:
+    counts = _listed(reps)
+    x = array(A, copy=None, ndmin=len(counts))
+    if all(count == 1 for count in counts):
+        return x.copy("K")
+    pairs = list(zip([*[1] * (x.ndim - len(counts)), *counts], x.shape))
+    spread = broadcast_to(expand_dims(x, list(range(0, 2 * x.ndim, 2))), [n for pair in pairs for n in pair])
+    return spread.copy().reshape([count * extent for count, extent in pairs])
+
+
+@implements(np.flip)
+def flip(m: Any, axis: Any = None) -> Any:
+    x = lift(m)
+    axes = axes_of(axis, x.ndim)
+    return x[tuple(slice(None, None, -1) if each in axes else ALL for each in range(x.ndim))]
+
+
+implements(np.flipud)(lambda m: flip(m, 0))
+implements(np.fliplr)(lambda m: flip(m, 1))
+
+
+@implements(np.rot90)
+def rot90(m: Any, k: Any = 1, axes: Any = (0, 1)) -> Any:
+    x = asarray(m)
+    first, second = axes_of(axes, x.ndim)
+    turns = fixed(k % 4)
+    flipped = flip(x, {0: (), 1: second, 2: (first, second), 3: first}[turns])
+    return swapaxes(flipped, first, second) if turns % 2 else flipped
+
+
+@implements(np.roll)
+def roll(a: Any, shift: Any, axis: Any = None) -> Any:
+    x = asarray(a)
+    if axis is None:
+        return roll(x.ravel(), shift, 0).reshape(x.shape)
+    shifts, axes = _listed(shift), _listed(axis)
+    totals = [0] * x.ndim
+    for amount, each in zip(
+        shifts * len(axes) ** (len(shifts) == 1), axes * len(shifts) ** (len(axes) == 1), strict=True
+    ):
+        totals[axis_of(each, x.ndim)] += of_size(as_size(amount))
+    moves = []
+    for total, extent in zip(totals, x.shape):
+        cut = total + extent * (total < 0) if -extent < total < extent else total % (extent or 1)
+        rest = extent - cut
+        moves.append([(slice(rest), slice(cut, None)), (slice(rest, None), slice(cut))] if cut else [(ALL, ALL)])
+    result = uninitialised(x.dims, x.dtype, x.order())
+    for block in itertools.product(*moves):
+        source, target = zip(*block)
+        result[target] = x[source]
+    return result
+
+
+def _pairs(given: Any, rank: int) -> list[Any]:
+    """A (before, after) pair for each axis, broadcast as np.pad does."""
+    rows = _listed(given)
+    rows = rows if type(rows[0]) is list else [rows]
+    pairs = [row * 2 if len(row) == 1 else row for row in (rows * rank if len(rows) == 1 else rows)]
+    if len(pairs) != rank or any(len(pair) != 2 for pair in pairs):
+        raise ValueError("np.pad needs a pair for each axis")
+    return pairs
+
+
+@implements(np.pad)
+def pad(array: Any, pad_width: Any, mode: Any = "constant", **options: Any) -> Any:
+    x = asarray(array)
+    if mode not in ("constant", "edge", "reflect", "symmetric", "wrap") or type(pad_width) is dict or not x.ndim:
+        abandon(f"np.pad is not compiled with these arguments, in mode {mode!r}")
+    values = _pairs(options.pop("constant_values", 0) if mode == "constant" else 0, x.ndim)
+    if options:
+        abandon(f"np.pad is not compiled with {', '.join(options)}")
+    if len({type(fixed(value)) for pair in values for value in pair}) > 1:
+        values = np.array([list(map(fixed, pair)) for pair in values]).tolist()
+    widths = [tuple(map(of_size, shape_of(pair))) for pair in _pairs(pad_width, x.ndim)]
+    dims = shape_of([before + n + after for n, (before, after) in zip(x.shape, widths)])
+    result = uninitialised(dims, x.dtype, x.order("A"))
+    inner = [slice(before, before + n) for n, (before, _) in zip(x.shape, widths)]
+    result[tuple(inner)] = x
+    for axis, (n, (before, after)) in enumerate(zip(x.shape, widths)):
+        band = result[(*[ALL] * (axis + 1), *inner[axis + 1 :])]
+        middle, skip = band[at(axis, inner[axis])], int(mode == "reflect")
+        if mode == "constant":
+            sides = values[axis]
+        elif mode == "edge":
+            sides = [middle[at(axis, slice(1))], middle[at(axis, slice(-1, None))]]
+        elif before + skip > n or after + skip > n:
+            abandon(f"np.pad in mode {mode!r} is compiled only for padding that is narrower than the array")
+        elif mode == "wrap":
+            sides = [middle[at(axis, slice(n - before, n))], middle[at(axis, slice(after))]]
+        else:
+            ends = slice(skip, before + skip), slice(n - after - skip, n - skip)
+            sides = [flip(middle[at(axis, end)], axis) for end in ends]
+        band[at(axis, slice(before))], band[at(axis, slice(before + n, None))] = sides
+    return result
+
+
+# Diagonals and windows
+
+
+def _diagonal(x: Tracer, offset: Any, first: int, second: int) -> Tracer:
+    rest = [axis for axis in range(x.ndim) if axis not in (first, second)]
+    if first == second:
+        raise ValueError("axis1 and axis2 cannot be the same")
+    x = pick(x, [*rest, first, second])
+    x = x[..., offset:] if offset >= 0 else x[..., -offset:, :]
+    length = as_size(min(x.shape[-2:]))
+    steps = [*(unit(axis, x.ndim) for axis in range(len(rest))), (*unit(None, len(rest)), 1, 1)]
+    return x.viewed(IndexMap.of((*x.dims[:-2], length), unit(None, x.ndim), steps))
+
+
+@implements(np.diagonal, "diagonal")
+def diagonal(a: Any, offset: Any = 0, axis1: Any = 0, axis2: Any = 1) -> Tracer:
+    x = asarray(a)
+    view = _diagonal(x, offset, axis_of(axis1, x.ndim), axis_of(axis2, x.ndim))
+    view.writeable = False
+    return view
+
+
+@implements(np.trace, "trace")
+def trace(a: Any, offset: Any = 0, axis1: Any = 0, axis2: Any = 1, dtype: Any = None, out: Any = None) -> Any:
+    return diagonal(a, offset, axis1, axis2).sum(-1, dtype, out)
+
+
+@implements(np.diag)
+def diag(v: Any, k: Any = 0) -> Any:
+    x = asarray(v)
+    if x.ndim == 2:
+        return diagonal(x, k)
+    [length] = x.shape
+    if k == 0:
+        return where(eye(length, dtype=bool), x, np.zeros((), x.dtype)).astype(x.dtype, "C")
+    result = uninitialised(shape_of([length + (k if k > 0 else -k)] * 2), x.dtype, (0, 1))
+    result[...] = 0
+    _diagonal(result, k, 0, 1)[...] = x
+    return result
+
+
+@implements(np.fill_diagonal)
+def fill_diagonal(a: Tracer, val: Any, wrap: Any = False) -> None:
+    if a.ndim != 2 or wrap or (not is_scalar(val) and lift(val).ndim and lift(val).cell is a.cell):
+        abandon("np.fill_diagonal is compiled only for a matrix, without `wrap`, and with values from another array")
+    _diagonal(a, 0, 0, 1)[...] = val
+
+
+@implements(np.lib.stride_tricks.sliding_window_view)
+def sliding_window_view(x: Any, window_shape: Any, axis: Any = None, *, writeable: Any = False) -> Tracer:
+    if writeable:
+        abandon("writeable windows are not compiled")
+    x, window = asarray(x), shape_of(_listed(window_shape))
+    axes = range(x.ndim) if axis is None else [axis_of(each, x.ndim) for each in _listed(axis)]
+    places = list(x.shape)
+    for each, length in zip(axes, window, strict=True):
+        places[each] -= of_size(length) - 1
+        if places[each] < 1:
+            raise ValueError("window shape cannot be larger than input array shape")
+    steps = [unit(each, x.ndim) for each in (*range(x.ndim), *axes)]
+    view = x.viewed(IndexMap.of((*shape_of(places), *window), unit(None, x.ndim), steps))
+    view.writeable = False
+    return view

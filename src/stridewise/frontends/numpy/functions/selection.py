@@ -1,0 +1,130 @@
+"""``a[mask]``. Its length depends on values, so all of `a` stands for it, until it is written back or reduced."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from stridewise.frontends.numpy.numbers import Limited, fixed
+from stridewise.frontends.numpy.operands import axis_of, lift, node_of, require_broadcast, weak_type
+from stridewise.frontends.numpy.trace import abandon, current, traced
+from stridewise.frontends.numpy.tracer import Tracer
+from stridewise.graph import ops
+from stridewise.graph.nodes import Check, Node
+from stridewise.layout.dtypes import BOOL, F32, F64, is_half, kind, native
+
+_REDUCTIONS = ("sum", "prod", "mean", "min", "max", "any", "all")
+
+
+@dataclass(frozen=True)
+class Mask:
+    """Selects along adjacent axes of an array, which has `after` more."""
+
+    node: Node
+    after: int
+
+    def padded(self) -> Any:
+        return Tracer.new(self.node)[(..., *[None] * self.after)]
+
+    def whole(self, x: Any) -> Any:
+        """What an operand is for all the elements, and not only for the selected ones."""
+        if type(x) is Selection and x.mask == self:
+            return x.whole
+        if weak_type(x):
+            return x
+        if lift(x).ndim > self.after:
+            abandon(Selection.reason, Selection.hint)
+        return lift(x)
+
+    def assign(self, view: Tracer, value: Any) -> None:
+        value = self.whole(value)
+        require_broadcast(() if weak_type(value) else value.dims, view.dims)
+        chosen = node_of(self.padded(), BOOL, view.dims), node_of(value, view.dtype, view.dims), view.node
+        view.write(current().graph.map(ops.WHERE, native(view.dtype), *chosen))
+
+
+class Selection(Limited):
+    reason = "the length of what a mask selects depends on the values in an array"
+    hint = "write the selection back with the same mask, reduce it, or use np.where"
+
+    def __init__(self, whole: Any, mask: Mask) -> None:
+        self.whole, self.mask = whole, mask
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return np.ndarray
+
+    @property
+    def dtype(self) -> Any:
+        return self.whole.dtype
+
+    @property
+    def ndim(self) -> int:
+        return int(self.whole.ndim - self.mask.node.rank + 1)
+
+    def astype(self, dtype: Any) -> Selection:
+        return self.map(lambda x: x.astype(dtype), self)
+
+    @traced
+    def map(self, function: Callable[..., Any], *args: Any) -> Any:
+        nodes, wholes = current().graph.nodes, [self.mask.whole(x) for x in args]
+        before, result = len(nodes), function(*wholes)
+        if type(result) is not Tracer or any(isinstance(node, Check) for node in nodes[before:]):
+            self.refuse()  # an element that is not selected must raise nothing
+        return self if result is self.whole else Selection(result, self.mask)
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        if method != "__call__" or ufunc.signature or options.keys() - {"exact_power"}:
+            self.refuse()
+        return self.map(ufunc, *inputs)
+
+    def __array_function__(self, function: Any, _: Any, args: Any, kwargs: Any) -> Any:
+        if function.__name__ in _REDUCTIONS and args and args[0] is self:
+            return self.reduce(function.__name__, *args[1:], **kwargs)
+        if kwargs or len(args) != 3 or function not in (np.where, np.clip):
+            self.refuse()
+        return self.map(function, *args)
+
+    @traced
+    def reduce(self, name: str, axis: Any = None, *others: Any, **options: Any) -> Any:
+        x, mask, rank = self.whole, self.mask.padded(), self.mask.node.rank
+        first = x.ndim - mask.ndim
+        if others or options or not (axis is None or axis_of(fixed(axis), self.ndim) == first):
+            self.refuse()
+        axes = None if axis is None else tuple(range(first, first + rank))
+        if name == "mean":
+            dtype = np.ones(1, x.dtype).mean().dtype
+            total = x.sum(axes, F32 if is_half(dtype) else dtype, where=mask)
+            count = mask.sum() * (1 if axes else x.size // max(mask.size, 1))
+            return (total / count.astype(F64)).astype(dtype)
+        if name not in ("min", "max"):
+            return getattr(x, name)(axes, where=mask)
+        if x.dtype.kind not in "iuf" or 0 in x.dims:
+            self.refuse()
+        current().graph.add(Check(BOOL, (), ((~mask.any()).node,), partial(_of_nothing, name)))
+        ends = (np.inf, -np.inf) if kind(x.dtype) == "f" else (np.iinfo(x.dtype).max, np.iinfo(x.dtype).min)
+        return getattr(x, name)(axes, where=mask, initial=ends[name == "max"])
+
+
+def _of_nothing(name: str) -> Exception:
+    return ValueError(f"zero-size array to reduction operation {name}imum which has no identity")
+
+
+def _install() -> None:
+    arithmetic = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "lshift", "rshift", "and", "or", "xor")
+    others = ("eq", "ne", "lt", "le", "gt", "ge", "neg", "pos", "abs", "invert")
+    for name in (*arithmetic, *(f"i{name}" for name in arithmetic), *others):
+        apply = getattr(operator, f"__{name}__")
+        setattr(Selection, f"__{name}__", lambda self, *args, apply=apply: self.map(apply, self, *args))
+        if name in arithmetic:
+            setattr(Selection, f"__r{name}__", lambda self, other, apply=apply: self.map(apply, other, self))
+    for name in _REDUCTIONS:
+        setattr(Selection, name, lambda self, *args, name=name, **options: self.reduce(name, *args, **options))
+
+
+_install()
