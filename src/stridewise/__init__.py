@@ -11,10 +11,18 @@ __all__ = [
     "Error",
     "FallbackWarning",
     "Layout",
+    "Tensor",
+    "broadcast_in_dim",
     "clear_caches",
     "get_num_threads",
+    "gguf",
     "jit",
+    "matmul",
+    "nn",
+    "pack",
+    "reorder",
     "set_num_threads",
+    "stablehlo",
     "stats",
     "testing",
 ]
@@ -24,16 +32,22 @@ _LAZY = {
     "Layout": "layout.layout",
     "Tensor": "library.tensor",
     "broadcast_in_dim": "library.broadcast",
+    "gguf": "gguf",
     "matmul": "library.matmul",
     "nn": "nn",
     "pack": "library.matmul",
+    "reorder": "library.reorder",
     "stablehlo": "stablehlo",
     "testing": "testing",
 }
 
 if TYPE_CHECKING:
-    from stridewise import testing
+    from stridewise import gguf, nn, stablehlo, testing
     from stridewise.layout.layout import Layout
+    from stridewise.library.broadcast import broadcast_in_dim
+    from stridewise.library.matmul import matmul, pack
+    from stridewise.library.reorder import reorder
+    from stridewise.library.tensor import Tensor
 else:
 
     def __getattr__(name: str) -> object:

@@ -1,0 +1,59 @@
+"""`stridewise matmul`: check or time matrix products, given the arguments of oneDNN's benchdnn."""
+
+from collections import Counter
+
+from stridewise.cli.matmul.arguments import Case, read_cases
+from stridewise.cli.matmul.problem import Unsupported
+from stridewise.cli.matmul.run import check, seconds
+
+HELP = """\
+usage: stridewise matmul [--matmul] [OPTION | PROBLEM]...
+
+Check or time matrix products. The arguments are those of benchdnn's matmul driver.
+
+A PROBLEM is SRC:WEI, such as 3x20:20x4 or 2x3x20:1x20x4_n"name". An option holds for the problems after it.
+Those from --dt on take comma lists, and every combination is run.
+
+  --mode=C|P                   check against a float64 formula (the default), or time
+  --batch=FILE                 read arguments from a file
+  --match=REGEX                run only the problems whose line matches
+  --reset                      put --match and the options below back to their defaults
+  --dt=SRC[:WEI:DST]           f64, f32, f16, bf16, s32, s8 or u8
+  --stag, --wtag, --dtag=TAG   a plain or blocked tag, or any (which packs the weights)
+  --strides=SRC:WEI:DST        in elements, such as 8x1::16x1
+  --bia-dt=TYPE, --bia_mask=N  a bias; bit i of the mask is axis i
+  --attr-scales=...            such as src:common:0.5+wei:per_oc
+  --attr-zero-points=...       such as src:common:128+dst:per_dim_1
+  --attr-post-ops=...          such as sum:0.5+relu+add:f32:per_oc
+
+--runtime_dims_masks, --attr-fpmath, --skip-impl and --allow-enum-tags-only are accepted, and change nothing.
+Problems with --encoding, f8 types or 4-bit types are skipped.
+
+exit status: 0, 1 if a problem failed, 2 for bad input"""
+
+
+def main(argv: list[str]) -> int:
+    if "-h" in argv or "--help" in argv:
+        print(HELP)
+        return 0
+    counts = Counter[str]()
+    for number, case in enumerate(read_cases(argv)):
+        verdict, detail = _outcome(case)
+        counts[verdict] += 1
+        line = case.line if case.line.isprintable() else ascii(case.line)
+        print(f"{number}:{verdict.upper()}{f' ({detail})' * bool(detail)} {line}", flush=True)
+    print(f"{counts['passed']} passed, {counts['failed']} failed, {counts['skipped']} skipped")
+    return int(counts["failed"] > 0)
+
+
+def _outcome(case: Case) -> tuple[str, str]:
+    if isinstance(case.problem, Unsupported):
+        return "skipped", f"{case.problem} are not supported"
+    try:
+        if case.timed:
+            best = seconds(case.problem)
+            return "passed", f"{1e3 * best:.4g} ms, {case.problem.operations / best / 1e9:.1f} GFLOP/s"
+        fault = check(case.problem)
+    except MemoryError:
+        fault = "there is not enough memory"
+    return ("failed", fault) if fault else ("passed", "")

@@ -1,0 +1,204 @@
+"""`matmul` with oneDNN's attributes, and `pack`. The attributes are plain NumPy, which fuses into the product."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike, NDArray
+
+from stridewise.backends.cpu.matmul.arithmetic import Arithmetic
+from stridewise.backends.cpu.target import host
+from stridewise.compiler import jit
+from stridewise.layout.dtypes import F32, F64, I32, I64, DType, native
+from stridewise.layout.onednn import Block, Tag
+from stridewise.library.post_ops import BINARY, ELTWISE
+from stridewise.library.reorder import reorder, saturated
+from stridewise.library.tensor import Tensor
+
+
+def pack(w: ArrayLike | Tensor) -> Tensor:
+    """A copy of the right-hand matrix of a product, laid out in the panels that this CPU's microkernel reads."""
+    w = np.asarray(w)
+    if w.ndim < 2:
+        raise ValueError(f"pack needs a matrix or a stack of them, not an array of shape {w.shape}")
+    dtype, (*batch, depth, columns) = native(w.dtype), range(w.ndim)
+    width = Arithmetic.of(dtype, dtype, dtype, host()).panel(host())
+    packed = reorder(w, str(Tag((*batch, columns, depth), (Block(columns, width),))), dtype)
+    assert isinstance(packed, Tensor)
+    return packed
+
+
+@jit
+def matmul(
+    a: ArrayLike | Tensor,
+    b: ArrayLike | Tensor,
+    out: NDArray[Any] | None = None,
+    *,
+    dtype: DTypeLike | None = None,
+    bias: ArrayLike | None = None,
+    a_scale: ArrayLike | None = None,
+    b_scale: ArrayLike | None = None,
+    out_scale: ArrayLike | None = None,
+    a_zero_point: ArrayLike | None = None,
+    b_zero_point: ArrayLike | None = None,
+    out_zero_point: ArrayLike | None = None,
+    post_ops: Sequence[str | tuple[Any, ...]] = (),
+) -> Any:
+    """A matrix product, with `np.matmul`'s shapes::
+
+        y = ((a - a_zero_point) * a_scale) @ ((b - b_zero_point) * b_scale) + bias
+        y = each of post_ops in turn
+        result = y / out_scale + out_zero_point
+
+    Each attribute broadcasts to the array that it belongs to. A post-op is a name, or a tuple of a name and its
+    arguments: ``"gelu_erf"``, ``("clip", 0, 6)``, ``("add", array)``, or ``("sum", scale, zero_point)``, which adds
+    ``scale * (out - zero_point)``. Narrow integers are summed exactly in int32, which is then the default `dtype`.
+    An integer result is rounded half to even, and saturates.
+    """
+    left, right = np.asarray(a), np.asarray(b)
+    shape = _result_shape(left, right)
+    if out is not None and (not isinstance(out, np.ndarray) or out.shape != shape):
+        raise ValueError(f"matmul: out must be an ndarray of shape {shape}, not of shape {np.shape(out)}")
+    result, summed = _dtypes(left.dtype, right.dtype, dtype, out)
+    real = F64 if summed == F64 or result.itemsize == 8 or (result.kind in "iu" and result.itemsize == 4) else F32
+
+    # Every check comes before any work.
+    factors = [
+        (x, _attribute(f"{name}_zero_point", zero, x.shape), _attribute(f"{name}_scale", scale, x.shape))
+        for name, x, zero, scale in (("a", left, a_zero_point, a_scale), ("b", right, b_zero_point, b_scale))
+    ]
+    steps = [
+        *_binary_step("add", "bias", bias, shape),
+        *(_post_op(post_op, out, shape) for post_op in post_ops),
+        *_binary_step("div", "out_scale", out_scale, shape),
+        *_binary_step("add", "out_zero_point", out_zero_point, shape),
+    ]
+
+    rows = [x if x is None or left.ndim > 1 else x[None] for x in factors[0]]
+    columns = [x if x is None or right.ndim > 1 else x[:, None] for x in factors[1]]
+    y = _scaled_product(rows, columns, summed, real)
+    y = y[..., slice(None) if left.ndim > 1 else 0, slice(None) if right.ndim > 1 else 0]
+    for name, *args in steps:
+        y = _apply(name, y, args, real)
+    y = saturated(y, result)
+    if out is None:
+        return y if shape else y[()]
+    out[...] = y
+    return out
+
+
+def _result_shape(a: Any, b: Any) -> tuple[int, ...]:
+    if not a.ndim or not b.ndim:
+        raise ValueError("matmul: an operand is a scalar, and each needs at least one axis")
+    depth = b.shape[-2 if b.ndim > 1 else 0]
+    if a.shape[-1] != depth:
+        raise ValueError(f"matmul: K is {a.shape[-1]} in a, of shape {a.shape}, but {depth} in b, of shape {b.shape}")
+    if any(m != 1 and n != 1 and m != n for m, n in zip(a.shape[-3::-1], b.shape[-3::-1])):
+        raise ValueError(f"matmul: the batch axes of the shapes {a.shape} and {b.shape} do not broadcast")
+    return (*np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), *a.shape[-2:-1], *b.shape[1:][-1:])
+
+
+def _is_integer(x: Any) -> bool:
+    return x.dtype.kind in "biu"
+
+
+def _dtypes(a: DType, b: DType, wanted: DTypeLike | None, out: Any) -> tuple[DType, DType]:
+    """That of the result, and the one in which products are summed."""
+    if wanted is not None and out is not None and np.result_type(wanted) != out.dtype:
+        raise TypeError(f"matmul: dtype is {np.result_type(wanted)}, but out has {out.dtype}")
+    # NumPy has no common type for bfloat16 and most others.
+    natural = np.result_type(*(F32 if x.kind == "V" and a != b else x for x in (a, b)))
+    summed = natural if natural.itemsize >= 4 else I32 if natural.kind in "biu" else F32
+    default = summed if natural.kind in "biu" else natural
+    result = out.dtype if out is not None else default if wanted is None else np.result_type(wanted)
+    wider = result.itemsize > summed.itemsize and (result.kind in "iu") == (summed.kind in "iu")
+    return result, np.result_type(result) if wider else summed
+
+
+def _attribute(name: str, value: Any, shape: tuple[int, ...]) -> Any:
+    """As an array with an axis for each of `shape`."""
+    if value is None:
+        return None
+    x = np.asarray(value)
+    if x.dtype.kind not in "biufV":
+        raise TypeError(f"matmul: {name} must hold real numbers, not {x.dtype}")
+    if x.ndim > len(shape) or any(m != 1 and m != n for m, n in zip(x.shape[::-1], shape[::-1])):
+        raise ValueError(f"matmul: {name} has the shape {x.shape}, which does not broadcast to {shape}")
+    return x[(*[None] * (len(shape) - x.ndim), ...)]
+
+
+def _binary_step(operation: str, name: str, value: Any, shape: tuple[int, ...]) -> list[tuple[Any, ...]]:
+    return [] if value is None else [(operation, _attribute(name, value, shape))]
+
+
+def _post_op(post_op: Any, out: Any, shape: tuple[int, ...]) -> tuple[Any, ...]:
+    name, *args = post_op if isinstance(post_op, tuple | list) and post_op else [post_op]
+    if not isinstance(name, str) or not (name in ELTWISE or name in BINARY or name == "sum"):
+        raise ValueError(f"matmul: unknown post-op {name!r}; there are sum, {', '.join([*ELTWISE, *BINARY])}")
+    if name in ELTWISE:
+        function = ELTWISE[name]
+        most = function.__code__.co_argcount - 1
+        least = most - len(function.__defaults__ or ())
+    else:
+        least, most = {"sum": (0, 3), "select": (2, 2)}.get(name, (1, 1))
+    if not least <= len(args) <= most:
+        count = most if least == most else f"{least} to {most}"
+        raise ValueError(f"matmul: the post-op {name} takes {count} argument{'s' * (count != 1)}, not {len(args)}")
+    if name in ELTWISE:
+        return name, *map(float, args)
+    if name == "sum":
+        args += [1, 0, out][len(args) :]
+        if args[2] is None:
+            raise ValueError("matmul: the post-op sum adds what is in out, so it needs out=")
+    return name, *(_attribute(f"an argument of the post-op {name}", x, shape) for x in args)
+
+
+def _apply(name: str, y: Any, args: list[Any], real: DType) -> Any:
+    """Integers stay exact, in int64, until they meet a fraction."""
+    if name in ELTWISE:
+        return ELTWISE[name](y.astype(real), *args)
+    if name == "sum":
+        scale, zero, old = args
+        return _apply("add", y, [_apply("mul", _apply("sub", old, [zero], real), [scale], real)], real)
+    whole = name != "div" and all(map(_is_integer, (y, *args)))
+    dtype = I64 if whole else y.dtype if y.dtype.kind == "c" else real
+    return BINARY[name](y.astype(dtype), *(x.astype(dtype) for x in args))
+
+
+def _scaled_product(left: list[Any], right: list[Any], summed: DType, real: DType) -> Any:
+    """Of matrices, each with its zero point and its scale. A scale that is the same all along K can wait."""
+    (a, a_zero, a_scale), (b, b_zero, b_scale) = left, right
+    early = [
+        scale if scale is not None and scale.shape[k] != 1 else None for scale, k in ((a_scale, -1), (b_scale, -2))
+    ]
+    fractions = any(x is not None for x in early) or not all(x is None or _is_integer(x) for x in (a_zero, b_zero))
+    if summed.kind in "iu" and not fractions:
+        y = _integer_product(a.astype(summed), b.astype(summed), a_zero, b_zero)
+    else:
+        summed = real if summed.kind in "iu" else summed
+        y = _dequantised(a, a_zero, early[0], summed) @ _dequantised(b, b_zero, early[1], summed)
+    for scale, done in zip((a_scale, b_scale), early):
+        if scale is not None and done is None:
+            y = _apply("mul", y, [scale.astype(real)], real)
+    return y
+
+
+def _dequantised(x: Any, zero: Any, scale: Any, dtype: DType) -> Any:
+    x = x.astype(dtype) if zero is None else x.astype(dtype) - zero.astype(dtype)
+    return x if scale is None else x * scale.astype(dtype)
+
+
+def _integer_product(a: Any, b: Any, a_zero: Any, b_zero: Any) -> Any:
+    """``(a - p) @ (b - q)`` as ``a @ b - p @ b - (a - p) @ q``, so that the large product keeps its narrow operands."""
+    corrections, depth = [], a.shape[-1]
+    if a_zero is not None:
+        corrections.append(np.broadcast_to(a_zero.astype(a.dtype), (*a_zero.shape[:-1], depth)) @ b)
+    if b_zero is not None:
+        column = np.broadcast_to(b_zero.astype(a.dtype), (*b_zero.shape[:-2], depth, b_zero.shape[-1]))
+        corrections.append(_dequantised(a, a_zero, None, a.dtype) @ column)
+    y = a @ b
+    for correction in corrections:
+        y = y - correction
+    return y

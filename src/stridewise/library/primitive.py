@@ -1,0 +1,46 @@
+"""Functions that NumPy has no word for, so that each needs one form for arrays and another for tracers."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any, Generic, ParamSpec, TypeVar
+
+import numpy as np
+
+from stridewise.frontends.numpy import Wrapper
+from stridewise.frontends.numpy.operands import lift
+from stridewise.frontends.numpy.trace import current, traced
+from stridewise.frontends.numpy.tracer import Tracer
+from stridewise.graph.nodes import Op
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+class Primitive(Wrapper, Generic[P, R]):
+    def __init__(self, on_arrays: Callable[P, R], on_tracers: Callable[..., Any]) -> None:
+        functools.update_wrapper(self, on_arrays, updated=())
+        self._on_arrays = on_arrays
+        self.on_tracers = traced(on_tracers)
+
+    def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
+        return self._on_arrays(*args, **kwargs)
+
+    def as_tracer(self, read: Callable[[str], Any]) -> Any:
+        read("__qualname__")  # tells one primitive from another
+        return self.on_tracers
+
+
+def _erf(x: Any) -> Any:
+    return np.vectorize(math.erf, otypes=[x.dtype])(x)
+
+
+def _traced_erf(x: Any) -> Tracer:
+    x = lift(x)
+    return Tracer.new(current().graph.map(_ERF, x.node.dtype, x.node), x.order(), scalar=True)
+
+
+_ERF = Op("scipy.erf", _erf)
+erf = Primitive(_erf, _traced_erf)

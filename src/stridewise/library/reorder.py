@@ -1,0 +1,62 @@
+"""`reorder`: an array in the layout of a oneDNN tag, and perhaps in another dtype."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike, NDArray
+
+from stridewise.compiler import jit
+from stridewise.frontends.numpy.operands import lift
+from stridewise.frontends.numpy.trace import abandon
+from stridewise.frontends.numpy.tracer import Tracer
+from stridewise.layout.dtypes import U8, DType
+from stridewise.layout.layout import Layout
+from stridewise.layout.onednn import parse_tag
+from stridewise.library.primitive import Primitive
+from stridewise.library.tensor import Tensor, empty
+
+
+def saturated(x: Any, dtype: DType) -> Any:
+    """`x` as another dtype. To an integer it rounds half to even and stops at the ends of the range; NaN gives 0."""
+    if dtype.kind not in "iu" or x.dtype == dtype or x.dtype.kind == "b":
+        return x.astype(dtype)
+    low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
+    if x.dtype.kind in "iu":
+        return np.clip(x, max(low, np.iinfo(x.dtype).min), min(high, np.iinfo(x.dtype).max)).astype(dtype)
+    x = np.rint(x.astype(np.float64 if x.dtype.itemsize == 8 else np.float32))
+    if dtype.itemsize < 4:
+        return np.where(x == x, np.clip(x, low, high), 0).astype(dtype)
+    over = x >= float(high + 1)  # `high` itself may not be a float
+    return np.where(over, dtype.type(high), np.where(over | (x != x), 0, np.maximum(x, low)).astype(dtype))
+
+
+@jit
+def _convert(target: NDArray[Any], source: NDArray[Any]) -> None:
+    target[...] = saturated(source, target.dtype)
+
+
+def _reorder(x: ArrayLike | Tensor, tag: str, dtype: DTypeLike | None = None) -> NDArray[Any] | Tensor:
+    """A copy of `x` that lies as `tag` says: an ndarray for a plain tag, and a `Tensor` for a blocked one.
+
+    Padding is zero. A conversion to an integer dtype rounds half to even, and saturates.
+    """
+    source = np.asarray(x)
+    layout = Layout.from_onednn(source.shape, source.dtype if dtype is None else dtype, tag)
+    if isinstance(x, Tensor) and layout == Layout.of(source):
+        return source
+    result = Tensor(empty((layout.extent,), U8), layout)
+    result._fill(source, _convert)
+    return result if layout.blocks else result.storage
+
+
+def _traced_reorder(x: Any, tag: str, dtype: DTypeLike | None = None) -> Tracer:
+    x = lift(x)
+    parsed, element = parse_tag(tag, x.ndim), Layout((), dtype=x.dtype if dtype is None else dtype).dtype
+    if parsed.blocks or not isinstance(element, np.dtype):
+        abandon("a Tensor can't be made inside a compiled function", "make it outside, and pass it in")
+    return Tracer.new(saturated(x, element).node, parsed.order, element)
+
+
+reorder = Primitive(_reorder, _traced_reorder)
