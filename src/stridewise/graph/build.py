@@ -110,7 +110,7 @@ class Graph:
     def gather(self, x: Node, indices: Sequence[Node]) -> Node:
         return self.add(Gather(x.dtype, indices[0].shape + x.shape[len(indices) :], (x, *indices)))
 
-    def update(self, memory: Node, region: Node, value: Node) -> Node:
+    def update(self, memory: Node, region: Node, value: Node, op: Op | None = None, mask: Node | None = None) -> Node:
         if 0 in region.shape:
             return memory
-        return self.add(Update(memory.dtype, memory.shape, (memory, region, value)))
+        return self.add(Update(memory.dtype, memory.shape, (memory, region, value, *filter(None, [mask])), op))

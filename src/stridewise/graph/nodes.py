@@ -132,9 +132,35 @@ class Host(Opaque):
     sizes: Shape = ()
 
 
+@dataclass(frozen=True, eq=False, slots=True)
+class Block:
+    """A graph of its own, which knows the one outside only through its `Parameter` nodes."""
+
+    nodes: tuple[Node, ...]
+
+
+@dataclass(eq=False, slots=True, repr=False)
+class Control(Opaque):
+    """Runs the block if the first operand, a bool scalar, is true; and if it `repeats`, for as long as it stays so.
+
+    The block has no results. It updates some of the operands: each a `Place` that nothing else reads until a `Reload`.
+    """
+
+    interned = False
+    block: Block
+    repeats: bool
+
+
 @dataclass(eq=False, slots=True, repr=False)
 class Memory(Node):
     interned = False
+
+
+@dataclass(eq=False, slots=True, repr=False)
+class Parameter(Memory):
+    """Inside a block, an operand of its `Control`."""
+
+    number: int
 
 
 @dataclass(eq=False, slots=True, repr=False)
@@ -166,7 +192,13 @@ class Result(Memory):
 
 @dataclass(eq=False, slots=True, repr=False)
 class Update(Memory):
-    """Operands: memory, a region of it, and a value. The region is the memory itself, or views or a gather of it."""
+    """Operands: memory, a region of it, and a value. The region is the memory itself, or views or a gather of it.
+
+    A gather is written in row-major order. Then `op` may combine each old element with the value,
+    and a fourth operand may say which elements to write.
+    """
+
+    op: Op | None = None
 
     @property
     def is_whole(self) -> bool:
@@ -175,7 +207,7 @@ class Update(Memory):
 
 @dataclass(eq=False, slots=True, repr=False)
 class Reload(Memory):
-    """Its first operand again, after an update of other memory that may overlap it."""
+    """Its first operand again, after a `Control`, or an update of other memory that may overlap it."""
 
 
 def viewed(node: Node) -> Node:

@@ -29,10 +29,24 @@ def _complex(real: Any, imag: Any) -> Any:
     return result
 
 
+def _quotient(a: Any, b: Any) -> Any:
+    return np.where(b == 0, np.invert(np.zeros_like(a)), (a - np.fmod(a, b)) // b)
+
+
+def _leading_zeros(x: Any) -> Any:
+    bits = np.array(x).view(f"u{x.itemsize}")
+    for shift in (1, 2, 4, 8, 16, 32):
+        bits |= bits >> shift
+    return np.bitwise_count(~bits)
+
+
 # A node's result is converted to its dtype, which is all there is to a cast.
 CAST, COPY = Op("cast", _same), Op("copy", _same)
 WHERE, CLIP = Op("where", np.where), Op("clip", np.clip)
 REAL, IMAG, COMPLEX = Op("real", np.real), Op("imag", np.imag), Op("complex", _complex)
+BITCAST = Op("bitcast", _same)  # the operand's bits, as the node's dtype, which is as wide
+QUOTIENT = Op("quotient", _quotient)  # of integers, rounded towards zero; every bit is set if the divisor is 0
+LEADING_ZEROS = Op("leading_zeros", _leading_zeros)
 ADD, SUBTRACT, MULTIPLY = of(np.add), of(np.subtract), of(np.multiply)
 AND, OR = of(np.logical_and), of(np.logical_or)
 

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
+from stridewise.graph.build import Graph
 from stridewise.graph.guards import Guards
-from stridewise.graph.nodes import Check, Host, Node, Result
+from stridewise.graph.nodes import Check, Control, Host, Input, Node, Parameter, Result
 from stridewise.graph.program import Program
+from stridewise.graph.rewrite import rebuild
 from stridewise.graph.sizes import Shape, Size
 from stridewise.planner.backend import Backend, Evaluator
 from stridewise.planner.complex import as_pairs
@@ -40,42 +42,79 @@ class HostCall:
 
 
 @dataclass(frozen=True, eq=False)
+class Enter:
+    """The steps from here to the matching `Leave` run if the bool in `when` is true; in a loop, while it is."""
+
+    when: Array
+    node: Control
+
+
+class Leave:
+    pass
+
+
+Step: TypeAlias = Launch | HostCall | Enter | Leave
+
+
+@dataclass(frozen=True, eq=False)
 class Plan:
     """It fits the calls that pass the program's tests and then the conditions in ``guards.log``."""
 
     program: Program
     guards: Guards
-    steps: Sequence[Launch | HostCall]
+    steps: Sequence[Step]
     outputs: dict[Node, Array]  # by the keys of `program.outputs`
     slot_of: dict[Buffer, int]  # for each temporary buffer, its slot of the arena
     slots: Sequence[Size]  # in bytes
 
 
 def make_plan(program: Program, backend: Backend, evaluate: Evaluator, guards: Guards) -> Plan:
-    nodes, became = split(program.nodes, backend, evaluate)
-    facts, arrays = survey(nodes, backend, guards)
-    results: dict[Node, list[Result]] = {}
-    for node in nodes:
-        if isinstance(node, Result):
-            results.setdefault(node.operands[0], []).append(node)
-
-    steps: list[Launch | HostCall] = []
+    steps: list[Step] = []
     uses: list[list[Buffer]] = []
-    for step in Fusion(nodes, facts, arrays, guards).steps:
-        if isinstance(step, Group):
-            lowered = Lowering(step, arrays)
-            fused = tuple(sorted({*step.roots, *(node for node, _ in step.recipes)}, key=lambda node: node.position))
-            uses.append(list(lowered.buffers))
-            for whole in lowered.kernels:
-                kernels, buffers = arrange(as_pairs(whole), lowered.tall, guards)
-                steps += [Launch(kernel, fused) for kernel in kernels]
-                uses[-1] += buffers
-        else:
-            assert isinstance(step, Host | Check)
-            steps.append(call := _host_call(step, results.get(step, []), arrays))
-            uses.append([array.buffer for array in (*call.arrays, call.when) if array])
 
-    outputs = {key: arrays[became[node]] for key, node in program.outputs.items()}
+    def plan(nodes: Sequence[Node]) -> Callable[[Node], Array]:
+        """Add the steps of a graph. Returns where each of its stored nodes is."""
+        nodes, became = split(nodes, backend, evaluate)
+        facts, arrays = survey(nodes, backend, guards)
+        results: dict[Node, list[Result]] = {}
+        for node in nodes:
+            if isinstance(node, Result):
+                results.setdefault(node.operands[0], []).append(node)
+        for step in Fusion(nodes, facts, arrays, guards).steps:
+            if isinstance(step, Group):
+                launch(step, arrays)
+            elif isinstance(step, Control):
+                control(step, [arrays[x] for x in step.operands])
+            else:
+                assert isinstance(step, Host | Check)
+                steps.append(call := _host_call(step, results.get(step, []), arrays))
+                uses.append([array.buffer for array in (*call.arrays, call.when) if array])
+        return lambda node: arrays[became[node]]
+
+    def launch(group: Group, arrays: dict[Node, Array]) -> None:
+        lowered = Lowering(group, arrays)
+        fused = tuple(sorted({*group.roots, *(node for node, _ in group.recipes)}, key=lambda node: node.position))
+        uses.append(list(lowered.buffers))
+        for whole in lowered.kernels:
+            kernels, buffers = arrange(as_pairs(whole), lowered.tall, guards)
+            steps.extend(Launch(kernel, fused) for kernel in kernels)
+            uses[-1] += buffers
+
+    def control(node: Control, operands: list[Array]) -> None:
+        def bound(graph: Graph, x: Node) -> Node:
+            if isinstance(x, Parameter):
+                array = operands[x.number]
+                x = Input(x.dtype, x.shape, (), "", array.address, array.strides, array.dtype)
+            return graph.add(x)
+
+        steps.append(Enter(operands[0], node))
+        uses.append(held := [array.buffer for array in operands])
+        plan(rebuild(node.block.nodes, bound)[0])
+        uses.append(held)  # so they outlive every temporary of the block
+        steps.append(Leave())
+
+    place_of = plan(program.nodes)
+    outputs = {key: place_of(node) for key, node in program.outputs.items()}
     returned = {array.buffer for array in outputs.values()}
     temporary = [[b for b in dict.fromkeys(used) if b.nbytes is not None and b not in returned] for used in uses]
     return Plan(program, guards, steps, outputs, *assign_arena(temporary, guards))

@@ -88,6 +88,7 @@ def _angle(numerator: float, denominator: float) -> Op:
 TABLE: dict[str, Op] = {
     "cast": _any_kind(_same),
     "copy": _any_kind(_same),
+    "bitcast": _any_kind(_same),
     "where": _any_kind(where),
     # Arithmetic
     "add": Op(operator.add, operator.add, operator.or_),
@@ -95,6 +96,7 @@ TABLE: dict[str, Op] = {
     "multiply": Op(operator.mul, operator.mul, operator.and_),
     "divide": Op(operator.truediv, cost=6),
     "floor_divide": Op(exact.floor_divide, integers.floor_divide, cost=30),
+    "quotient": Op(integers=integers.quotient, cost=24),
     "remainder": Op(exact.remainder, integers.remainder, cost=22),
     "fmod": Op(exact.fmod, integers.fmod, cost=18),
     "negative": Op(_negative, operator.neg, on_bits=True),
@@ -141,6 +143,7 @@ TABLE: dict[str, Op] = {
     "left_shift": Op(integers=integers.left_shift, cost=2),
     "right_shift": Op(integers=integers.right_shift, cost=2),
     "bitwise_count": Op(integers=integers.bitwise_count, cost=8),
+    "leading_zeros": Op(integers=integers.leading_zeros, cost=8),
     # The parts of a float
     "rint": Op(floats.rint),
     "floor": _rounding(floats.floor),
@@ -189,6 +192,8 @@ TABLE: dict[str, Op] = {
 
 def apply(name: str, dtype: DType, *args: Vec) -> Vec:
     """The op's result as `dtype`. The operands have the types of the ufunc's loop, and one lane count."""
+    if name == "bitcast":
+        return args[0].view(dtype)
     op = TABLE[name]
     emit = op.emitter(args[0].dtype)
     assert emit is not None, refusal(name, [x.dtype for x in args], dtype)

@@ -14,6 +14,7 @@ from stridewise.graph.guards import Guards
 from stridewise.graph.nodes import (
     Check,
     Const,
+    Control,
     Dot,
     Gather,
     Host,
@@ -21,6 +22,7 @@ from stridewise.graph.nodes import (
     Iota,
     Map,
     Node,
+    Parameter,
     Place,
     Reduce,
     Reload,
@@ -58,7 +60,7 @@ def _run(nodes: Sequence[Node], memory: dict[Node, Any], number: Callable[[Size]
         args = [values[x] for x in node.operands]
         shape = tuple(map(number, node.shape))
         match node:
-            case Input():
+            case Input() | Parameter():
                 values[node] = memory[node]
             case Place() | Result():
                 back = np.argsort(node.order)
@@ -78,6 +80,13 @@ def _run(nodes: Sequence[Node], memory: dict[Node, Any], number: Callable[[Size]
             case Check():
                 if args[0]:
                     raise node.error(*args[1:], *map(number, node.sizes))
+            case Control():
+                given = {x: args[x.number] for x in node.block.nodes if isinstance(x, Parameter)}
+                while args[0]:
+                    _run(node.block.nodes, given, number)
+                    if not node.repeats:
+                        break
+                values[node] = None
             case Host():
                 values[node] = node.op.function(*args, *map(number, node.sizes))
             case Iota():
@@ -100,6 +109,8 @@ def evaluate(node: Node, args: Sequence[Any]) -> Any:
         match node:
             case Const():
                 result = np.frombuffer(node.data, node.dtype)[0]
+            case Map(op=ops.BITCAST):
+                result = args[0].astype(node.operands[0].dtype).view(node.dtype)
             case Map():
                 result = node.op.function(*args)
                 result = result.real if node.op is ops.CAST and node.dtype.kind not in "cb" else result

@@ -17,7 +17,7 @@ from stridewise.planner.kernel import Kernel
 
 TASK_COST = 1 << 19  # elements times their cost: about ten microseconds, well above the price of handing a task over
 LONGEST_KEPT_ROW = 1 << 15  # beyond this a row's terms are recomputed, so scratch stays within 1 MB
-BLOCK_BYTES = 1 << 17  # of transposed operands: they stay in the second-level cache
+BLOCK_BYTES = 1 << 19  # of transposed operands: they stay in the second-level cache
 
 
 @dataclass(frozen=True)
@@ -104,9 +104,9 @@ def _with_block(kernel: Kernel) -> tuple[Kernel, tuple[int, int] | None]:
     *others, inner = kernel.loops
     outer = max(others, key=lambda loop: len(crosswise_loads(kernel, loop, inner)))
     itemsizes = [load.stored.itemsize for load in crosswise_loads(kernel, outer, inner).values()]
-    if not itemsizes or sum(itemsizes) > 64:
+    if not itemsizes or sum(itemsizes) > 32:
         return kernel, None
-    rows = 512 // max(*itemsizes, 4)
+    rows = 1024 // max(*itemsizes, 4)
     columns = min(max(BLOCK_BYTES // (rows * sum(itemsizes)) // 64 * 64, 64), 512)
     return replace(kernel, loops=(*(loop for loop in others if loop != outer), outer, inner)), (rows, columns)
 

@@ -48,6 +48,8 @@ def _define(module: Module, name: str, size: int) -> None:
         starts = [source + minimum(column + c, columns - 1) * stride for c in range(side)]
         for span in spans(k, k.const(0), rows, side):
             square = [read(k, start, size, integer(size), span) for start in starts]
+            for start in starts:
+                k.prefetch(start + side * stride, span.start * size, locality=2)
             address = target + span.start * pitch + column * size
             for row in transposed(square):
                 k.store(row, address)

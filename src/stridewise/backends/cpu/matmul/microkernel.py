@@ -1,4 +1,4 @@
-"""The microkernel: a tile of sums in registers, from rows of A and a panel of B. One is compiled for each arithmetic."""
+"""The microkernel: a tile of sums in registers, from rows of A and a panel of B. Each arithmetic compiles one."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from stridewise.layout.dtypes import I64
 def multiply_tile(
     k: Builder, arithmetic: Arithmetic, c: Block, a: Block, panel: Vec, shape: tuple[Vec, Vec, Vec], adds: Vec
 ) -> None:
-    """``c = a @ panel``, or ``c += a @ panel`` if `adds`. `shape` is (rows, words, columns), and `c` has a whole tile."""
+    """``c = a @ panel``, or ``c += a @ panel`` if `adds`. `shape` is (rows, words, columns); `c` has a whole tile."""
     name = f"tile.{arithmetic.left}.{arithmetic.right}"
     k.run(link.share(name, partial(_define, name, arithmetic)), *c, *a, panel, *shape, adds.to(I64))
 

@@ -112,6 +112,23 @@ class Assembler:
         yield
         self._code[start - 1] = len(self._code) - start
 
+    @contextmanager
+    def guarded_by(self, address: Register, repeats: bool = False) -> Iterator[None]:
+        """`only_if` the bool at the address is true; and if the block `repeats`, for as long as it stays so."""
+        top = len(self._code)
+        with self.only_if(self.emit(Opcode.LOAD8, address, self.const(0))):
+            yield
+            if repeats:
+                self.emit(Opcode.SKIP_IF_ZERO, self.const(0))
+                self._code[-1] = top - len(self._code)
+
+    @contextmanager
+    def temporaries(self) -> Iterator[None]:
+        """The objects that the block makes are released at its end."""
+        before = self._owned
+        yield
+        self.emit(Opcode.DISOWN, 0, self._owned - before)
+
     # Sizes
 
     def size(self, size: Size) -> Register:

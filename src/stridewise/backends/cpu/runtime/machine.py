@@ -17,7 +17,7 @@ from typing import Any
 from stridewise.backends.cpu.ir import Builder, Module, Vec, link, maximum, minimum, where
 from stridewise.backends.cpu.runtime import cpython, memory, threads
 from stridewise.backends.cpu.target import available
-from stridewise.layout.dtypes import BOOL, I32, I64
+from stridewise.layout.dtypes import BOOL, I32, I64, U8
 
 
 class Opcode(IntEnum):
@@ -29,13 +29,15 @@ class Opcode(IntEnum):
     AND = auto()
     LOAD = auto()  # the word at a + b
     LOAD32 = auto()
+    LOAD8 = auto()
     EQUAL = auto()  # these three fail unless a and b compare so
     UNEQUAL = auto()
     AT_LEAST = auto()
     PACK = auto()  # the b registers that are listed next go in those after the target, which gets their address
     CALL = auto()  # the C function at a, with the six words at b
     OWN = auto()  # fails if a is null; otherwise it is an object to release on the way out
-    SKIP_IF_ZERO = auto()  # b words of code, if a is zero
+    DISOWN = auto()  # releases the last b objects now, as code that repeats must
+    SKIP_IF_ZERO = auto()  # b words of code, forwards or back, if a is zero
     COMMIT = auto()
     RETURN = auto()
 
@@ -135,6 +137,12 @@ def _interpret(k: Builder) -> None:
             k.store(a, top := k.load(status))
             k.store(top + 8, status)
 
+        def disown() -> None:
+            top = k.load(status)
+            k.store(top - second * 8, status)
+            with k.loop(top - second * 8, top, 8) as slot:
+                k.run("Py_DecRef", k.load(slot))
+
         def skip() -> None:
             cursor.value += where(a == 0, second * 4, 0)
 
@@ -147,12 +155,14 @@ def _interpret(k: Builder) -> None:
             Opcode.AND: lambda: put(a & b()),
             Opcode.LOAD: lambda: put(k.load(a, b())),
             Opcode.LOAD32: lambda: put(k.load(a, b(), I32).to(I64)),
+            Opcode.LOAD8: lambda: put(k.load(a, b(), U8).to(I64)),
             Opcode.EQUAL: lambda: require(a == b()),
             Opcode.UNEQUAL: lambda: require(a != b()),
             Opcode.AT_LEAST: lambda: require(a >= b()),
             Opcode.PACK: pack,
             Opcode.CALL: lambda: put(k.call(a, *(k.load(b(), 8 * i) for i in range(CALL_WORDS)))),
             Opcode.OWN: own,
+            Opcode.DISOWN: disown,
             Opcode.SKIP_IF_ZERO: skip,
             Opcode.COMMIT: lambda: k.store(1, status, 8),
             Opcode.RETURN: lambda: k.ret(a),

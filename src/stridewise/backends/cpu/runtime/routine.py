@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import ctypes
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import nullcontext
 
 from stridewise import settings
 from stridewise.backends.cpu.job import Job, code_for
@@ -16,11 +17,11 @@ from stridewise.graph import sizes
 from stridewise.graph.sizes import Shape, Size
 from stridewise.graph.values import Test, Value
 from stridewise.layout.dtypes import U8, DType
-from stridewise.planner.plan import HostCall, Launch, Plan
+from stridewise.planner.plan import Enter, HostCall, Launch, Plan, Step
 from stridewise.planner.storage import ALIGNMENT, Array, Buffer
 
 POLL_WORK = 1 << 26  # elements between two looks for an interrupt
-POLL_STEPS = 256
+POLL_STEPS, POLL_ITERATIONS = 256, 1 << 16  # or this many kernels, or turns of a loop, however small
 
 
 def assemble_tests(tests: Iterable[Test], result: Value) -> Routine:
@@ -49,15 +50,22 @@ class _PlanAssembler:
         self._scratch_each = self._largest(self._codes[step].scratch(job) for step, job in jobs.items())
         self._scratch = self._allocate()
         # Arithmetic can fail, and failing needs the GIL, so all of it comes before the first step.
-        launches = {step: (asm.sizes(job.args), asm.size(job.tasks)) for step, job in jobs.items()}
+        self._arguments = {step: (asm.sizes(job.args), asm.size(job.tasks)) for step, job in jobs.items()}
         for step in plan.steps:
+            if isinstance(step, HostCall | Enter) and step.when:
+                asm.size(step.when.address)
             if isinstance(step, HostCall):
-                for array in (*step.arrays, *filter(None, [step.when])):
-                    for size in (array.address, *array.shape, *array.strides, *step.sizes):
-                        asm.size(size)
-        self._work = asm.const(GIL_WORK) if len(jobs) > 8 else self._largest(step.kernel.volume() for step in jobs)
+                for size in (*step.sizes, *(s for a in step.arrays for s in (a.address, *a.shape, *a.strides))):
+                    asm.size(size)
+        if loops := any(isinstance(step, Enter) and step.node.repeats for step in plan.steps):
+            self._looped = asm.emit(Opcode.AND, asm.const(0), asm.const(0))  # the work in loops since the last poll
+            self._volumes = {step: asm.size(sizes.minimum(step.kernel.volume(), POLL_WORK)) for step in jobs}
+        long = loops or len(jobs) > 8
+        self._work = asm.const(GIL_WORK) if long else self._largest(step.kernel.volume() for step in jobs)
         self._thread_state = asm.fresh()
-        self._steps(launches)
+        self._release()
+        self._steps(iter(plan.steps))
+        self._acquire()
         self.routine = asm.finish(asm.value(plan.program.result))
 
     def _largest(self, candidates: Iterable[Size]) -> Register:
@@ -105,28 +113,52 @@ class _PlanAssembler:
 
     # Steps
 
-    def _steps(self, launches: Mapping[Launch, tuple[Register, Register]]) -> None:
-        asm, unpolled = self._asm, 0
-        stopwatch = _Stopwatch() if settings.verbose() else None
-        self._release()
-        for step in self._plan.steps:
+    def _steps(self, steps: Iterator[Step]) -> list[Launch]:
+        """Emit them, up to the `Leave` that closes their block. Returns the launches."""
+        launches: list[Launch] = []
+        unpolled = 0
+        for step in steps:
             if isinstance(step, HostCall):
                 self._host_call(step)
-                continue
-            if stopwatch:
-                self._host_call(HostCall(stopwatch.start, ()))
-            kernel = asm.const(self._codes[step].address)
-            asm.call("parallel", kernel, *launches[step], self._scratch, self._scratch_each, self._threads)
-            if stopwatch:
-                job = self._jobs[step]
-                self._host_call(HostCall(stopwatch.reporter(str(job.schedule)), (), (job.tasks,)))
-            unpolled += max(self._plan.guards.value(step.kernel.volume()), POLL_WORK // POLL_STEPS)
-            if unpolled >= POLL_WORK and step is not self._plan.steps[-1]:
-                unpolled = 0
-                self._acquire()
-                asm.expect(asm.call("PyErr_CheckSignals"), 0)
-                self._release()
+            elif isinstance(step, Enter):
+                with self._asm.guarded_by(self._asm.size(step.when.address), step.node.repeats):
+                    launches += (inside := self._steps(steps))
+                    if step.node.repeats:
+                        self._poll_now_and_then(inside)
+            elif isinstance(step, Launch):
+                self._launch(step)
+                launches.append(step)
+                unpolled += max(self._plan.guards.value(step.kernel.volume()), POLL_WORK // POLL_STEPS)
+                if unpolled >= POLL_WORK and step is not self._plan.steps[-1]:
+                    unpolled = 0
+                    self._poll()
+            else:
+                break
+        return launches
+
+    def _launch(self, step: Launch) -> None:
+        asm, job = self._asm, self._jobs[step]
+        stopwatch = _Stopwatch() if settings.verbose() else None
+        if stopwatch:
+            self._host_call(HostCall(stopwatch.start, ()))
+        kernel = asm.const(self._codes[step].address)
+        asm.call("parallel", kernel, *self._arguments[step], self._scratch, self._scratch_each, self._threads)
+        if stopwatch:
+            self._host_call(HostCall(stopwatch.reporter(str(job.schedule)), (), (job.tasks,)))
+
+    def _poll(self) -> None:
         self._acquire()
+        self._asm.expect(self._asm.call("PyErr_CheckSignals"), 0)
+        self._release()
+
+    def _poll_now_and_then(self, launches: list[Launch]) -> None:
+        """At the end of a loop's body: count its work, and poll once there has been enough."""
+        asm, count = self._asm, self._looped
+        for work in (asm.const(POLL_WORK // POLL_ITERATIONS), *(self._volumes[step] for step in launches)):
+            asm.emit(Opcode.ADD, count, work, into=count)
+        with asm.only_if(asm.emit(Opcode.AND, count, asm.const(-POLL_WORK))):
+            asm.emit(Opcode.AND, count, asm.const(0), into=count)
+            self._poll()
 
     def _release(self) -> None:
         self._asm.call("release_gil", self._work, into=self._thread_state)
@@ -136,15 +168,11 @@ class _PlanAssembler:
 
     def _host_call(self, step: HostCall) -> None:
         asm = self._asm
-        flag = asm.const(1)
-        if step.when:
-            flag = asm.emit(
-                Opcode.AND, asm.emit(Opcode.LOAD, asm.size(step.when.address), asm.const(0)), asm.const(255)
-            )
-        with asm.only_if(flag):
+        with asm.guarded_by(asm.size(step.when.address)) if step.when else nullcontext():
             self._acquire()
-            numbers = [asm.new("PyLong_FromLongLong", asm.size(size)) for size in step.sizes]
-            asm.apply(step.function, [*map(self._window, step.arrays), *numbers])
+            with asm.temporaries():
+                numbers = [asm.new("PyLong_FromLongLong", asm.size(size)) for size in step.sizes]
+                asm.apply(step.function, [*map(self._window, step.arrays), *numbers])
             self._release()
 
     def _window(self, array: Array) -> Register:

@@ -3,8 +3,9 @@
 from collections.abc import Callable
 
 from stridewise.backends.cpu.ir import Vec, minimum, where
+from stridewise.backends.cpu.ir.vec import suffix_of
 from stridewise.backends.cpu.vmath.floats import builder, patch, shifter, trunc
-from stridewise.layout.dtypes import F32, F64, U8, kind
+from stridewise.layout.dtypes import BOOL, F32, F64, U8, kind
 
 
 def _signed(x: Vec) -> bool:
@@ -38,6 +39,11 @@ def right_shift(x: Vec, count: Vec) -> Vec:
 
 def bitwise_count(x: Vec) -> Vec:
     return abs(x).apply("ctpop").to(U8)
+
+
+def leading_zeros(x: Vec) -> Vec:
+    name = f"llvm.ctlz.{suffix_of(x.dtype, x.lanes)}"
+    return x.k.intrinsic(name, x.dtype, x.lanes, x, builder(x).const(False, BOOL))  # false: zero is not poison
 
 
 def _quotient(a: Vec, b: Vec) -> Vec:
@@ -74,6 +80,10 @@ def _exponent_of_two(b: Vec) -> int | None:
 
 def _disagree(rest: Vec, b: Vec) -> Vec:
     return (rest != 0) & ((rest ^ b) < 0)
+
+
+def quotient(a: Vec, b: Vec) -> Vec:
+    return where(b == 0, -1, _divide(a, b)[0])
 
 
 def fmod(a: Vec, b: Vec) -> Vec:

@@ -1,0 +1,101 @@
+"""Reads a StableHLO module, and imports its entry function as a program for one class of arguments."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from stridewise.frontends.stablehlo import flow, parser
+from stridewise.frontends.stablehlo.builder import Builder
+from stridewise.frontends.stablehlo.importer import Importer, check_calls
+from stridewise.frontends.stablehlo.site import Value
+from stridewise.frontends.stablehlo.syntax import Module, ModuleError
+from stridewise.frontends.stablehlo.tensor import Tensor
+from stridewise.frontends.stablehlo.types import TupleType, Type
+from stridewise.graph import rewrite, values
+from stridewise.graph.binding import bind_array
+from stridewise.graph.guards import equal
+from stridewise.graph.nodes import Input, Node, Reload, Result, Update
+from stridewise.graph.program import Program
+from stridewise.graph.sizes import Symbol
+from stridewise.layout.dtypes import native
+
+__all__ = ["Module", "ModuleError", "import_call", "parser", "verify"]
+
+
+def verify(module: Module) -> None:
+    """Import it with no arguments, to raise whatever does not depend on them."""
+    check_calls(module)
+    main = module.functions[module.entry]
+    importer = Importer(module, Builder(main.at, assuming=True))
+    importer.run(main, [_made_up(importer, name.type) for name in main.arguments])
+
+
+def _made_up(importer: Importer, declared: Type) -> Value:
+    if isinstance(declared, TupleType):
+        return tuple(_made_up(importer, item) for item in declared.items)
+    b, dtype = importer.b, declared.element.dtype
+    shape = b.extents([b.guards.symbol("?", next(b.made_up), None) if n is None else n for n in declared.shape])
+    node = b.graph.add(Input(dtype, shape, (), "", 0, shape, dtype))
+    importer.folding.arguments[node] = values.Known(None), None
+    return Tensor(b, node, declared.element)
+
+
+def import_call(module: Module, args: Sequence[Any]) -> tuple[Program, dict[Symbol, int]]:
+    """The program for calls like this one, and the values that its symbols have in it."""
+    main = module.functions[module.entry]
+    importer = Importer(module, b := Builder(main.at, assuming=False))
+    b.subject = f"@{module.entry}"
+    b.require(len(args) == len(main.arguments), f"it takes {len(main.arguments)} arguments, not {len(args)}")
+    source = values.Arguments(False, label="args")
+    b.guards.log.append(values.HasLength(source, len(args)))
+    arguments = [
+        _argument(importer, name.type, values.Item(source, i, label=f"argument {i}"), args[i])
+        for i, name in enumerate(main.arguments)
+    ]
+    results = importer.run(main, arguments)
+    outputs: list[Node] = []
+    recipe = _recipe(results[0] if len(results) == 1 else tuple(results), outputs)
+    graph, moved = flow.in_place(b.graph.nodes, outputs)
+    nodes, became = rewrite.finish(graph.nodes, [], [moved[x] for x in outputs], b.guards.resolve)
+    tests: Any = tuple(b.guards.log)
+    return Program(
+        tests, nodes, recipe, {x: became[moved[x]] for x in outputs}, tuple(b.guards.values)
+    ), b.guards.values
+
+
+def _argument(importer: Importer, declared: Type, source: values.Value, given: Any) -> Value:
+    b = importer.b
+    if isinstance(declared, TupleType):
+        b.require(type(given) is tuple and len(given) == len(declared.items), f"{source} must be a {declared}")
+        b.guards.log += [values.HasType(source, tuple), values.HasLength(source, len(given))]
+        items = [values.Item(source, i, label=f"{source}[{i}]") for i in range(len(given))]
+        return tuple(_argument(importer, *each) for each in zip(declared.items, items, given))
+    element, shape = declared.element, declared.shape
+    b.require(type(given) is np.ndarray, f"{source} must be an array, not a {type(given).__name__}")
+    if native(given.dtype) != element.stored:
+        b.fail(f"{source} is a {declared}, so its dtype must be {element.stored}, not {given.dtype}")
+    if given.ndim != len(shape) or any(n not in (None, m) for n, m in zip(shape, given.shape)):
+        b.fail(f"{source} is a {declared}, so its shape can't be {given.shape}")
+    node = bind_array(b.graph, b.guards, source, given, static=None not in shape)
+    for size, n in zip(node.shape, shape):
+        if n is not None:
+            b.guards.decide(equal(size, n))
+    importer.folding.arguments[node] = source, given
+    return Tensor(b, b.graph.cast(node, element.dtype), element)
+
+
+def _recipe(value: Value, outputs: list[Node]) -> values.Value:
+    """Each result is a new array. `outputs` gathers their memory."""
+    if isinstance(value, tuple):
+        return values.Call(None, tuple(_recipe(item, outputs) for item in value))
+    node, stored = value.node, value.element.stored
+    if value.element.is_narrow:  # a kernel can write its bits
+        node = value.bits().stored().node
+    elif not isinstance(node, Update | Reload | Result) or node in outputs:
+        node = value.stored().node
+    outputs.append(node)
+    buffer = values.Buffer(node)
+    return values.Call(np.ndarray.view, (buffer, values.Known(stored))) if value.element.is_narrow else buffer

@@ -1,0 +1,134 @@
+"""The graph under construction: its guards, and the blocks that are open inside it."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Any, NoReturn
+
+from stridewise.frontends.stablehlo.syntax import ModuleError
+from stridewise.graph import rewrite
+from stridewise.graph.binding import bind_literal
+from stridewise.graph.build import Graph
+from stridewise.graph.guards import Condition, TraceGuards, at_least, equal
+from stridewise.graph.nodes import Const, Iota, Node, Origin, Parameter, Place, View
+from stridewise.graph.sizes import Poly, Shape, Size
+from stridewise.layout.dtypes import DType
+
+
+@cache
+def _memory() -> int:
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if hasattr(os, "sysconf") else 1 << 40
+
+
+@dataclass
+class Scope:
+    """One graph. In a block, `operands` are the outer nodes that its parameters stand for."""
+
+    graph: Graph = field(default_factory=Graph)
+    operands: list[Node] = field(default_factory=list)
+    captured: dict[Node, Node] = field(default_factory=dict)
+
+    def parameter(self, operand: Node) -> Node:
+        self.operands.append(operand)
+        return self.graph.add(Parameter(operand.dtype, operand.shape, (), len(self.operands) - 1))
+
+    def holds(self, node: Node) -> bool:
+        return node.position < len(self.graph.nodes) and self.graph.nodes[node.position] is node
+
+
+class Builder:
+    """With `assuming`, the sizes are made up: what an op demands of them is taken to hold, unless it never can."""
+
+    def __init__(self, at: Origin, assuming: bool) -> None:
+        self.guards, self.assuming = TraceGuards(), assuming
+        self.at, self.subject = at, ""  # the line and the op that an error is put down to
+        self.outer: dict[Node, Node] = {}  # what each read-only parameter stands for
+        self.made_up = itertools.count(720, 720)  # distinct, and divisible by much
+        self._scopes = [Scope()]
+        self._literals: dict[int, Node] = {}
+
+    @property
+    def graph(self) -> Graph:
+        graph = self._scopes[-1].graph
+        graph.origin = self.at
+        return graph
+
+    # Constraints
+
+    def fail(self, cause: str) -> NoReturn:
+        raise ModuleError(f"{self.subject}: {cause}" if self.subject else cause, self.at)
+
+    def require(self, holds: object, cause: str) -> None:
+        if not holds:
+            self.fail(cause)
+
+    def holds(self, condition: Condition) -> bool:
+        """Whether something that an op demands of sizes is so. It is guarded to stay so."""
+        if self.assuming and isinstance(size := self.guards.resolve(condition.size), Poly):
+            self.guards._learn(Condition(size, condition.relation))
+            return True
+        return self.guards.decide(condition)
+
+    def require_order(self, *sizes: Size, cause: str) -> None:
+        for low, high in zip(sizes, sizes[1:]):  # noqa: RUF007
+            if not self.holds(at_least(high, low)):
+                self.fail(f"{cause}: {self.guards.value(low)} is greater than {self.guards.value(high)}")
+
+    def agree(self, a: Sequence[Size], b: Sequence[Size], what: str = "the shapes") -> None:
+        if a != b and (len(a) != len(b) or not all(self.holds(equal(m, n)) for m, n in zip(a, b))):
+            self.fail(f"{what} must agree, but are {self.show(a)} and {self.show(b)}")
+
+    def show(self, shape: Sequence[Size]) -> str:
+        sizes = [self.guards.resolve(n) for n in shape]
+        return (
+            f"[{', '.join('?' if self.assuming and isinstance(n, Poly) else str(self.guards.value(n)) for n in sizes)}]"
+        )
+
+    def extents(self, sizes: Sequence[Size]) -> Shape:
+        """Computed sizes, as a shape."""
+        for size in sizes:
+            if not self.holds(at_least(size, 0)):
+                self.fail(f"a size of {self.show(sizes)} is negative")
+        return tuple(self.guards.extent(n) if isinstance(n, Poly) else n for n in sizes)
+
+    def require_room(self, shape: Shape, dtype: DType) -> None:
+        known = [n if isinstance(n, int) else 1 if self.assuming else self.guards.value(n) for n in shape]
+        if math.prod(filter(None, known)) * dtype.itemsize > _memory():
+            self.fail(f"a tensor of shape {self.show(shape)} is too large to allocate")
+
+    # Nodes
+
+    def place(self, dtype: DType, shape: Shape, *value: Node) -> Node:
+        self.require_room(shape, dtype)
+        return self.graph.add(Place(dtype, shape, value, tuple(range(len(shape))), dtype))
+
+    def literal(self, array: Any) -> Node:
+        if id(array) not in self._literals:
+            self._literals[id(array)] = bind_literal(self._scopes[0].graph, self.guards, array)
+        return self._literals[id(array)]
+
+    def local(self, node: Node, depth: int = -1) -> Node:
+        """A node of any open graph, as the innermost sees it."""
+        scope = self._scopes[depth]
+        if scope.holds(node):
+            return node
+        if node not in scope.captured:
+            if isinstance(node, Const | Iota | View):  # these cost nothing to make again
+                made = scope.graph.add(rewrite.with_operands(node, [self.local(x, depth) for x in node.operands]))
+            else:
+                made = scope.parameter(self.local(node, depth - 1))
+                self.outer[made] = node
+            scope.captured[node] = made
+        return scope.captured[node]
+
+    @contextmanager
+    def scope(self) -> Iterator[Scope]:
+        self._scopes.append(Scope())
+        yield self._scopes[-1]
+        self._scopes.pop()
