@@ -206,9 +206,7 @@ if __name__ == "__main__":
             Program(random.Random(seed)).check()
         except Exception as error:
             failed += 1
-            print(
-                f"seed {seed}: {type(error).__name__}: {str(error)[:400]}", *getattr(error, "__notes__", ()), sep="\n"
-            )
+            print(f"seed {seed}: {error!r:.400}", *getattr(error, "__notes__", ()), sep="\n")
         seed += 1
     print(f"{seed - first - failed} passed, {failed} failed")
     sys.exit(bool(failed))

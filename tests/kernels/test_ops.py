@@ -14,7 +14,8 @@ from stridewise.layout.dtypes import BOOL, F16, F32, F64, I32, I64, U64, integer
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
-UFUNCS = [name for name in ops.TABLE if name not in ("cast", "copy", "where", "clip")]
+NOT_UFUNCS = ("cast", "copy", "where", "clip", "bitcast", "quotient", "leading_zeros")
+UFUNCS = [name for name in ops.TABLE if name not in NOT_UFUNCS]
 EXACT = [name for name in UFUNCS if name not in (*FUNCTIONS, "float_power")]
 
 

@@ -1,0 +1,117 @@
+"""Each way of walking memory, at sizes that reach it: threads, chunks, tiles, unrolling, streaming."""
+
+import numpy as np
+import pytest
+import scipy.special
+from judge import judge
+
+import stridewise as sw
+
+rng = np.random.default_rng(1)
+
+
+def normal(*shape, dtype=np.float32):
+    return rng.standard_normal(shape).astype(dtype)
+
+
+def softmax(x):
+    e = np.exp(x - x.max(axis=-1, keepdims=True))
+    return e / e.sum(axis=-1, keepdims=True)
+
+
+def layer_norm(x):
+    return (x - x.mean(axis=-1, keepdims=True)) / x.std(axis=-1, keepdims=True)
+
+
+@pytest.mark.parametrize("function", [softmax, layer_norm])
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize(
+    "shape", [(7, 9), (20_000, 3), (40_000, 7), (300, 1000), (3, 70_000), (40, 40_000), (9, 11, 130)]
+)
+def test_row_kernels(function, order, shape):
+    x = np.asarray(normal(*shape, dtype=np.float64), order=order)
+    judge(function, x, rtol=1e-11)
+
+
+@pytest.mark.parametrize("name", ["sum", "prod", "min", "max", "mean", "var", "std", "any", "all", "argmin", "argmax"])
+@pytest.mark.parametrize("shape", [(5, 6, 7), (3000, 3, 20)])
+def test_reductions_over_any_axes(name, shape):
+    x = 1 + normal(*shape, dtype=np.float64) / 1000
+    x = x > 0.9965 if name in ("any", "all") else x
+    axes = [None, 0, 1, -1] + [(0, 1), (0, 2), (2, 1), ()] * (not name.startswith("arg"))
+    judge(lambda x: [getattr(x, name)(axis=axis, keepdims=axis == 1) for axis in axes], x, rtol=1e-10)
+    judge(lambda x: [getattr(np, name)(x, axis) for axis in axes], x.transpose(1, 2, 0)[:, ::-1], rtol=1e-10)
+
+
+def test_options_of_reductions():
+    def f(x, out):
+        x.sum(axis=0, out=out)
+        return x.sum(where=x > 0), x.max(axis=1, initial=1), x.var(ddof=1), x.sum(dtype="f4"), (x > 0).mean(axis=0)
+
+    judge(f, normal(30, 20, dtype=np.float64), np.zeros(20), rtol=1e-5)
+
+
+@pytest.mark.parametrize("shape", [(500_009,), (900, 700), (60_000, 5), (3, 150_001)])
+def test_no_sum_depends_on_the_number_of_threads(shape):
+    f = sw.jit(lambda x: [x.sum(), x.sum(axis=0), x.var(axis=-1), x[None] @ x[None].swapaxes(-1, -2)[..., :3]
+                          if x.ndim == 2 else x @ x], strict=True)  # fmt: skip
+    x, before, seen = normal(*shape, dtype=np.float64), sw.get_num_threads(), set()
+    try:
+        for threads in (1, 2, 3, 7):
+            sw.set_num_threads(threads)
+            seen.add(b"".join(result.tobytes() for result in f(x)))
+    finally:
+        sw.set_num_threads(before)
+    assert len(seen) == 1
+
+
+@pytest.mark.parametrize("dtype", ["bool", "uint8", "float16", "float32", ">f4", "float64", "complex64"])
+@pytest.mark.parametrize("shape", [(5, 70), (67, 63), (600, 1100)])
+def test_transposes(dtype, shape):
+    x = rng.integers(0, 100, shape).astype(dtype)
+    judge(lambda x, y: (np.ascontiguousarray(x.T), y + x.T), x, np.ones(shape[::-1], dtype))
+
+
+@pytest.mark.parametrize("channels", [2, 3, 4, 5])
+@pytest.mark.parametrize("dtype", ["uint8", "float32", "float64"])
+def test_short_inner_axes(channels, dtype):
+    def f(pixels, planes, gains):
+        interleaved = np.ascontiguousarray(planes.transpose(1, 2, 0))
+        return pixels * gains, np.ascontiguousarray(pixels.transpose(2, 0, 1)), interleaved, pixels.argmax(axis=-1)
+
+    pixels = rng.integers(0, 50, (131, 149, channels)).astype(dtype)
+    judge(f, pixels, pixels.transpose(2, 0, 1).copy(), np.arange(channels).astype(dtype))
+
+
+@pytest.mark.parametrize("width", [3, 40])
+def test_nested_reductions(width):
+    def f(points, centres):
+        distances = np.sqrt(((points[:, None, :] - centres[None]) ** 2).sum(axis=-1))
+        return distances.min(axis=1)
+
+    judge(f, normal(1500, width), normal(77, width), rtol=1e-5)
+    judge(lambda p, c: softmax(-((p[:, None] - c) ** 2).sum(axis=-1)), normal(99, width), normal(77, width), rtol=1e-4)
+
+
+def test_results_too_large_for_the_caches():
+    judge(lambda u: u[1:, 1:] - u[:-1, :-1], normal(1500, 2047, dtype=np.float64))
+
+
+def test_scipy_ufuncs():
+    judge(lambda x: (scipy.special.erf(x), scipy.special.expit(x)), normal(1001), rtol=1e-6)
+
+
+@pytest.mark.parametrize("shape", [(3, 5), (64, 48), (40_000, 3)])
+def test_static_sizes(shape):
+    judge(softmax, normal(*shape), compiled=sw.jit(softmax, strict=True, static_sizes=True), rtol=1e-5)
+
+
+def test_a_long_chain_is_cut_into_kernels():
+    def f(x):
+        for i in range(400):
+            x = x * 0.99 + i
+        return x
+
+    before = sw.stats().compiles
+    judge(f, normal(100))
+    assert sw.stats().compiles - before <= 12
