@@ -3,6 +3,7 @@
 import os
 import sys
 from collections import Counter
+from pathlib import Path
 
 from stridewise.errors import Error
 
@@ -22,10 +23,26 @@ def log(line: str) -> None:
     print(f"stridewise: {line}", file=sys.stderr)
 
 
+def cache_folder() -> Path:
+    if named := os.environ.get("STRIDEWISE_CACHE_DIR"):
+        return Path(os.path.expanduser(named))
+    import platformdirs
+
+    try:
+        return platformdirs.user_cache_path("stridewise", appauthor=False)
+    except RuntimeError:  # this user has no home, as in some containers
+        return Path(os.devnull)
+
+
 def requested_threads() -> int | None:
-    text = variable("NUM_THREADS")
-    if not text:
-        return None
-    if not text.isdecimal() or int(text) < 1:
-        raise Error(f"STRIDEWISE_NUM_THREADS must be a whole number of at least 1, not {text!r}")
-    return int(text)
+    """``STRIDEWISE_NUM_THREADS``, or else ``OMP_NUM_THREADS``, whose faults are not ours to report."""
+    if text := variable("NUM_THREADS"):
+        if not _is_count(text):
+            raise Error(f"STRIDEWISE_NUM_THREADS must be a whole number of at least 1, not {text!r}")
+        return int(text)
+    outermost = os.environ.get("OMP_NUM_THREADS", "").split(",")[0].strip()
+    return int(outermost) if _is_count(outermost) else None
+
+
+def _is_count(text: str) -> bool:
+    return text.isdecimal() and int(text) > 0

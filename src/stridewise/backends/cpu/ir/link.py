@@ -5,12 +5,15 @@ import itertools
 import os
 import sys
 import threading
+import weakref
 from collections.abc import Callable
 from functools import cache
 from typing import Any
 
+import llvmlite
 import llvmlite.binding as llvm
 
+from stridewise.backends.cpu.ir import disk
 from stridewise.backends.cpu.ir.builder import Module
 from stridewise.backends.cpu.target import Target, host
 from stridewise.errors import Error
@@ -20,19 +23,25 @@ lock = threading.RLock()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
 
+PASSES = "sroa", "simplify_cfg"  # the IR is already vectorised and hoisted, so few passes pay for their time
+
 _library_numbers = itertools.count()
 _shared: dict[tuple[Target, str], "Library"] = {}
+_unused: list[Any] = []  # unloaded at the next link, since the collector runs without the lock
 _provided: dict[str, int] = {}
 _recipes: dict[str, Callable[[Module], None]] = {}
 
 
 class Library:
-    """Loaded machine code. It is unloaded when this object dies."""
+    """Loaded machine code. It is unloaded some time after this object dies."""
 
     def __init__(self, module: Module) -> None:
         self._exports = frozenset(module.exports)
         with lock:
-            builder = llvm.JITLibraryBuilder().add_object_img(_machine(module.target).emit_object(_optimised(module)))
+            while _unused:
+                _unused.pop().close()
+            code, self.from_disk = _cached_object(module)
+            builder = llvm.JITLibraryBuilder().add_object_img(code)
             # LLVM may itself call these; any other unresolved symbol makes the link fail.
             for name in {*module.imports, "memcpy", "memset", "memmove"}:
                 builder.import_symbol(name, _resolve(name, module.target))
@@ -42,6 +51,7 @@ class Library:
                 self._tracker = builder.link(_linker(), f"stridewise{next(_library_numbers)}")
             except RuntimeError as error:
                 raise Error(f"generated code could not be linked: {error}") from None
+        weakref.finalize(self, _unused.append, self._tracker).atexit = False
 
     def __getitem__(self, name: str) -> int:
         return int(self._tracker[name])
@@ -61,6 +71,11 @@ def provide(name: str, address: int) -> None:
     _provided[name] = address
 
 
+def object_code(module: Module) -> bytes:
+    with lock:
+        return bytes(_machine(module.target).emit_object(_optimised(module)))
+
+
 def assembly(module: Module) -> str:
     with lock:
         return str(_machine(module.target).emit_assembly(_optimised(module)))
@@ -74,6 +89,16 @@ def address_of(name: str) -> int:
         if hasattr(library, name):
             return ctypes.cast(getattr(library, name), ctypes.c_void_p).value or 0
     raise Error(f"this process has no symbol {name!r}")
+
+
+def _cached_object(module: Module) -> tuple[bytes, bool]:
+    """The key is all that LLVM is given. So any change in our code that alters a kernel alters its key too."""
+    versions = llvmlite.__version__, llvm.llvm_version_info
+    entry = disk.Entry(f"{versions} {_triple(module.target)} {_options(module.target)} {PASSES}\n{module}")
+    if (code := entry.read()) is not None:
+        return code, True
+    entry.write(code := object_code(module))
+    return code, False
 
 
 def _resolve(name: str, target: Target) -> int:
@@ -91,19 +116,26 @@ def _c_libraries() -> list[ctypes.CDLL]:
     return [ctypes.pythonapi, ctypes.CDLL("ucrtbase" if sys.platform == "win32" else None)]
 
 
+def _triple(target: Target) -> str:
+    native = target.architecture == host().architecture
+    return str(llvm.get_process_triple()) if native else f"{target.architecture}-unknown-linux-gnu"
+
+
+def _options(target: Target) -> dict[str, Any]:
+    return {
+        "cpu": "x86-64" if target.architecture == "x86_64" else "generic",
+        "features": ",".join(f"+{feature}" for feature in sorted(target.features)),
+        "opt": 2,
+        "reloc": "pic",
+        "codemodel": "jitdefault" if sys.platform == "win32" else "small",  # llvmlite's way to ask for ELF there
+    }
+
+
 @cache
 def _machine(target: Target) -> Any:
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
-    native = target.architecture == host().architecture
-    triple = llvm.get_process_triple() if native else f"{target.architecture}-unknown-linux-gnu"
-    return llvm.Target.from_triple(triple).create_target_machine(
-        cpu="x86-64" if target.architecture == "x86_64" else "generic",
-        features=",".join(f"+{feature}" for feature in sorted(target.features)),
-        opt=2,
-        reloc="pic",
-        codemodel="jitdefault" if sys.platform == "win32" else "small",  # llvmlite's way to ask for ELF there
-    )
+    return llvm.Target.from_triple(_triple(target)).create_target_machine(**_options(target))
 
 
 @cache
@@ -115,13 +147,12 @@ def _linker() -> Any:
 
 
 def _optimised(module: Module) -> Any:
-    """The IR is already vectorised and hoisted, so few passes pay for their time."""
     machine = _machine(module.target)
     parsed = llvm.parse_assembly(str(module))
     parsed.triple, parsed.data_layout = machine.triple, str(machine.target_data)
     parsed.verify()
     passes = llvm.create_new_module_pass_manager()
-    passes.add_sroa_pass()
-    passes.add_simplify_cfg_pass()
+    for name in PASSES:
+        getattr(passes, f"add_{name}_pass")()
     passes.run(parsed, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(speed_level=1)))
     return parsed
