@@ -12,6 +12,8 @@ import weakref
 from collections.abc import Callable
 from typing import Any, Generic, ParamSpec, TypeVar, overload
 
+import numpy as np
+
 from stridewise import settings
 from stridewise.backends.cpu.runtime.assembler import Routine
 from stridewise.backends.cpu.runtime.machine import runtime
@@ -23,6 +25,7 @@ from stridewise.errors import FallbackWarning, TraceError
 from stridewise.frontends.numpy import History, Inlined, Refusal, Traced, start_of, trace_call
 from stridewise.graph.program import Program
 from stridewise.graph.values import Known
+from stridewise.layout import foreign
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -56,7 +59,7 @@ class Compiled(Inlined, Generic[P, R]):
         if result is _MISS:
             gave_up = self._churn.warned and not self._churn.is_due(args, kwargs)
             result = _PLAIN if gave_up else self._first_call(routines, args, kwargs)
-        return self.__wrapped__(*args, **kwargs) if result is _PLAIN else result  # type: ignore[no-any-return]
+        return self._in_numpy(args, kwargs) if result is _PLAIN else result  # type: ignore[no-any-return]
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
@@ -82,6 +85,10 @@ class Compiled(Inlined, Generic[P, R]):
             if isinstance(traced, Refusal):
                 return Report(name, traced.tests, traced.error)
             return Report(name, traced.program.tests, Scheduled.of(traced.program, traced.values, self._backend))
+
+    def _in_numpy(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """Other libraries' arrays reach the function as ndarrays, just as they do when it is traced."""
+        return self.__wrapped__(*map(_adopted, args), **{name: _adopted(x) for name, x in kwargs.items()})
 
     def _capture(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Traced | Refusal:
         return trace_call(self.__wrapped__, args, kwargs, self._static_sizes, self._history, _evaluate)
@@ -140,7 +147,7 @@ class Compiled(Inlined, Generic[P, R]):
 
     def _refused(self, refusal: Refusal, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         # If the fault is the caller's, this raises NumPy's own error, and nothing is remembered.
-        result = self.__wrapped__(*args, **kwargs) if refusal.by_error else _PLAIN
+        result = self._in_numpy(args, kwargs) if refusal.by_error else _PLAIN
         with self._lock:
             self._fall_back(refusal.error)
             self._refusals = (
@@ -166,6 +173,10 @@ def _unlock_all() -> None:
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_unlock_all)
+
+
+def _adopted(x: object) -> object:
+    return x if isinstance(x, np.ndarray) or not foreign.is_foreign(x) else foreign.as_ndarray(x)
 
 
 def _evaluate(program: Program) -> Any:

@@ -1,0 +1,70 @@
+"""Other libraries' arrays as ndarrays on the same memory, through DLPack or the buffer protocol."""
+
+import ctypes
+from typing import Any
+
+import numpy as np
+
+from stridewise.errors import Error
+
+# From dlpack.h.
+_HOST_DEVICES = 1, 3, 11  # the CPU, and its memory when CUDA or ROCm has pinned it
+_TYPE_CODE_AT = {b"dltensor": 20, b"dltensor_versioned": 52}  # by the capsule's name
+_BFLOAT, _UINT = 4, 1
+
+_capsule_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(("PyCapsule_GetName", ctypes.pythonapi))
+_capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_size_t, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
+_has_buffer = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.py_object)(("PyObject_CheckBuffer", ctypes.pythonapi))
+
+
+def is_foreign(thing: object) -> bool:
+    """Whether it stands for a plain ndarray. Other subclasses than memmap have rules of their own, as pandas has."""
+    cls = type(thing)
+    if issubclass(cls, np.ndarray | np.generic | bytes):
+        return cls is np.memmap
+    return hasattr(cls, "__dlpack__") or bool(_has_buffer(ctypes.py_object(thing)))
+
+
+def as_ndarray(thing: Any) -> Any:
+    """The ndarray for something that `is_foreign`. Nothing is copied, so a write to one shows in the other."""
+    try:
+        if isinstance(thing, np.ndarray):
+            return thing.view(np.ndarray)
+        return _from_dlpack(thing) if hasattr(thing, "__dlpack__") else np.asarray(memoryview(thing))
+    except (BufferError, RuntimeError, TypeError, ValueError) as error:
+        raise Error(f"this {type(thing).__name__} can't be read as an array: {error}") from None
+
+
+def _from_dlpack(tensor: Any) -> Any:
+    if getattr(tensor, "requires_grad", False):
+        raise BufferError("it requires grad, and compiled code computes no gradients; pass tensor.detach()")
+    if hasattr(tensor, "is_neg") and tensor.is_neg():  # PyTorch would export it without the sign
+        raise BufferError("its negation is pending; pass tensor.resolve_neg()")
+    if (device := tensor.__dlpack_device__()[0]) not in _HOST_DEVICES:
+        raise BufferError(f"it is on a GPU or another device (DLPack type {int(device)}); copy it to the CPU first")
+    array = np.from_dlpack(export := _Export(tensor))
+    if not export.versioned:  # the older protocol can't say whether writes are allowed, and JAX's are not
+        array.flags.writeable = False
+    if export.is_bfloat:
+        import ml_dtypes
+
+        return array.view(ml_dtypes.bfloat16)
+    return array
+
+
+class _Export:
+    """Passes a tensor on to NumPy, with bfloat16, which NumPy would refuse, labelled as uint16."""
+
+    def __init__(self, tensor: Any) -> None:
+        self._tensor = tensor
+
+    def __dlpack__(self, /, **options: Any) -> Any:
+        capsule = self._tensor.__dlpack__(**options)
+        name = _capsule_name(capsule)
+        code = ctypes.c_uint8.from_address(_capsule_pointer(capsule, name) + _TYPE_CODE_AT[name])
+        self.versioned, self.is_bfloat = name.endswith(b"versioned"), code.value == _BFLOAT
+        if self.is_bfloat:
+            code.value = _UINT
+        return capsule
