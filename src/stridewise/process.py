@@ -28,3 +28,29 @@ def set_num_threads(n: int) -> None:
     if not 1 <= operator.index(n) <= threads.MOST:
         raise ValueError(f"the number of threads must be from 1 to {threads.MOST}, not {n}")
     machine.thread_count().value = operator.index(n)
+
+
+def _join_threadpoolctl() -> None:
+    """scikit-learn, joblib and others limit native pools through it. It finds each pool by a loaded library."""
+    try:
+        from threadpoolctl import LibController, register
+    except ImportError:
+        return
+
+    class Controller(LibController):  # type: ignore[misc]
+        user_api = internal_api = "stridewise"
+        filename_prefixes = ("libllvmlite", "llvmlite")
+
+        def get_num_threads(self) -> int:
+            return get_num_threads()
+
+        def set_num_threads(self, num_threads: int) -> None:
+            set_num_threads(min(max(num_threads, 1), threads.MOST))
+
+        def get_version(self) -> None:
+            return None
+
+    register(Controller)
+
+
+_join_threadpoolctl()
