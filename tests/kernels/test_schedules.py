@@ -112,6 +112,6 @@ def test_a_long_chain_is_cut_into_kernels():
             x = x * 0.99 + i
         return x
 
-    before = sw.stats().compiles
+    before = sw.stats().compiles + sw.stats().disk_hits
     judge(f, normal(100))
-    assert sw.stats().compiles - before <= 12
+    assert sw.stats().compiles + sw.stats().disk_hits - before <= 12

@@ -124,11 +124,10 @@ class Code:
         frame = build(schedule, target)
         self._library, self._scratch = link.Library(frame.k.module), frame.scratch_bytes
         self.address = self._library["kernel"]
-        settings.counters["compiles"] += 1
+        settings.counters["disk_hits" if self._library.from_disk else "compiles"] += 1
         if settings.verbose():
-            settings.log(
-                f"compiled a kernel for {target.name} in {1e3 * (time.perf_counter() - start):.0f} ms: {schedule}"
-            )
+            verb, elapsed = "loaded" if self._library.from_disk else "compiled", time.perf_counter() - start
+            settings.log(f"{verb} a kernel for {target.name} in {1e3 * elapsed:.0f} ms: {schedule}")
 
     def scratch(self, job: Job) -> Size:
         """The bytes that each thread needs."""
