@@ -45,6 +45,7 @@ LEVELS = (
     Target("avx512", "x86_64", 64, 32, _AVX512, _names("avx512vbmi avx512vnni"), True, True, True, (1, 2, 4, 8)),
     Target("neon", "aarch64", 16, 32, _names("neon"), _names("dotprod i8mm"), True, True, True),
 )
+GENERIC = Target("generic", "generic", 16, 16)  # for any other architecture: plain IR, which LLVM lowers as it can
 
 
 @cache
@@ -57,7 +58,7 @@ def available() -> tuple[Target, ...]:
         present = set()
     levels = [level for level in LEVELS if level.architecture == architecture]
     if not levels:
-        return (Target("generic", architecture, 16, 16),)
+        return (GENERIC,)
     usable = levels[:1] + [level for level in levels[1:] if level.features <= present]
     return tuple(replace(level, features=level.features | (level.extras & present)) for level in usable)
 
@@ -66,7 +67,7 @@ def available() -> tuple[Target, ...]:
 def host() -> Target:
     """The best level of this CPU, up to the cap in ``STRIDEWISE_ISA``."""
     levels, cap = available(), settings.variable("ISA")
-    if not cap:
+    if not cap or levels == (GENERIC,):
         return levels[-1]
     names = [level.name for level in LEVELS if level.architecture == levels[0].architecture]
     if cap not in names:

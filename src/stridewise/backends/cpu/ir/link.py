@@ -15,7 +15,7 @@ import llvmlite.binding as llvm
 
 from stridewise.backends.cpu.ir import disk
 from stridewise.backends.cpu.ir.builder import Module
-from stridewise.backends.cpu.target import Target, host
+from stridewise.backends.cpu.target import GENERIC, Target, available
 from stridewise.errors import Error
 
 # Compilation is serialised, and a fork waits for it: a child must not inherit LLVM halfway through a change.
@@ -71,14 +71,11 @@ def provide(name: str, address: int) -> None:
     _provided[name] = address
 
 
-def object_code(module: Module) -> bytes:
-    with lock:
-        return bytes(_machine(module.target).emit_object(_optimised(module)))
-
-
 def assembly(module: Module) -> str:
+    """Its code, and then that of the shared functions that it calls."""
+    shared = [_define(name, module.target) for name in sorted(module.imports & _recipes.keys())]
     with lock:
-        return str(_machine(module.target).emit_assembly(_optimised(module)))
+        return "\n".join([_machine(module.target).emit_assembly(_optimised(module)), *map(assembly, shared)])
 
 
 def address_of(name: str) -> int:
@@ -97,7 +94,7 @@ def _cached_object(module: Module) -> tuple[bytes, bool]:
     entry = disk.Entry(f"{versions} {_triple(module.target)} {_options(module.target)} {PASSES}\n{module}")
     if (code := entry.read()) is not None:
         return code, True
-    entry.write(code := object_code(module))
+    entry.write(code := _machine(module.target).emit_object(_optimised(module)))
     return code, False
 
 
@@ -105,10 +102,14 @@ def _resolve(name: str, target: Target) -> int:
     if name not in _recipes:
         return address_of(name)
     if (target, name) not in _shared:
-        module = Module(target)
-        _recipes[name](module)
-        _shared[target, name] = Library(module)
+        _shared[target, name] = Library(_define(name, target))
     return _shared[target, name][name]
+
+
+def _define(name: str, target: Target) -> Module:
+    module = Module(target)
+    _recipes[name](module)
+    return module
 
 
 @cache
@@ -117,7 +118,7 @@ def _c_libraries() -> list[ctypes.CDLL]:
 
 
 def _triple(target: Target) -> str:
-    native = target.architecture == host().architecture
+    native = target.architecture in (available()[0].architecture, GENERIC.architecture)
     return str(llvm.get_process_triple()) if native else f"{target.architecture}-unknown-linux-gnu"
 
 
@@ -140,8 +141,9 @@ def _machine(target: Target) -> Any:
 
 @cache
 def _linker() -> Any:
-    _machine(host())
-    linker = llvm.create_lljit_compiler(suppress_errors=True)
+    _machine(available()[0])
+    # JITLink keeps an object's sections together. The older linker may map them out of each other's reach, and abort.
+    linker = llvm.create_lljit_compiler(use_jit_link=sys.platform != "win32", suppress_errors=True)
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(linker))  # workers and NumPy's deallocator outlive the interpreter
     return linker
 
