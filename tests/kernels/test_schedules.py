@@ -83,7 +83,43 @@ def test_short_inner_axes(channels, dtype):
     judge(f, pixels, pixels.transpose(2, 0, 1).copy(), np.arange(channels).astype(dtype))
 
 
-@pytest.mark.parametrize("width", [3, 40])
+@pytest.mark.parametrize("width", [5, 16, 17, 40, 41])
+@pytest.mark.parametrize("dtype", ["uint8", "float32", ">f8"])
+def test_narrow_rows(width, dtype):
+    def f(x, planes, gains):
+        x -= x.min(axis=-1, keepdims=True)
+        return x * gains, x.argmax(axis=-1), x.sum(axis=0), x > x.mean(axis=-1, keepdims=True), planes.T.copy()
+
+    x = rng.integers(0, 50, (7001, width + 2)).astype(dtype)
+    judge(f, x[:, 1:-1], x.T[:width].copy(), np.arange(width).astype(dtype))
+
+
+@pytest.mark.parametrize("dtype", ["bool", "int8", "int64", "float16", "float32", "float64"])
+@pytest.mark.parametrize("n", [2, 63, 300, 70_001])
+def test_the_first_extreme_is_found(dtype, n):
+    f = sw.jit(lambda x: (x.argmax(axis=-1), x.argmin(axis=-1), x.argmax()), strict=True)
+    ends = (
+        [0, 1] if dtype == "bool" else [-np.inf, np.inf] if "f" in dtype else [np.iinfo(dtype).min, np.iinfo(dtype).max]
+    )
+    rows = [rng.integers(-9, 9, n), np.arange(n) % 2048, -np.arange(n) % 2048, *(np.full(n, end) for end in ends)]
+    x = np.array([row.astype(dtype) for row in rows * 2])
+    if "f" in dtype:
+        x[5:, [n // 2, n - 1]] = np.nan
+    judge(f.__wrapped__, x, compiled=f)
+
+
+@pytest.mark.parametrize("place", [0, 70, 99_999, None])
+def test_any_and_all_stop_early_but_not_too_early(place):
+    x = np.arange(100_000) == place
+    judge(lambda x, y: (x.any(), y.all(), x.reshape(100, -1).any(axis=1)), x, ~x)
+
+
+@pytest.mark.parametrize("name", ["cumsum", "cumprod"])
+def test_scans_down_wide_rows(name):
+    judge(lambda x: getattr(x, name)(axis=0), 1 + normal(9, 1003) / 100)
+
+
+@pytest.mark.parametrize("width", [3, 8, 50])
 def test_nested_reductions(width):
     def f(points, centres):
         distances = np.sqrt(((points[:, None, :] - centres[None]) ** 2).sum(axis=-1))

@@ -15,6 +15,7 @@ from typing import TypeAlias
 from stridewise.graph.sizes import Size, product
 from stridewise.layout.dtypes import DType, native
 
+NARROW = 40  # iterations of a loop that are too few to fill vectors well
 SHORT = 4  # an axis this short may be unrolled, and a step of this many elements is still read a vector at a time
 
 
@@ -137,6 +138,7 @@ class Kernel:
     terms: tuple[Term, ...]  # each after its args
     stores: tuple[Store, ...]
     across: int | None = None  # a loop whose iterations share vectors while the loops inside it go one by one
+    narrow: tuple[int, ...] = ()  # of those inside it, the ones with at most NARROW iterations
     chunks: Chunks | None = None
 
     @property

@@ -11,6 +11,7 @@ from stridewise.graph.sizes import Size
 from stridewise.layout.dtypes import I64
 from stridewise.planner.fusion import LONG
 from stridewise.planner.kernel import (
+    NARROW,
     SHORT,
     Affine,
     Chunks,
@@ -27,14 +28,17 @@ from stridewise.planner.kernel import (
 from stridewise.planner.storage import Array, Buffer
 
 UNROLL_LIMIT = 400  # terms
+TRANSPOSED, SINGLY = 3, 8  # the effort of filling a vector in these ways, if a plain load's is 1
+DEEP = 1 << 14  # terms in each sum of a product, from which it may be cut in chunks
 PARTIALS = 1 << 16  # results that the chunks of a tall fold may leave between them
 
 
 def arrange(kernel: Kernel, tall: tuple[int, ...], guards: Guards) -> tuple[list[Kernel], list[Buffer]]:
     """The kernels to run, and the buffers that they need between them. `tall` has the loops of folds to share out."""
     kernel = merge(kernel)
-    if any(fold.op == "dot" for fold in kernel.folds.values()):
-        return [kernel], []  # a back end has its own loops for a product
+    for dot in (fold for fold in kernel.folds.values() if fold.op == "dot"):
+        (product, *sums), buffers = share_out(kernel, dot.loops if _is_deep(kernel, dot, guards) else ())
+        return [product, *(_with_lanes(each, guards) for each in sums)], buffers  # a back end loops over a product
     for loop in _short_loops(kernel):
         if len(kernel.terms) * SHORT <= UNROLL_LIMIT and _is_small(kernel.extents[loop], SHORT, kernel, guards):
             kernel = unroll(kernel, loop, guards.fix(kernel.extents[loop]))
@@ -45,6 +49,14 @@ def arrange(kernel: Kernel, tall: tuple[int, ...], guards: Guards) -> tuple[list
 def _is_small(size: Size, limit: int, kernel: Kernel, guards: Guards) -> bool:
     """A small size earns a kernel of its own only when there is much work."""
     return guards.decide(at_least(limit, size) & at_least(kernel.volume(), LONG))
+
+
+def _is_deep(kernel: Kernel, dot: Fold, guards: Guards) -> bool:
+    """Whether a product has so few results, and so much to sum for each, that threads should share the sums."""
+    deep = at_least(kernel.volume(dot.loops), DEEP) & at_least(PARTIALS // 4, kernel.volume(kernel.loops))
+    for loop in kernel.loops:
+        deep &= at_least(256, kernel.extents[loop])
+    return guards.decide(deep)
 
 
 def _without(kernel: Kernel, loop: int) -> Kernel:
@@ -72,10 +84,15 @@ def merge(kernel: Kernel) -> Kernel:
     return kernel
 
 
+def _may_reorder(kernel: Kernel) -> bool:
+    """Order matters in a scan or a scatter."""
+    return not any(fold.at for fold in kernel.folds.values()) and all(len(store.args) == 1 for store in kernel.stores)
+
+
 def _short_loops(kernel: Kernel) -> list[int]:
     """The loops that would waste most of a vector if they were short: of folds, and the fastest of each access."""
-    if any(fold.at for fold in kernel.folds.values()) or any(len(store.args) > 1 for store in kernel.stores):
-        return []  # order matters in a scan or a scatter
+    if not _may_reorder(kernel):
+        return []
     loops = [loop for fold in kernel.folds.values() for loop in reversed(fold.loops)]
     loops += [
         loop for access in kernel.accesses() for loop, step in access.at.strides if step == access.stored.itemsize
@@ -121,6 +138,7 @@ def share_out(kernel: Kernel, tall: tuple[int, ...]) -> tuple[list[Kernel], list
     folds = {n: f for n, f in kernel.folds.items() if n in direct and f.loops and set(f.loops) <= set(tall)}
     if len({fold.loops for fold in folds.values()}) != 1 or kernel.parallel != kernel.loops:
         return [kernel], []
+    folds = {n: replace(fold, op="add") if fold.op == "dot" else fold for n, fold in folds.items()}  # of the chunks
     nest = next(iter(folds.values())).loops
     loop, chunk_loop = nest[0], len(kernel.extents)
     if loop in kernel.loops:
@@ -151,7 +169,7 @@ def share_out(kernel: Kernel, tall: tuple[int, ...]) -> tuple[list[Kernel], list
     moved = tuple(replace(store, args=tuple(arg + len(loads) for arg in store.args)) for store in kernel.stores)
 
     extents = [*kernel.extents, count]
-    last = replace(kernel, extents=tuple(extents), terms=(*loads, *second), stores=moved)
+    last = replace(kernel, depths=(len(kernel.loops),), extents=tuple(extents), terms=(*loads, *second), stores=moved)
     extents[loop] = length
     early = Kernel(tuple(extents), loops, (len(loops),), tuple(first.list), (), chunks=Chunks(chunk_loop, loop, total))
     early = early.map_affines(lambda at, _: at.with_strides({chunk_loop: at.stride(loop) * length}))
@@ -159,29 +177,60 @@ def share_out(kernel: Kernel, tall: tuple[int, ...]) -> tuple[list[Kernel], list
 
 
 def _with_lanes(kernel: Kernel, guards: Guards) -> Kernel:
-    """Vectorise across results, not along each fold, if that suits the memory that the folds read."""
+    """Vectorise across results, not along each innermost loop, if that suits the loops and the memory that they read."""
     folds = [fold for fold in kernel.folds.values() if fold.loops]
-
-    def effort(load: Load, loop: int) -> int:
-        step = abs(guards.value(load.at.stride(loop))) / load.stored.itemsize
-        return 0 if step == 0 else 1 if step == 1 else 2 if step <= SHORT else 8
-
-    def loads(fold: Fold) -> list[Load]:
-        inside = kernel.cone(fold.args, lambda n: n in kernel.folds and bool(kernel.folds[n].loops))
-        terms = (kernel.terms[number] for number in inside if kernel.free[number].intersection(fold.loops))
-        return [term for term in terms if isinstance(term, Load)]
-
-    reads = [(load, fold.loops[-1]) for fold in folds for load in loads(fold)]
-    shared = [loop for loop in kernel.loops[: max(kernel.depths, default=0)] if guards.value(kernel.extents[loop]) > 1]
-    efforts = {loop: sum(effort(load, loop) for load, _ in reads) for loop in reversed(shared)}
-    if kernel.chunks:
-        efforts.pop(kernel.chunks.outer, None)
-    if not efforts or min(efforts.values()) >= sum(effort(load, loop) for load, loop in reads):
+    if folds:
+        reads = [(load, fold.loops[-1]) for fold in folds for load in _reads(kernel, fold)]
+        levels = (0, *kernel.depths)
+    elif len(kernel.loops) > 1 and _is_narrow(last := kernel.loops[-1], kernel, guards):
+        kernel = replace(kernel, narrow=(last,))
+        reads = [(x, last) for x in kernel.terms if isinstance(x, Load) and _effort(x, last, guards) == SINGLY]
+        levels = (0, len(kernel.loops) - 1)
+    else:
         return kernel
-    across = min(efforts, key=efforts.__getitem__)
-    end = min(depth for depth in kernel.depths if depth > kernel.loops.index(across))
-    loops = (*(loop for loop in kernel.loops[:end] if loop != across), across, *kernel.loops[end:])
-    return replace(kernel, loops=loops, across=across)
+    shared = [loop for loop in kernel.loops[: levels[-1]] if not (kernel.chunks and loop == kernel.chunks.outer)]
+    narrow = [loop for loop in dict.fromkeys(loop for _, loop in reads) if shared and _is_narrow(loop, kernel, guards)]
+
+    def along(load: Load, loop: int) -> int:
+        return max(_effort(load, loop, guards), TRANSPOSED + 1 if loop in narrow else 0)
+
+    def across(load: Load, loop: int, lanes: int) -> int:
+        effort, count = _effort(load, lanes, guards), guards.value(kernel.extents[lanes])
+        turns = loop in narrow and load.at.stride(loop) == load.stored.itemsize and count >= NARROW
+        return min(effort, TRANSPOSED) if turns else effort
+
+    candidates = [loop for loop in reversed(shared) if guards.value(kernel.extents[loop]) > 1]
+    efforts = {lanes: sum(across(load, loop, lanes) for load, loop in reads) for lanes in candidates}
+    if not efforts or min(efforts.values()) >= sum(along(load, loop) for load, loop in reads):
+        return kernel
+    lanes = min(efforts, key=efforts.__getitem__)
+    turned = [(load, loop) for load, loop in reads if across(load, loop, lanes) == TRANSPOSED or loop in kernel.loops]
+    # The tile goes inside the other loops of its level, but for those that would transpose the same data again.
+    start, end = next((a, b) for a, b in itertools.pairwise(levels) if lanes in kernel.loops[a:b])
+    others = [loop for loop in kernel.loops[start:end] if loop != lanes]
+    inside = [loop for loop in others if turned and all(load.at.stride(loop) == 0 for load, _ in turned)]
+    level = (*(loop for loop in others if loop not in inside), lanes, *inside)
+    narrow = [loop for loop in narrow if any(loop == each for _, each in turned)]
+    return replace(
+        kernel, loops=(*kernel.loops[:start], *level, *kernel.loops[end:]), across=lanes, narrow=tuple(narrow)
+    )
+
+
+def _is_narrow(loop: int, kernel: Kernel, guards: Guards) -> bool:
+    chunked = kernel.chunks is not None and loop == kernel.chunks.inner
+    return not chunked and _may_reorder(kernel) and _is_small(kernel.extents[loop], NARROW, kernel, guards)
+
+
+def _reads(kernel: Kernel, fold: Fold) -> list[Load]:
+    """The loads that are in the fold's own loops."""
+    inside = kernel.cone(fold.args, lambda n: n in kernel.folds and bool(kernel.folds[n].loops))
+    terms = (kernel.terms[number] for number in inside if kernel.free[number].intersection(fold.loops))
+    return [term for term in terms if isinstance(term, Load)]
+
+
+def _effort(load: Load, loop: int, guards: Guards) -> int:
+    step = abs(guards.value(load.at.stride(loop))) / load.stored.itemsize
+    return 0 if step == 0 else 1 if step == 1 else 2 if step <= SHORT else SINGLY
 
 
 def _with_small_steps(kernel: Kernel, guards: Guards) -> Kernel:

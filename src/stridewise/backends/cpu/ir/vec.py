@@ -14,7 +14,7 @@ from typing import Protocol, TypeAlias
 import numpy as np
 
 from stridewise.backends.cpu.target import Target
-from stridewise.layout.dtypes import BOOL, I32, DType, integer, is_half, kind
+from stridewise.layout.dtypes import BOOL, I32, I64, DType, integer, is_half, kind
 
 Operand: TypeAlias = "Vec | int | float"
 
@@ -23,6 +23,10 @@ class Emitter(Protocol):
     """Where a value's instructions go."""
 
     target: Target
+
+    def define(self, instruction: str) -> str: ...
+
+    def invoke(self, callee: str, returns: str, *args: Vec | str) -> str: ...
 
     def assign(self, dtype: DType, lanes: int, instruction: str) -> Vec: ...
 
@@ -109,7 +113,7 @@ class Vec:
     __or__ = __ror__ = _binary("or")
     __xor__ = __rxor__ = _binary("xor")
     __lshift__, __rlshift__ = _binary("shl"), _binary("shl", flip=True)
-    __rshift__ = _binary("ashr", "lshr")
+    __rshift__, __rrshift__ = _binary("ashr", "lshr"), _binary("ashr", "lshr", flip=True)
     __lt__, __le__ = _binary("icmp slt", "icmp ult", "fcmp olt"), _binary("icmp sle", "icmp ule", "fcmp ole")
     __gt__, __ge__ = _binary("icmp sgt", "icmp ugt", "fcmp ogt"), _binary("icmp sge", "icmp uge", "fcmp oge")
     __eq__ = _binary("icmp eq", floats="fcmp oeq")  # type: ignore[assignment]
@@ -237,6 +241,14 @@ class Vec:
         if self.lanes == 1:
             return self
         return self.k.intrinsic(f"llvm.vector.reduce.or.{suffix_of(BOOL, self.lanes)}", BOOL, 1, self)
+
+    def first(self) -> Vec:
+        """The number of the first true lane, as an int64. There must be one."""
+        wide = f"i{self.lanes}"
+        bits = self.k.define(f"bitcast {self} to {wide}")
+        count = self.k.invoke(f"llvm.cttz.{wide}", wide, f"{wide} {bits}", "i1 true")
+        cast = "zext" if self.lanes < 64 else "trunc" if self.lanes > 64 else "bitcast"
+        return self.k.assign(I64, 1, f"{cast} {wide} {count} to i64")
 
 
 def concatenate(parts: Sequence[Vec]) -> Vec:

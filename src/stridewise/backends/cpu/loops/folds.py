@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import reduce
 
 import numpy as np
@@ -32,13 +33,16 @@ IDENTITIES = {
     "bitwise_or": 0,
     "bitwise_xor": 0,
 }
+SEARCHES = ("argmax", "argmin")
+
+
+def operand_types(fold: Fold) -> list[DType]:
+    return [fold.dtype, I64] if fold.op in SEARCHES else [fold.dtype]
 
 
 def state_types(fold: Fold) -> list[DType]:
     """A float32 sum is kept in float64, so that its error does not grow with its length. A scan must match NumPy."""
-    if fold.op in ("argmax", "argmin"):
-        return [fold.dtype, I64]
-    return [F64 if fold.op in ("add", "dot") and fold.dtype == F32 and not fold.at else fold.dtype]
+    return [F64] if fold.op in ("add", "dot") and fold.dtype == F32 and not fold.at else operand_types(fold)
 
 
 def identity(k: Builder, fold: Fold, types: Sequence[DType], lanes: int) -> Parts:
@@ -49,8 +53,9 @@ def identity(k: Builder, fold: Fold, types: Sequence[DType], lanes: int) -> Part
 
 
 def combine(fold: Fold, a: Parts, b: Parts) -> Parts:
-    if fold.op not in ("argmax", "argmin"):
-        return [ops.apply(fold.op.replace("dot", "add"), a[0].dtype, a[0], b[0])]
+    """In the types of `a`."""
+    if fold.op not in SEARCHES:
+        return [ops.apply(fold.op.replace("dot", "add"), a[0].dtype, a[0], b[0].to(a[0].dtype))]
     (x, i), (y, j) = a, b
     earlier = j < i
     wins = (y > x if fold.op == "argmax" else y < x) | ((y == x) & earlier)
@@ -82,3 +87,51 @@ def narrowed(fold: Fold, parts: Parts, lanes: int) -> Parts:
         low, high = zip(*(part.split(part.lanes // 2) for part in parts))
         parts = combine(fold, list(low), list(high))
     return parts
+
+
+class State:
+    """A fold's partial results in registers, `lanes` of them side by side."""
+
+    def __init__(self, k: Builder, fold: Fold, types: Sequence[DType], lanes: int) -> None:
+        self.k, self.fold, self._lanes = k, fold, lanes
+        self._variables = [k.var(part) for part in identity(k, fold, types, lanes)]
+
+    @property
+    def parts(self) -> Parts:
+        return [variable.value for variable in self._variables]
+
+    def take(self, args: Sequence[Vec], span: Span | None) -> None:
+        """Fold in the operands of one iteration, or of a span of them."""
+        parts = gathered(self.fold, args)
+        self._combine(narrowed(self.fold, masked(self.k, self.fold, parts, span), self._lanes) if span else parts)
+
+    def _combine(self, parts: Parts) -> None:
+        for variable, part in zip(self._variables, combine(self.fold, self.parts, parts)):
+            variable.value = part
+
+    def is_settled(self) -> Vec | None:
+        """Whether nothing that follows can change the result; None for a fold where that never happens."""
+        if self.fold.op == "logical_or":
+            return self.parts[0].any()
+        return (~self.parts[0]).any() if self.fold.op == "logical_and" else None
+
+    def result(self) -> Parts:
+        first, *rest = narrowed(self.fold, self.parts, 1)
+        return [first.to(self.fold.dtype), *rest]
+
+
+class Search(State):
+    """argmax or argmin over consecutive positions. Few vectors hold a new record, and the rest cost one comparison."""
+
+    def __init__(self, k: Builder, fold: Fold) -> None:
+        super().__init__(k, fold, state_types(fold), 1)
+        self._extreme = replace(fold, op="maximum" if fold.op == "argmax" else "minimum")
+
+    def take(self, args: Sequence[Vec], span: Span | None) -> None:
+        assert span is not None
+        k, (best, position) = self.k, self.parts
+        [values] = masked(k, self._extreme, [args[0]], span)
+        beats = ~(values <= best) if self.fold.op == "argmax" else ~(values >= best)
+        with k.when(beats.any() | (position == np.iinfo(I64).max)):
+            [record] = narrowed(self._extreme, [values], 1)
+            self._combine([record, args[1][0] + ((values == record) | (values != values)).first()])

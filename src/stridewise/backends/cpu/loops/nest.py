@@ -1,105 +1,123 @@
 """Emitting the loops of a kernel. Each term is computed at the outermost place where it can be.
 
 Vectors run either along the innermost loop of each pass, or across a tile of results while the loops inside go one
-by one. Then what would be a scalar in a register, such as a row's maximum, is a line in scratch.
+by one.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
+from contextlib import nullcontext
+from dataclasses import dataclass
 
-from stridewise.backends.cpu.ir import Vec, minimum
+from stridewise.backends.cpu.ir import Vec, maximum, minimum
 from stridewise.backends.cpu.job import Frame
 from stridewise.backends.cpu.loops import access, folds
-from stridewise.backends.cpu.loops.terms import Line, Scope, TermEmitter, cost_of, lanes_for
-from stridewise.backends.cpu.loops.traffic import Traffic
-from stridewise.backends.cpu.loops.transpose import SIDE, transpose_block
+from stridewise.backends.cpu.loops.terms import SLACK, Line, Scope, TermEmitter, cost_of, lanes_for
+from stridewise.backends.cpu.loops.tiles import Range, Tile, Tiling
+from stridewise.backends.cpu.loops.traffic import Traffic, prefetch_run
 from stridewise.graph.sizes import Size
-from stridewise.layout.dtypes import DType
-from stridewise.planner.kernel import Affine, Fold, Kernel, Load
+from stridewise.planner.kernel import Affine, Fold, Index, Kernel, Load
 
-Range = tuple[Vec, Vec]
-Body = Callable[[Scope], None]
-
-TILE = 1024  # results that are worked on side by side
 WORTH_KEEPING = 8  # what a term must cost before a later pass reads it from scratch instead
 KEPT_BYTES = 24  # of scratch, for each element of a row
-SLACK = 512  # after a line, for the vector that runs past its end
+RUN_ELEMENTS, SHORTEST_RUN, LONGEST_RUN = 2048, 8, 64  # a run is folded in registers before its line is updated
+
+
+@dataclass(frozen=True)
+class Pass:
+    """What some loops are for: `body` runs in each iteration, uses the terms in `needs` and writes at `written`."""
+
+    body: Callable[[Scope], None]
+    needs: list[int]
+    written: list[Affine]
+    is_root: bool = False  # it does the kernel's stores, and is not a fold
+
+    @staticmethod
+    def of(group: Sequence[Fold], body: Callable[[Scope], None]) -> Pass:
+        return Pass(body, [arg for fold in group for arg in fold.args], [fold.at for fold in group if fold.at])
+
+    @property
+    def scans(self) -> bool:
+        return bool(self.written) and not self.is_root
 
 
 class Nest:
     """`ranges` has this task's share of the parallel loops. `row` is room enough for any row worth keeping."""
 
-    def __init__(self, frame: Frame, kernel: Kernel, ranges: dict[int, Range], row: Size | None = None) -> None:
+    def __init__(
+        self,
+        frame: Frame,
+        kernel: Kernel,
+        ranges: dict[int, Range],
+        tiling: Tiling,
+        row: Size | None,
+        streams: Vec | None,
+    ) -> None:
         self.frame, self.k, self.kernel = frame, frame.k, kernel
         self.terms = TermEmitter(frame, kernel)
         self.lanes = lanes_for(kernel, frame.k.target.vector_bytes)
-        self._ranges, self._row, self._kept_bytes = ranges, row, 0
-        self._block: tuple[int, int] | None = None
-        self._streams: Vec | None = None
-        self._tile: Range | None = None
+        self._ranges, self._tiling, self._row, self._streams = ranges, tiling, row, streams
+        self._kept_bytes = 0
+        self._tile: Tile | None = None
 
-    def emit(self, streams: Vec | None = None, block: tuple[int, int] | None = None) -> None:
-        """With `block`, the most that the last two ranges hold, loads that run the other way are transposed."""
-        self._block, self._streams = block, streams
+    def emit(self) -> None:
         written = [store.at for store in self.kernel.stores]
-        self._sweep(self.kernel.loops, self.kernel.roots, written, self.terms.store, Scope(), True)
+        self._sweep(self.kernel.loops, Pass(self.terms.store, self.kernel.roots, written, is_root=True), Scope())
 
     # Loops
 
-    def _sweep(
-        self, loops: Sequence[int], needs: list[int], written: list[Affine], body: Body, scope: Scope, root: bool
-    ) -> None:
-        """Run `body`, which uses the terms in `needs`, for every iteration of `loops` and of the open tile."""
-        self._hoist(needs, scope, inside=bool(loops))
+    def _sweep(self, loops: Sequence[int], work: Pass, scope: Scope) -> None:
+        """Do the work for every iteration of `loops` and of the open tile."""
+        self._hoist(work.needs, scope, inside=bool(loops))
         if not loops:
-            for inner in self._across(scope, needs, written) if self._tile else [scope]:
-                body(inner)
+            for inner in self._across(scope, work.needs, work) if self._tile else [scope]:
+                work.body(inner)
             return
         loop, *rest = loops
-        start, stop = self._range(loop, scope, root)
-        if root and loop == self.kernel.across:
-            with self.k.loop(start, stop, TILE) as first:
-                self._tile = first, minimum(first + TILE, stop)
-                self._sweep(rest, needs, written, body, scope.inner(), root)
+        start, stop = self._range(loop, scope, work)
+        if work.is_root and loop == self.kernel.across:
+            with self.k.loop(start, stop, self._tiling.width) as first:
+                bounds = first, minimum(first + self._tiling.width, stop)
+                self._tile = Tile(self.terms, self._tiling, bounds, self._ranges)
+                self._sweep(rest, work, scope.inner())
                 self._tile = None
-        elif not rest and self._vectorises(loop, needs, scope, root, written):
-            for inner in self._along(loop, (start, stop), scope, needs, written):
-                body(inner)
+        elif not rest and not self._tile and self._is_innermost(loop, work, scope):
+            for inner in self._along(loop, (start, stop), scope, work.needs, work):
+                work.body(inner)
+        elif not rest and self._tile and not work.is_root and self._folds_in_runs(loop, work, scope):
+            self._runs(loop, (start, stop), work, scope)
         else:
-            staged = self._transpose(loop, rest[0], scope) if root and self._block and len(rest) == 1 else {}
-            with self.k.loop(start, stop) as index:
-                inner = scope.at(loop, index)
-                for number, (line, pitch) in staged.items():
-                    inner.lines[number] = [replace(line, origin=line.origin + (index - start) * pitch)]
-                self._sweep(rest, needs, written, body, inner, root)
+            stores = self.kernel.stores if work.is_root and not rest else ()
+            delivering = self._tile.delivering(stores, scope) if self._tile else nullcontext(scope)
+            with delivering as outer, self.k.loop(start, stop) as index:
+                self._sweep(rest, work, outer.at(loop, index))
 
-    def _range(self, loop: int, scope: Scope, root: bool) -> Range:
-        if root and loop in self._ranges:
+    def _range(self, loop: int, scope: Scope, work: Pass) -> Range:
+        if work.is_root and loop in self._ranges:
             return self._ranges[loop]
         stop, chunks = self.terms.extent(loop), self.kernel.chunks
         if chunks and loop == chunks.inner:
             stop = minimum(stop, self.frame.size(chunks.total) - scope.index[chunks.outer] * stop)
         return self.k.const(0), stop
 
-    def _vectorises(self, loop: int, needs: list[int], scope: Scope, root: bool, written: list[Affine]) -> bool:
-        """Whether an innermost loop can go a vector at a time: not if another loop runs inside it."""
-        inside = (n for n in self.kernel.cone(needs, scope.knows) if self._loops_inside(n))
-        merging = [store for store in self.kernel.stores if root and store.merges]
+    def _is_innermost(self, loop: int, work: Pass, scope: Scope) -> bool:
+        """Whether a last loop may go in any order, a vector at a time: not if another loop runs inside it."""
+        merging = [store for store in self.kernel.stores if work.is_root and store.merges]
         if any(loop in self.kernel.free[store.args[1]] or store.at.stride(loop) == 0 for store in merging):
             return False  # two lanes could meet at one element
-        scans = written and not root
-        return not scans and not self._tile and not any(loop in self.kernel.free[n] for n in inside)
+        inside = (n for n in self.kernel.cone(work.needs, scope.knows) if self._loops_inside(n))
+        return not work.scans and not any(loop in self.kernel.free[n] for n in inside)
 
     def _loops_inside(self, number: int) -> bool:
         fold = self.kernel.folds.get(number)
         return fold is not None and bool(fold.loops or fold.at)
 
     def _along(
-        self, loop: int, bounds: Range, scope: Scope, needs: list[int], written: list[Affine]
+        self, loop: int, bounds: Range, scope: Scope, needs: list[int], work: Pass | None = None
     ) -> Iterator[Scope]:
         cone = self.kernel.cone(needs, scope.knows)
+        written = [at for at in work.written if at not in scope.outlets] if work else []
         # Several vectors at once hide latency, while they fit the registers and are quick to compile.
         cost = cost_of(self.kernel, cone) * 32 // self.k.target.registers
         loads = [term for term in map(self.kernel.terms.__getitem__, cone) if isinstance(term, Load)]
@@ -107,43 +125,50 @@ class Nest:
         singly |= any(not isinstance(at.stride(loop), int) for at in written)
         unroll = 1 if singly or cost > 200 else 2 if cost > 48 else 4
         scope = self.terms.along(scope, loop, needs, written)
-        read = [load.at for load in loads if not load.args]
+        if loop in self.kernel.narrow:  # over so few iterations, nothing else pays for its setting up
+            with self.k.loop(*bounds, self.lanes) as start:
+                yield scope.inner(span=access.Span(start, self.lanes, bounds[1] - start))
+            return
+        read = [load.at for load in loads if not load.args and not scope.run]
         traffic = Traffic(self.terms, scope, bounds, read, written, self._streams)
-        for span in access.spans(self.k, *bounds, self.lanes, unroll, traffic.head):
+        head = None if work and work.scans else traffic.head  # a head's idle lanes would spoil the running values
+        for span in access.spans(self.k, *bounds, self.lanes, unroll, head):
             traffic.prefetch(span)
             yield scope.inner(span=span, streams=traffic.streams)
 
-    def _across(self, scope: Scope, needs: list[int], written: Sequence[Affine] = ()) -> Iterator[Scope]:
-        assert self._tile is not None and self.kernel.across is not None
-        return self._along(self.kernel.across, self._tile, scope, needs, list(written))
+    def _across(self, scope: Scope, needs: list[int], work: Pass | None = None) -> Iterator[Scope]:
+        assert self._tile is not None
+        return self._along(self._tile.loop, self._tile.bounds, scope, needs, work)
 
-    def _line(self, dtype: DType) -> Line:
-        assert self._tile is not None and self.kernel.across is not None
-        address = self.frame.reserve(TILE * dtype.itemsize + SLACK)
-        return Line(address - self._tile[0] * dtype.itemsize, dtype, self.kernel.across)
+    def _folds_in_runs(self, loop: int, work: Pass, scope: Scope) -> bool:
+        """Runs compute again for each vector what is the same for all of the tile, so that must be cheap."""
+        cone = self.kernel.cone(work.needs, scope.knows)
+        shared = [number for number in cone if self.kernel.across not in self.kernel.free[number]]
+        return (
+            self._is_innermost(loop, work, scope) and 2 * cost_of(self.kernel, shared) <= cost_of(self.kernel, cone) + 2
+        )
 
-    def _transpose(self, outer: int, inner: int, scope: Scope) -> dict[int, tuple[Line, int]]:
-        """Copy this task's block of each load that runs along `outer` to scratch, where it runs along `inner`."""
-        assert self._block is not None
-        (top, bottom), (left, right) = self._ranges[outer], self._ranges[inner]
-        staged = {}
-        for number, load in crosswise_loads(self.kernel, outer, inner).items():
-            size = load.stored.itemsize
-            pitch = (self._block[1] * size + 63) // 64 * 64 | 64  # an odd number of cache lines
-            target = self.frame.reserve((self._block[0] + SIDE) * pitch + SLACK)
-            source = self.terms.address(load.at, scope.at(outer, top).at(inner, left))
-            stride = self.terms.step(load.at, inner)
-            transpose_block(self.k, size, target, pitch, source, stride, bottom - top, right - left)
-            staged[number] = Line(target - left * size, load.stored, inner), pitch
-        return staged
+    def _runs(self, loop: int, bounds: Range, work: Pass, scope: Scope) -> None:
+        assert self._tile is not None
+        rows = self.k.const(RUN_ELEMENTS).quotient(self.terms.extent(self._tile.loop))
+        length = (
+            self.k.const(LONGEST_RUN)
+            if loop in self.kernel.narrow
+            else minimum(maximum(rows, SHORTEST_RUN), LONGEST_RUN)
+        )
+        with self.k.loop(*bounds, length) as first:
+            for inner in self._across(scope.inner(run=(first, minimum(first + length, bounds[1]))), work.needs):
+                work.body(inner)
 
     # Hoisting
 
     def _hoist(self, needs: list[int], scope: Scope, inside: bool) -> None:
         """Compute what depends only on the loops that are open. `inside` says that more loops will open."""
-        kernel, free = self.kernel, self.kernel.free
-        tiled = {kernel.across} if self._tile else set()
+        kernel, free, tile = self.kernel, self.kernel.free, self._tile
+        tiled = {tile.loop} if tile else set()
         bound = scope.index.keys() | tiled
+        if tile:
+            tile.fetch(kernel.cone(needs, scope.knows), scope)
 
         waiting = [n for n in kernel.cone(needs, scope.knows) if self._loops_inside(n) and free[n] <= bound]
         while waiting:
@@ -159,102 +184,127 @@ class Nest:
 
         pending = kernel.cone(needs, scope.knows)
         self.terms.values([n for n in pending if free[n] <= scope.index.keys()], scope)
-        if tiled and inside:
+        if tile and inside:
             wanted = {*needs, *(arg for n in pending if not free[n] <= bound for arg in kernel.terms[n].args)}
             lines = [n for n in pending if n in wanted and free[n] <= bound and tiled & free[n]]
-            lines = [n for n in lines if not _is_plain_load(kernel, n, *tiled)]
-            made = {n: self._line(kernel.terms[n].dtype) for n in lines}
-            for inner in self._across(scope, lines) if lines else ():
-                for value, line in zip(self.terms.values(lines, inner), made.values()):
-                    self.terms.keep(value, line, inner)
+            made = {n: tile.line(kernel.terms[n].dtype) for n in lines if not _is_plain_load(kernel, n, tile.loop)}
+            for inner in self._across(scope, list(made)) if made else ():
+                self._keep(made, inner)
             scope.lines |= {n: [line] for n, line in made.items()}
+
+    def _keep(self, lines: dict[int, Line], scope: Scope) -> None:
+        for value, line in zip(self.terms.values(lines, scope), lines.values()):
+            self.terms.keep(value, line, scope)
+
+    def _worth_keeping(self, numbers: list[int], scope: Scope) -> dict[int, Line]:
+        """Scratch for the costly terms of this pass that a later pass over the same row needs too."""
+        kernel, tile = self.kernel, self._tile
+        loops = kernel.folds[numbers[0]].loops
+        if len(loops) != 1 or loops[0] == kernel.across:
+            return {}
+        args = [arg for n in numbers for arg in kernel.folds[n].args]
+        own = {*loops, tile.loop} if tile else {*loops}
+        mine = {n for n in kernel.cone(args, scope.knows) if own <= kernel.free[n] <= own.union(scope.index)}
+        later = kernel.cone(kernel.roots, lambda n: n in mine or n in numbers or scope.knows(n))
+        kept = {}
+        for number in sorted(mine & {*kernel.roots, *(arg for n in later for arg in kernel.terms[n].args)}):
+            cone, dtype = kernel.cone([number], scope.knows), kernel.terms[number].dtype
+            lane = tile.loop if tile else loops[0]
+            strided = any(isinstance(kernel.terms[n], Load) and not _is_plain_load(kernel, n, lane) for n in cone)
+            costly = strided or any(map(self._loops_inside, cone)) or cost_of(kernel, cone) >= WORTH_KEEPING
+            if not costly or (number in kernel.folds and len(folds.state_types(kernel.folds[number])) > 1):
+                continue
+            if tile and (sheet := tile.sheet(dtype, loops[0])):
+                kept[number] = sheet
+            elif not tile and self._row is not None and self._kept_bytes + dtype.itemsize <= KEPT_BYTES:
+                self._kept_bytes += dtype.itemsize
+                kept[number] = Line(self.frame.reserve(self._row * dtype.itemsize + SLACK), dtype, loops[0])
+        return kept
 
     # Folds
 
     def _fold_along(self, numbers: list[int], scope: Scope) -> None:
         """One pass for folds over the same loops, each in registers."""
-        k, group = self.k, [self.kernel.folds[n] for n in numbers]
-        loops, needs = group[0].loops, [arg for fold in group for arg in fold.args]
-        written = [fold.at for fold in group if fold.at]
-        tile, self._tile = self._tile, None
-        self._hoist(needs, scope, inside=True)
-        lanes = self.lanes if loops and self._vectorises(loops[-1], needs, scope, False, written) else 1
-        states = [[k.var(part) for part in folds.identity(k, f, folds.state_types(f), lanes)] for f in group]
-        kept = self._worth_keeping(numbers, scope)
+        group = [self.kernel.folds[n] for n in numbers]
+        loops = group[0].loops
 
         def body(inner: Scope) -> None:
-            for fold, state in zip(group, states):
-                parts = folds.gathered(fold, self.terms.values(fold.args, inner))
-                if inner.span:
-                    parts = folds.narrowed(fold, folds.masked(k, fold, parts, inner.span), lanes)
-                for var, part in zip(state, self._take(fold, [var.value for var in state], parts, inner)):
-                    var.value = part
-            for value, line in zip(self.terms.values(kept, inner), kept.values()):
-                self.terms.keep(value, line, inner)
+            for state in states:
+                self._take(state, inner)
+            self._keep(kept, inner)
+            if len(states) == 1 and not kept and not work.scans and (settled := states[0].is_settled()) is not None:
+                leave_if(settled)
 
-        self._sweep(loops, needs, written, body, scope, False)
+        work = Pass.of(group, body)
+        tile, self._tile = self._tile, None
+        self._hoist(work.needs, scope, inside=True)
+        lanes = self.lanes if loops and self._is_innermost(loops[-1], work, scope) else 1
+        states = [self._state(fold, lanes) for fold in group]
+        kept = self._worth_keeping(numbers, scope)
+        with self.k.forever() as leave_if:
+            self._sweep(loops, work, scope)
+            leave_if(self.k.const(1) != 0)
         self._tile = tile
         scope.lines |= {n: [line] for n, line in kept.items()}
-        for number, fold, state in zip(numbers, group, states):
-            first, *rest = folds.narrowed(fold, [var.value for var in state], 1)
-            scope.values[number] = [first.to(fold.dtype), *rest]
+        scope.values |= {number: state.result() for number, state in zip(numbers, states)}
+
+    def _state(self, fold: Fold, lanes: int) -> folds.State:
+        if fold.op in folds.SEARCHES and lanes > 1 and len(fold.loops) == 1 and len(fold.args) == 2:
+            position = self.kernel.terms[fold.args[1]]
+            if isinstance(position, Index) and position.at.stride(fold.loops[0]) == 1:
+                return folds.Search(self.k, fold)
+        return folds.State(self.k, fold, folds.state_types(fold), lanes)
+
+    def _take(self, state: folds.State, scope: Scope) -> None:
+        state.take(self.terms.values(state.fold.args, scope), scope.span)
+        self._write_running(state.fold, state.parts, scope)
+
+    def _write_running(self, fold: Fold, parts: folds.Parts, scope: Scope) -> None:
+        if fold.at:
+            self.terms.write(access.encode(parts[0], fold.dtype), fold.at, scope)
 
     def _fold_across(self, numbers: list[int], scope: Scope) -> None:
         """One pass for folds over the same loops, for a tile of results at once, each in a line."""
+        assert self._tile is not None
         group = [self.kernel.folds[n] for n in numbers]
-        states = [[self._line(dtype) for dtype in folds.state_types(fold)] for fold in group]
+        totals = [[self._tile.line(dtype) for dtype in folds.state_types(fold)] for fold in group]
+        kept = self._worth_keeping(numbers, scope)
         for inner in self._across(scope, []):
-            for fold, state in zip(group, states):
-                for part, line in zip(folds.identity(self.k, fold, folds.state_types(fold), 1), state):
+            for fold, lines in zip(group, totals):
+                for part, line in zip(folds.identity(self.k, fold, folds.state_types(fold), 1), lines):
                     self.terms.keep(part, line, inner)
 
         def body(inner: Scope) -> None:
-            for fold, state in zip(group, states):
-                parts = folds.gathered(fold, self.terms.values(fold.args, inner))
-                so_far = [self.terms.recall(line, inner) for line in state]
-                for part, line in zip(self._take(fold, so_far, parts, inner), state):
+            for fold, lines, parts in zip(group, totals, self._gather(group, kept, inner)):
+                so_far = [self.terms.recall(line, inner) for line in lines]
+                parts = folds.combine(fold, so_far, parts)
+                self._write_running(fold, parts, inner)
+                for part, line in zip(parts, lines):
                     self.terms.keep(part, line, inner)
 
-        needs, written = [arg for fold in group for arg in fold.args], [fold.at for fold in group if fold.at]
-        self._sweep(group[0].loops, needs, written, body, scope, False)
-        scope.lines |= dict(zip(numbers, states))
+        self._sweep(group[0].loops, Pass.of(group, body), scope)
+        scope.lines |= dict(zip(numbers, totals)) | {n: [line] for n, line in kept.items()}
 
-    def _take(self, fold: Fold, so_far: folds.Parts, parts: folds.Parts, scope: Scope) -> folds.Parts:
-        result = folds.combine(fold, so_far, [part.to(old.dtype) for part, old in zip(parts, so_far)])
-        if fold.at:
-            self.terms.write(access.encode(result[0], fold.dtype), fold.at, scope)
-        return result
-
-    def _worth_keeping(self, numbers: list[int], scope: Scope) -> dict[int, Line]:
-        """Scratch for the costly terms of this pass that a later pass over the same row needs too."""
-        kernel = self.kernel
-        loops = kernel.folds[numbers[0]].loops
-        if self._row is None or len(loops) != 1 or loops[0] == kernel.across:
-            return {}
-        args = [arg for n in numbers for arg in kernel.folds[n].args]
-        row = scope.index.keys() | loops
-        mine = {n for n in kernel.cone(args, scope.knows) if loops[0] in kernel.free[n] and kernel.free[n] <= row}
-        later = kernel.cone(kernel.roots, lambda n: n in mine or n in numbers or scope.knows(n))
-        kept = {}
-        for number in sorted(mine & {*kernel.roots, *(arg for n in later for arg in kernel.terms[n].args)}):
-            cone, dtype = kernel.cone([number], scope.knows), kernel.terms[number].dtype
-            strided = any(isinstance(kernel.terms[n], Load) and not _is_plain_load(kernel, n, *loops) for n in cone)
-            costly = strided or any(map(self._loops_inside, cone)) or cost_of(kernel, cone) >= WORTH_KEEPING
-            paired = number in kernel.folds and len(folds.state_types(kernel.folds[number])) > 1
-            if costly and not paired and self._kept_bytes + dtype.itemsize <= KEPT_BYTES:
-                self._kept_bytes += dtype.itemsize
-                kept[number] = Line(self.frame.reserve(self._row * dtype.itemsize + SLACK), dtype, loops[0])
-        return kept
+    def _gather(self, group: list[Fold], kept: dict[int, Line], scope: Scope) -> list[folds.Parts]:
+        """What one iteration, or the scope's run of them, adds to each fold."""
+        if scope.run is None:
+            self._keep(kept, scope)
+            return [folds.gathered(fold, self.terms.values(fold.args, scope)) for fold in group]
+        assert scope.span is not None
+        kernel, loop = self.kernel, group[0].loops[-1]
+        cone = kernel.cone([arg for fold in group for arg in fold.args], scope.knows)
+        steady = {arg for n in cone for arg in kernel.terms[n].args if loop not in kernel.free[arg]}
+        self.terms.values(sorted(steady), scope)
+        states = [folds.State(self.k, fold, folds.operand_types(fold), scope.span.lanes) for fold in group]
+        with self.k.loop(*scope.run) as index:
+            inner = scope.at(loop, index).inner(rows={})
+            prefetch_run(self.terms, [kernel.terms[n] for n in cone], loop, inner)
+            self._keep(kept, inner)
+            for state in states:
+                state.take(self.terms.values(state.fold.args, inner), None)
+        return [state.parts for state in states]
 
 
-def _is_plain_load(kernel: Kernel, number: int, loop: int | None) -> bool:
+def _is_plain_load(kernel: Kernel, number: int, loop: int) -> bool:
     term = kernel.terms[number]
-    return isinstance(term, Load) and not term.args and dict(term.at.strides).get(loop) == term.stored.itemsize  # type: ignore[arg-type]
-
-
-def crosswise_loads(kernel: Kernel, outer: int, inner: int) -> dict[int, Load]:
-    """The loads that are contiguous along `outer`, and take long steps along `inner`."""
-    loads = {
-        n: term for n, term in enumerate(kernel.terms) if isinstance(term, Load) and _is_plain_load(kernel, n, outer)
-    }
-    return {n: load for n, load in loads.items() if not access.is_quick(load.at.stride(inner), load.stored.itemsize)}
+    return isinstance(term, Load) and not term.args and term.at.stride(loop) == term.stored.itemsize

@@ -17,17 +17,22 @@ from stridewise.graph.sizes import Size
 from stridewise.layout.dtypes import BOOL, I64, DType, integer, is_half, kind
 from stridewise.planner.kernel import SHORT, Affine, Apply, Constant, Fold, Index, Kernel, Load, Second, Store
 
+SLACK = 512  # after a line, for the vector that runs past its end
+
 
 @dataclass(frozen=True)
 class Line:
     """A term's values along a loop, in scratch: iteration `i` is at ``origin + i * itemsize``.
 
     There is room for a whole vector past the end, so tails need no mask.
+    With `down` it is a sheet: a line for each iteration of that loop, `pitch` bytes apart.
     """
 
     origin: Vec
     stored: DType
     loop: int
+    down: int | None = None
+    pitch: int = 0
 
 
 @dataclass
@@ -37,6 +42,8 @@ class Scope:
     index: dict[int, Vec] = field(default_factory=dict)  # of each loop that is open, and goes one by one
     values: dict[int, list[Vec]] = field(default_factory=dict)  # the parts of each term that has been computed
     lines: dict[int, list[Line]] = field(default_factory=dict)
+    outlets: dict[Affine, Line] = field(default_factory=dict)  # sheets that take the place of some stores
+    run: tuple[Vec, Vec] | None = None  # iterations of a fold's innermost loop, to be done for this span alone
     rows: dict[Affine, Vec] = field(default_factory=dict)  # addresses, but for the part that `lane` adds
     lane: int | None = None  # the loop that goes a vector at a time
     span: Span | None = None
@@ -158,7 +165,9 @@ class TermEmitter:
         encoded = {store.at: access.encode(self.values(store.args[:1], scope)[0], store.stored) for store in stores}
         for store in stores:
             extra = self._parts(store.args[1], scope)[0] if store.args[1:] else None
-            if span and (record := self._record(store, scope)):
+            if store.at in scope.outlets:
+                self.keep(self.values(store.args, scope)[0], scope.outlets[store.at], scope)
+            elif span and (record := self._record(store, scope)):
                 if store.at.offset == record[0]:
                     fields = [encoded[replace(store.at, offset=offset)] for offset in record]
                     access.write_interleaved(self.k, fields, self.address(store.at, scope), span)
@@ -194,18 +203,18 @@ class TermEmitter:
     # Lines
 
     def recall(self, line: Line, scope: Scope) -> Vec:
-        start, lanes = self._place(line, scope)
-        raw = self.k.load(line.origin, start * line.stored.itemsize, access.carrier(line.stored), lanes)
-        return access.decode(raw, line.stored)
+        origin, offset, lanes = self._place(line, scope)
+        return access.decode(self.k.load(origin, offset, access.carrier(line.stored), lanes), line.stored)
 
     def keep(self, value: Vec, line: Line, scope: Scope) -> None:
-        start, lanes = self._place(line, scope)
-        self.k.store(access.encode(value.splat(lanes), line.stored), line.origin, start * line.stored.itemsize)
+        origin, offset, lanes = self._place(line, scope)
+        self.k.store(access.encode(value.splat(lanes), line.stored), origin, offset)
 
-    def _place(self, line: Line, scope: Scope) -> tuple[Vec, int]:
+    def _place(self, line: Line, scope: Scope) -> tuple[Vec, Vec, int]:
+        origin = line.origin if line.down is None else line.origin + scope.index[line.down] * line.pitch
         if scope.span and scope.lane == line.loop:
-            return scope.span.start, scope.span.lanes
-        return scope.index[line.loop], 1
+            return origin, scope.span.start * line.stored.itemsize, scope.span.lanes
+        return origin, scope.index[line.loop] * line.stored.itemsize, 1
 
 
 def _folded(base: Vec, extra: Vec | None) -> tuple[Vec, Vec | None]:

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 
-from stridewise.backends.cpu.ir import Vec, minimum, where
+from stridewise.backends.cpu.ir import Vec, maximum, minimum, where
 from stridewise.backends.cpu.loops.access import Span
 from stridewise.backends.cpu.loops.terms import Scope, TermEmitter
+from stridewise.backends.cpu.vmath.integers import leading_zeros
 from stridewise.graph.sizes import Size
-from stridewise.layout.dtypes import I64, U32
-from stridewise.planner.kernel import Affine, Kernel, Load
+from stridewise.planner.kernel import Affine, Kernel, Load, Term
 
 LINE = 64
 AHEAD = 2048  # bytes of work between a prefetch and its use
@@ -28,6 +28,16 @@ def streaming(kernel: Kernel) -> Size | None:
     written = sum(store.stored.itemsize for store in kernel.stores)
     read = sum(load.stored.itemsize for load in loads if len(load.at.strides) >= len(kernel.loops))
     return kernel.volume(kernel.loops) * (written + min(read, 2 * written)) // STREAMING_BYTES  # a stencil rereads
+
+
+def prefetch_run(terms: TermEmitter, cone: Sequence[Term], loop: int, scope: Scope) -> None:
+    """In a run down the rows of a tile, ask for the same columns of the next run."""
+    assert scope.run is not None and scope.span is not None
+    span, later = scope.span, scope.at(loop, scope.index[loop] + (scope.run[1] - scope.run[0]))
+    for at in dict.fromkeys(replace(term.at, offset=0) for term in cone if isinstance(term, Load) and not term.args):
+        if at.stride(loop) != 0 and isinstance(step := terms.step(at, scope.lane), int):
+            for offset in range(0, span.lanes * step, LINE):
+                terms.k.prefetch(terms.address(at, later), span.start * step + offset, locality=2)
 
 
 class Traffic:
@@ -66,7 +76,7 @@ class Traffic:
         for at in (at for at in rows if self._step(at) and len(rows) <= MOST_STREAMS):
             step = self._step(at)
             nbytes = minimum(self._count * abs(step), 8 * AHEAD)
-            count = (nbytes + (AHEAD - 1)).to(U32).quotient(nbytes.to(U32)).to(I64)
+            count = maximum(AHEAD >> (63 - leading_zeros(nbytes)), 1)  # about AHEAD / nbytes, with no division
             distance = where(nbytes > 4 * AHEAD, AHEAD if step > 0 else -AHEAD, count * self._terms.step(at, outer))
             address = self._terms.address(at, self._scope) + distance
             targets.append((address, step, write))

@@ -1,12 +1,13 @@
 """Transposing in registers, for operands whose fast axis is not the kernel's."""
 
 from collections.abc import Sequence
+from itertools import accumulate
 
-from stridewise.backends.cpu.ir import Builder, Module, Vec, link, minimum
-from stridewise.backends.cpu.loops.access import read, spans
+from stridewise.backends.cpu.ir import Builder, Module, Vec, link, minimum, where
+from stridewise.backends.cpu.loops.access import read, spans, write
 from stridewise.layout.dtypes import I64, integer
 
-SIDE = 16  # of the largest square; the target of `transpose_block` has room for a whole one past each edge
+SIDE = 16  # of the largest square; the scratch of `transpose_block` has room for a whole one past each edge
 
 
 def transposed(rows: Sequence[Vec]) -> list[Vec]:
@@ -30,27 +31,43 @@ def transposed(rows: Sequence[Vec]) -> list[Vec]:
 
 
 def transpose_block(
-    k: Builder, itemsize: int, target: Vec, pitch: Vec | int, source: Vec, stride: Vec | int, rows: Vec, columns: Vec
+    k: Builder,
+    itemsize: int,
+    scratch: Vec,
+    pitch: Vec | int,
+    operand: Vec,
+    stride: Vec | int,
+    rows: Vec,
+    columns: Vec,
+    back: bool = False,
 ) -> None:
-    """Copy element (r, c) from ``source + r * itemsize + c * stride`` to ``target + r * pitch + c * itemsize``."""
-    name = f"transpose{itemsize}"
-    k.run(
-        link.share(name, lambda module: _define(module, name, itemsize)), target, pitch, source, stride, rows, columns
-    )
+    """Copy element (r, c) from ``operand + r * itemsize + c * stride`` to ``scratch + r * pitch + c * itemsize``.
+
+    Or `back` again. Nothing outside the operand is touched.
+    """
+    name = f"transpose{itemsize}" + ".back" * back
+    function = link.share(name, lambda module: _define(module, name, itemsize, back))
+    k.run(function, scratch, pitch, operand, stride, rows, columns)
 
 
-def _define(module: Module, name: str, size: int) -> None:
+def _define(module: Module, name: str, size: int, back: bool) -> None:
     k = module.function(name, *[I64] * 6)
-    target, pitch, source, stride, rows, columns = k.args
-    side = min(SIDE, k.target.lanes(size))
+    scratch, pitch, operand, stride, rows, columns = k.args
+    side, dtype = min(SIDE, k.target.lanes(size)), integer(size)
     with k.loop(0, columns, side) as column:
-        # Past the last column, that one is read again.
-        starts = [source + minimum(column + c, columns - 1) * stride for c in range(side)]
+        # Past the last column, that one is read again, and what would be written goes to a spare line.
+        starts = [operand + minimum(column + c, columns - 1) * stride for c in range(side)]
+        if back:
+            starts = [where(column + c < columns, start, scratch + rows * pitch) for c, start in enumerate(starts)]
         for span in spans(k, k.const(0), rows, side):
-            square = [read(k, start, size, integer(size), span) for start in starts]
+            lines = accumulate([pitch] * (side - 1), initial=scratch + span.start * pitch + column * size)
+            if back:
+                square = transposed([k.load(line, 0, dtype, side) for line in lines])
+                for start, values in zip(starts, square):
+                    write(k, values, start, size, span)
+                continue
+            square = [read(k, start, size, dtype, span) for start in starts]
             for start in starts:
                 k.prefetch(start + side * stride, span.start * size, locality=2)
-            address = target + span.start * pitch + column * size
-            for row in transposed(square):
-                k.store(row, address)
-                address = address + pitch
+            for line, values in zip(lines, transposed(square)):
+                k.store(values, line)

@@ -1,0 +1,94 @@
+"""A tile: some iterations of the loop that vectors run across, and their values in scratch.
+
+What would be a scalar in a register, such as a row's maximum, is a line. An operand whose fast axis is another loop
+is transposed into a sheet of lines, or out of one, so that the vectors never gather or scatter.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from stridewise.backends.cpu.ir import Vec
+from stridewise.backends.cpu.loops import access
+from stridewise.backends.cpu.loops.terms import SLACK, Line, Scope, TermEmitter
+from stridewise.backends.cpu.loops.transpose import SIDE, transpose_block
+from stridewise.layout.dtypes import DType
+from stridewise.planner.kernel import Load, Store
+
+Range = tuple[Vec, Vec]
+
+SHEET_BYTES = 3 << 18  # of all the sheets of a kernel, so that scratch stays within 1 MB
+
+
+@dataclass(frozen=True)
+class Tiling:
+    width: int = 1024  # iterations that are worked on side by side
+    down: tuple[int, ...] = ()  # the loops that a sheet may have a line for each iteration of
+    height: int = 0  # the most iterations of those in one task
+
+
+def is_crosswise(item: object, down: int, across: int) -> bool:
+    """Whether this is an access that is contiguous along `down`, and takes long steps along `across`."""
+    if not isinstance(item, Load | Store) or len(item.args) != isinstance(item, Store):
+        return False
+    size = item.stored.itemsize
+    return item.at.stride(down) == size and not access.is_quick(item.at.stride(across), size)
+
+
+class Tile:
+    """`ranges` has this task's share of the parallel loops."""
+
+    def __init__(self, terms: TermEmitter, tiling: Tiling, bounds: Range, ranges: dict[int, Range]) -> None:
+        assert terms.kernel.across is not None
+        self.loop, self.bounds = terms.kernel.across, bounds
+        self._terms, self._tiling, self._ranges = terms, tiling, ranges
+        self._room = SHEET_BYTES
+
+    def line(self, dtype: DType) -> Line:
+        address = self._terms.frame.reserve(self._tiling.width * dtype.itemsize + SLACK)
+        return Line(address - self.bounds[0] * dtype.itemsize, dtype, self.loop)
+
+    def sheet(self, dtype: DType, down: int) -> Line | None:
+        """A line for each iteration of `down`, if there is room for so many."""
+        pitch = self._tiling.width * dtype.itemsize | 64  # an odd number of cache lines
+        nbytes = (self._tiling.height + SIDE) * pitch + SLACK
+        if down not in self._tiling.down or nbytes > self._room:
+            return None
+        self._room -= nbytes
+        corner = self.bounds[0] * dtype.itemsize + self._range(down)[0] * pitch
+        return Line(self._terms.frame.reserve(nbytes) - corner, dtype, self.loop, down, pitch)
+
+    def fetch(self, terms: Iterable[int], scope: Scope) -> None:
+        """Transpose each crosswise load among the terms, as soon as its other loops are open."""
+        for number in terms:
+            load = self._terms.kernel.terms[number]
+            if isinstance(load, Load) and (sheet := self._sheet_for(load, scope)):
+                self._transpose(load, sheet, scope)
+                scope.lines[number] = [sheet]
+
+    @contextmanager
+    def delivering(self, stores: Iterable[Store], scope: Scope) -> Iterator[Scope]:
+        """A scope in which crosswise stores go to sheets. They are transposed into place afterwards."""
+        sheets = {store: sheet for store in stores if (sheet := self._sheet_for(store, scope))}
+        yield scope.inner(outlets={store.at: sheet for store, sheet in sheets.items()})
+        for store, sheet in sheets.items():
+            self._transpose(store, sheet, scope)
+
+    def _range(self, loop: int) -> Range:
+        return self._ranges.get(loop) or (self._terms.k.const(0), self._terms.extent(loop))
+
+    def _sheet_for(self, item: Load | Store, scope: Scope) -> Line | None:
+        closed = [loop for loop, _ in item.at.strides if loop != self.loop and loop not in scope.index]
+        if len(closed) == 1 and is_crosswise(item, closed[0], self.loop):
+            return self.sheet(item.stored, closed[0])
+        return None
+
+    def _transpose(self, item: Load | Store, sheet: Line, scope: Scope) -> None:
+        assert sheet.down is not None
+        (top, bottom), (left, right), size = self._range(sheet.down), self.bounds, item.stored.itemsize
+        lines = sheet.origin + top * sheet.pitch + left * size, sheet.pitch
+        address = self._terms.address(item.at, scope.at(sheet.down, top).at(self.loop, left))
+        operand = address, self._terms.step(item.at, self.loop)
+        transpose_block(self._terms.k, size, *lines, *operand, bottom - top, right - left, isinstance(item, Store))
