@@ -21,7 +21,8 @@ def softmax(x):
 def work_done(action):
     before = sw.stats()
     action()
-    return sw.stats().traces - before.traces, sw.stats().compiles - before.compiles
+    traces, compiles, disk_hits = np.subtract(sw.stats(), before)
+    return traces, compiles + disk_hits
 
 
 def test_two_hundred_shapes_need_four_traces_and_kernels():

@@ -142,7 +142,7 @@ def as_pairs(kernel: Kernel) -> Kernel:
         else:
             parts.append([Real(terms, terms.add(half)) for half in _halves(term, [arg.number for arg in args])])
     stores = [
-        Store(stored, at, (part.number, *(parts[arg][0].number for arg in store.args[1:])))
+        Store(stored, at, (part.number, *(parts[arg][0].number for arg in store.args[1:])), store.op)
         for store in kernel.stores
         for part, (stored, at) in zip(parts[store.args[0]], _places(store.stored, store.at))
     ]

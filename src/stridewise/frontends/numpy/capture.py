@@ -26,6 +26,7 @@ from stridewise.frontends.numpy.proxies import proxy
 from stridewise.frontends.numpy.trace import abandon, current
 from stridewise.graph.nodes import Opaque
 from stridewise.graph.values import Attribute, Call, Equals, HasLength, HasType, Is, Item, Known, Value
+from stridewise.layout import foreign
 from stridewise.layout.dtypes import kind
 
 MOST_ITEMS = 20_000
@@ -136,6 +137,10 @@ class Capture:
             return functools.partial(self.attribute(real, source, "__wrapped__", argument))
         if isinstance(real, Wrapper):
             return real.as_tracer(lambda name: self.attribute(real, source, name, True))
+        if foreign.is_foreign(real) and (argument or cls is np.memmap):  # a captured tensor keeps its own arithmetic
+            return self._rebuild(
+                foreign.as_ndarray(real), Call(foreign.as_ndarray, (source,), label=source.label), argument
+            )
         if cls is _CACHED:
             return functools.partial(self._cached, real, source)
         if cls is types.FunctionType and _is_the_users(real.__globals__.get("__name__")):
