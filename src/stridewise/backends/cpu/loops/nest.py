@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 
-from stridewise.backends.cpu.ir import Vec, maximum, minimum
+from stridewise.backends.cpu.ir import Vec, minimum
 from stridewise.backends.cpu.job import Frame
 from stridewise.backends.cpu.loops import access, folds
 from stridewise.backends.cpu.loops.terms import SLACK, Line, Scope, TermEmitter, cost_of, lanes_for
@@ -21,7 +21,7 @@ from stridewise.planner.kernel import Affine, Fold, Index, Kernel, Load
 
 WORTH_KEEPING = 8  # what a term must cost before a later pass reads it from scratch instead
 KEPT_BYTES = 24  # of scratch, for each element of a row
-RUN_ELEMENTS, SHORTEST_RUN, LONGEST_RUN = 2048, 8, 64  # a run is folded in registers before its line is updated
+RUN = 16  # iterations that are folded in registers, and in the operands' precision, before a line is updated
 
 
 @dataclass(frozen=True)
@@ -86,7 +86,9 @@ class Nest:
             for inner in self._along(loop, (start, stop), scope, work.needs, work):
                 work.body(inner)
         elif not rest and self._tile and not work.is_root and self._folds_in_runs(loop, work, scope):
-            self._runs(loop, (start, stop), work, scope)
+            with self.k.loop(start, stop, RUN) as first:
+                for inner in self._across(scope.inner(run=(first, minimum(first + RUN, stop))), work.needs):
+                    work.body(inner)
         else:
             stores = self.kernel.stores if work.is_root and not rest else ()
             delivering = self._tile.delivering(stores, scope) if self._tile else nullcontext(scope)
@@ -147,18 +149,6 @@ class Nest:
         return (
             self._is_innermost(loop, work, scope) and 2 * cost_of(self.kernel, shared) <= cost_of(self.kernel, cone) + 2
         )
-
-    def _runs(self, loop: int, bounds: Range, work: Pass, scope: Scope) -> None:
-        assert self._tile is not None
-        rows = self.k.const(RUN_ELEMENTS).quotient(self.terms.extent(self._tile.loop))
-        length = (
-            self.k.const(LONGEST_RUN)
-            if loop in self.kernel.narrow
-            else minimum(maximum(rows, SHORTEST_RUN), LONGEST_RUN)
-        )
-        with self.k.loop(*bounds, length) as first:
-            for inner in self._across(scope.inner(run=(first, minimum(first + length, bounds[1]))), work.needs):
-                work.body(inner)
 
     # Hoisting
 
