@@ -20,17 +20,17 @@ class Tiles(NamedTuple):
 
     rows: int  # of the microkernel's tile
     vectors: int  # across it, which is the width of a panel
-    dot_columns: int  # that go with four rows, when vectors run along K
+    unpacked_sums: int  # vectors in a tile whose B is read where it lies
     depth_bytes: int  # of a row of A: a tile's rows stay in the first-level cache
     block_bytes: int  # of packed B, which stays in the second
 
 
 TILES = {
-    "avx512": Tiles(6, 4, 4, 4096, 1 << 19),
-    "neon": Tiles(6, 4, 4, 2048, 1 << 18),
+    "avx512": Tiles(6, 4, 16, 4096, 1 << 19),
+    "neon": Tiles(6, 4, 16, 2048, 1 << 18),
 }
-SIXTEEN_REGISTERS = Tiles(6, 2, 2, 2048, 3 << 16)
-UNFUSED = Tiles(4, 2, 2, 2048, 1 << 17)  # a product needs a register of its own before it is added
+SIXTEEN_REGISTERS = Tiles(6, 2, 8, 2048, 3 << 16)
+UNFUSED = Tiles(4, 2, 8, 2048, 1 << 17)  # a product needs a register of its own before it is added
 
 _PAIRS = {16: "sse2.pmadd.wd", 32: "avx2.pmadd.wd", 64: "avx512.pmaddw.d.512"}
 

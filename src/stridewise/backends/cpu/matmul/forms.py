@@ -5,38 +5,52 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import ClassVar
 
-from stridewise.backends.cpu.ir import Vec, concatenate, minimum, where
+from stridewise.backends.cpu.ir import Var, Vec, concatenate, minimum, where
 from stridewise.backends.cpu.loops import access
+from stridewise.backends.cpu.loops.access import Span
 from stridewise.backends.cpu.loops.terms import Scope, TermEmitter
 from stridewise.backends.cpu.loops.transpose import SIDE
 from stridewise.backends.cpu.matmul.microkernel import multiply_tile
 from stridewise.backends.cpu.matmul.packing import Block, Source
-from stridewise.backends.cpu.matmul.product import NO_LOOP, Product, Range
+from stridewise.backends.cpu.matmul.product import Product, Range
 from stridewise.graph.sizes import Size
+
+TILE_ROWS = 4  # the most that are in registers at once, when B is not packed
+BAND = 16  # the most rows of B that are streamed side by side
+LONG_ROW = 2048  # bytes from which the hardware prefetches a row of B as a stream of its own
 
 
 class Form:
-    """A block of B has at most `words` by `columns`. Sums have room for a whole tile past each edge."""
+    """A block of B has at most `words` by `columns`, and `height` rows are multiplied by it at once.
+
+    Sums have room for `height` rows, and for a whole tile past their last column.
+    """
 
     description: ClassVar[str]
+    depth_multiple: ClassVar[int] = SIDE  # of the words in a block
 
-    def __init__(self, terms: TermEmitter, product: Product, words: Size, columns: Size) -> None:
+    def __init__(self, terms: TermEmitter, product: Product, words: Size, columns: Size, height: int) -> None:
         self.frame, self.k, self.product, self.arithmetic = terms.frame, terms.k, product, product.arithmetic
         self.b, self.dtype = Source(terms, product, product.b), product.arithmetic.total
         self.lanes, self.most_words, self.most_columns = self.k.target.lanes(self.dtype.itemsize), words, columns
+        self.height = height
 
     def take(self, scope: Scope, depth: Range, columns: Range) -> None:
         """Start on a block of B."""
         self.scope, self.depth, self.columns = scope, depth, columns
 
-    def multiply(self, c: Block, a: Block, rows: Vec, adds: Vec) -> None:
-        """Set `c` to the product of `a` and the block, or if `adds` add that to it."""
+    def multiply(self, c: Block, a: Block, rows: Vec, columns: Range, adds: Vec) -> None:
+        """Set `c` to the product of `a` and some columns of the block, or if `adds` add that to it."""
         raise NotImplementedError
 
-    def clear_unless(self, adds: Vec, c: Block, rows: Vec) -> None:
-        k, (left, right) = self.k, self.columns
-        with k.when(~adds), k.loop(0, rows) as row, k.loop(0, right - left, self.lanes) as column:
-            k.store(k.const(0, self.dtype, self.lanes), c.line(row), column * self.dtype.itemsize)
+    def zeros(self, rows: int, columns: int) -> list[list[Var]]:
+        return [[self.k.var(self.k.const(0, self.dtype, self.lanes)) for _ in range(columns)] for _ in range(rows)]
+
+    def put(self, sums: Vec, line: Vec, column: Vec, adds: Vec, real: Vec | None = None) -> None:
+        """Store sums, or add them to those in scratch. Lanes that are not `real` belong to another run."""
+        offset = column * self.dtype.itemsize
+        old = where(adds, self.k.load(line, offset, self.dtype, sums.lanes), 0)
+        self.k.store(old + (sums if real is None else where(real, sums, 0)), line, offset)
 
 
 class Panels(Form):
@@ -56,8 +70,8 @@ class Panels(Form):
     def panel(self, column: Vec) -> Vec:
         return self._packed.line(column - self.columns[0])
 
-    def multiply(self, c: Block, a: Block, rows: Vec, adds: Vec) -> None:
-        k, (left, right) = self.k, self.columns
+    def multiply(self, c: Block, a: Block, rows: Vec, columns: Range, adds: Vec) -> None:
+        k, (left, right) = self.k, columns
         with k.loop(left, right, self.arithmetic.panel(k.target)) as column:
             tile = Block(c.address + (column - left) * self.dtype.itemsize, c.pitch)
             shape = rows, self.depth[1] - self.depth[0], right - column
@@ -81,29 +95,28 @@ class Dots(Form):
 
     description = "dot products along K"
 
-    def multiply(self, c: Block, a: Block, rows: Vec, adds: Vec) -> None:
-        k, frame, product, size = self.k, self.frame, self.product, self.dtype.itemsize
-        height = 1 if product.a.axis.inner == NO_LOOP else 4
-        width = self.arithmetic.tiles(k.target).dot_columns * (2 if height == 1 else 1)
-        self.clear_unless(adds, c, rows)
+    def multiply(self, c: Block, a: Block, rows: Vec, columns: Range, adds: Vec) -> None:
+        k, height = self.k, min(self.height, TILE_ROWS)
+        width = self.tile_columns(height)
         with (
-            product.b.axis.runs(frame, self.scope, *self.columns) as run,
+            self.product.b.axis.runs(self.frame, self.scope, *columns) as run,
             k.loop(run.first, run.last, width) as column,
             k.loop(0, rows, height) as row,
         ):
             # Past the last row or column, that one is read again.
             starts = [a.line(minimum(row + n, rows - 1)) for n in range(height)]
-            columns = [minimum(column + n, run.last - 1) for n in range(width)]
-            totals = self._tile(run.scope, starts, columns)
+            totals = self.tile(run.scope, starts, [minimum(column + n, run.last - 1) for n in range(width)])
             real = k.const(range(width)) < run.last - column
             for number, total in enumerate(totals):
-                line, offset = c.line(row + number), (run.shift + column) * size
-                k.store(k.load(line, offset, self.dtype, width) + where(real, total, 0), line, offset)
+                self.put(total, c.line(row + number), run.shift + column, adds, real)
 
-    def _tile(self, scope: Scope, starts: list[Vec], columns: list[Vec]) -> list[Vec]:
+    def tile_columns(self, rows: int) -> int:
+        return min(8, self.arithmetic.tiles(self.k.target).unpacked_sums // rows)
+
+    def tile(self, scope: Scope, starts: list[Vec], columns: list[Vec]) -> list[Vec]:
         """For each row, a vector with the sum for each column."""
         k, product, loop = self.k, self.product, self.product.b.axis.inner
-        sums = [[k.var(k.const(0, self.dtype, self.lanes)) for _ in columns] for _ in starts]
+        sums = self.zeros(len(starts), len(columns))
         with product.depth.runs(self.frame, scope, *self.depth) as run:
             scopes = [run.scope.at(loop, column) for column in columns]
             readers = [self.b.along_depth(each) for each in scopes]
@@ -121,32 +134,44 @@ class Dots(Form):
 
 
 class Streams(Form):
-    """For few rows, and a B that runs along N: several of its rows at a time are scaled and added to the sums."""
+    """For few rows, and a B that runs along N: a band of its rows is read side by side, from end to end."""
 
     description = "rows streamed along N"
 
-    def multiply(self, c: Block, a: Block, rows: Vec, adds: Vec) -> None:
-        k, frame, product = self.k, self.frame, self.product
-        together = 8 // self.arithmetic.group
-        self.clear_unless(adds, c, rows)
-        with product.depth.runs(frame, self.scope, *self.depth) as deep:
-            middle = deep.last - ((deep.last - deep.first) & (together - 1))
-            for start, stop, count in (deep.first, middle, together), (middle, deep.last, 1):
-                with k.loop(start, stop, count) as word, k.loop(0, rows) as row:
-                    left = a.line(row) + (deep.shift + word) * self.dtype.itemsize
-                    self._add(deep.scope, c.line(row), left, [word + n for n in range(count)])
+    def multiply(self, c: Block, a: Block, rows: Vec, columns: Range, adds: Vec) -> None:
+        k, product, height = self.k, self.product, min(self.height, TILE_ROWS)
+        vectors = min(4, self.arithmetic.tiles(k.target).unpacked_sums // height)
+        # Memory is quickest with few streams, but with more rows of A the sums' trips to scratch cost more.
+        group, long = self.arithmetic.group, (columns[1] - columns[0]) * self.dtype.itemsize > LONG_ROW
+        band = where(long, k.const(max(BAND * height // TILE_ROWS // group, 2)), BAND // group)
+        with (
+            product.depth.runs(self.frame, self.scope, *self.depth) as deep,
+            k.loop(deep.first, deep.last, band) as word,
+            product.b.axis.runs(self.frame, deep.scope, *columns) as run,
+        ):
+            words, later = (word, minimum(word + band, deep.last)), adds | (deep.shift + word != 0)
+            left = Block(a.address + deep.shift * self.dtype.itemsize, a.pitch)
+            for span in access.spans(k, run.first, run.last, self.lanes, vectors):
+                with k.loop(0, rows, height) as row:
+                    starts = [left.line(minimum(row + n, rows - 1)) for n in range(height)]
+                    real = None if span.active is None else span.mask()
+                    for number, total in enumerate(self._tile(run.scope, starts, words, span, band)):
+                        self.put(total, c.line(row + number), run.shift + span.start, later, real)
 
-    def _add(self, scope: Scope, line: Vec, left: Vec, words: list[Vec]) -> None:
-        k, size = self.k, self.dtype.itemsize
-        scales = [k.load(left, n * size, self.dtype).splat(self.lanes) for n in range(len(words))]
-        with self.product.b.axis.runs(self.frame, scope, *self.columns) as run:
-            readers = [self.b.across(run.scope, word) for word in words]
-            for span in access.spans(k, run.first, run.last, self.lanes):
-                offset = (run.shift + span.start) * size
-                total = old = k.load(line, offset, self.dtype, self.lanes)
-                for scale, read in zip(scales, readers):
-                    total = self.arithmetic.accumulate(total, scale, read(span))
-                k.store(total if span.active is None else where(span.mask(), total, old), line, offset)
+    def _tile(self, scope: Scope, starts: list[Vec], words: Range, span: Span, band: Vec) -> list[Vec]:
+        """For each row, the sums of a span of columns over a band."""
+        k, product, group = self.k, self.product, self.arithmetic.group
+        sums = self.zeros(len(starts), span.lanes // self.lanes)
+        with k.loop(*words) as word:
+            right = self.b.across(scope, word)(span).split(self.lanes)
+            for part in range(group if len(starts) < TILE_ROWS else 0):
+                here = scope.at(product.depth.inner, word * group + part)
+                self.b.prefetch(here, product.depth.inner, band * group, product.b.axis.inner, span.start, span.lanes)
+            for start, totals in zip(starts, sums):
+                left = k.load(start, word * self.dtype.itemsize, self.dtype).splat(self.lanes)
+                for total, each in zip(totals, right):
+                    total.value = self.arithmetic.accumulate(total.value, left, each)
+        return [concatenate([total.value for total in totals]) for totals in sums]
 
 
 def lane_sums(vectors: Sequence[Vec]) -> Vec:

@@ -15,10 +15,10 @@ def multiply_tile(
 ) -> None:
     """``c = a @ panel``, or ``c += a @ panel`` if `adds`. `shape` is (rows, words, columns); `c` has a whole tile."""
     name = f"tile.{arithmetic.left}.{arithmetic.right}"
-    k.run(link.share(name, partial(_define, name, arithmetic)), *c, *a, panel, *shape, adds.to(I64))
+    k.run(link.share(name, partial(define, name, arithmetic)), *c, *a, panel, *shape, adds.to(I64))
 
 
-def _define(name: str, arithmetic: Arithmetic, module: Module) -> None:
+def define(name: str, arithmetic: Arithmetic, module: Module) -> None:
     k = module.function(name, *[I64] * 9)
     c, a = Block(*k.args[:2]), Block(*k.args[2:4])
     panel, rows, words, columns, adds = k.args[4:]

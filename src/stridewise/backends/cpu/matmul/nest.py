@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from stridewise.backends.cpu.convert import cast
-from stridewise.backends.cpu.ir import Vec, minimum
+from stridewise.backends.cpu.ir import Builder, Vec, minimum
 from stridewise.backends.cpu.job import Frame
 from stridewise.backends.cpu.loops import access
 from stridewise.backends.cpu.loops.schedule import Cut, task_ranges
@@ -29,6 +30,8 @@ class ProductSchedule:
     words: Size  # in a block of K. They decide the order of each sum, so they depend on K alone.
     columns: Size  # in a block of B
     height: int  # the rows that are multiplied at once
+    width: Size  # and the columns
+    unroll: int  # the vectors that go through the epilogue side by side
     room: Size  # for a task's rows
     keeps: Size  # 1 if K has several blocks, so that all of a task's sums are kept; 0 if those of one tile are enough
 
@@ -37,6 +40,12 @@ class ProductSchedule:
 
     def __str__(self) -> str:
         return f"matmul of {self.product.arithmetic}, {self.form.description}"
+
+
+def _pieces(k: Builder, whole: Range, length: Vec | int) -> Iterator[Range]:
+    """A run-time loop over a range, in pieces."""
+    with k.loop(*whole, length) as start:
+        yield start, minimum(start + length, whole[1])
 
 
 class _Nest:
@@ -52,25 +61,24 @@ class _Nest:
         frame, k, schedule, product, size = self.frame, self.k, self.schedule, self.product, self.dtype.itemsize
         extents = [product.batch.size, product.a.axis.size, product.b.axis.size]
         batches, (top, bottom), (left, right) = task_ranges(frame, extents, schedule.cuts)
-        form = schedule.form(self.terms, product, schedule.words, schedule.columns)
-        pitch = (schedule.columns + schedule.keeps * schedule.cuts[2].length + SIDE) * size
+        form = schedule.form(self.terms, product, schedule.words, schedule.columns, schedule.height)
+        pitch = (schedule.width + schedule.keeps * schedule.cuts[2].length + 4 * SIDE) * size
         sums = Block(frame.reserve(pitch * (schedule.keeps * schedule.room + schedule.height)), frame.size(pitch))
-        total, words, width, keeps = map(
-            frame.size, (product.depth.size, schedule.words, schedule.columns, schedule.keeps)
-        )
+        words, block, width, keeps = map(frame.size, (schedule.words, schedule.columns, schedule.width, schedule.keeps))
 
-        with product.batch.each(frame, Scope(), *batches) as (scope, _), k.loop(0, total, words) as word:
-            depth = word, minimum(word + words, total)
-            a = self._rows_of_a(scope, (top, bottom), depth)
-            with k.loop(left, right, width) as column:
-                columns = column, minimum(column + width, right)
-                form.take(scope, depth, columns)
-                with k.loop(top, bottom, schedule.height) as row:
-                    rows = row, minimum(row + schedule.height, bottom)
-                    c = Block(sums.line(keeps * (row - top)) + keeps * (column - left) * size, sums.pitch)
-                    form.multiply(c, Block(a.line(row - top), a.pitch), rows[1] - row, word != 0)
-                    with k.when(depth[1] == total):
-                        self._epilogue(scope, c, rows, columns, row - top)
+        with product.batch.each(frame, Scope(), *batches) as (scope, _):
+            total = product.words(frame, scope)
+            for depth in _pieces(k, (k.const(0), total), words):
+                a = self._rows_of_a(scope, (top, bottom), depth)
+                for held in _pieces(k, (left, right), block):
+                    form.take(scope, depth, held)
+                    for rows in _pieces(k, (top, bottom), schedule.height):
+                        row = rows[0] - top
+                        for columns in _pieces(k, held, width):
+                            c = Block(sums.line(keeps * row) + keeps * (columns[0] - left) * size, sums.pitch)
+                            form.multiply(c, Block(a.line(row), a.pitch), rows[1] - rows[0], columns, depth[0] != 0)
+                            with k.when(depth[1] == total):
+                                self._epilogue(scope, c, rows, columns, row)
 
     def _rows_of_a(self, scope: Scope, rows: Range, depth: Range) -> Block:
         schedule, source = self.schedule, Source(self.terms, self.product, self.product.a)
@@ -111,7 +119,7 @@ class _Nest:
             excess = None if self._excess is None else k.load(self._excess, (first + row) * size, self.dtype)
             inner.values[number] = []  # known, so that nothing looks at the factors
             inner = vector_scope(self.terms, inner, product.b.axis.inner, kernel.roots, [s.at for s in kernel.stores])
-            for span in access.spans(k, run.first, run.last, self.lanes):
-                total, here = k.load(line, span.start * size, self.dtype, self.lanes), inner.inner(span=span)
+            for span in access.spans(k, run.first, run.last, self.lanes, self.schedule.unroll):
+                total, here = k.load(line, span.start * size, self.dtype, span.lanes), inner.inner(span=span)
                 here.values[number] = [cast(total if excess is None else total - excess, fold.dtype)]
                 self.terms.store(here)

@@ -56,7 +56,7 @@ class Source:
 
     def depth_spans(self, run: Run) -> Iterator[tuple[Span, Vec]]:
         """Loop over a run of K in vectors. Each span counts elements, and comes with its offset in a line."""
-        stop = minimum(run.last * self._group, self._terms.extent(self._depth.inner))
+        stop = minimum(run.last * self._group, self._product.elements(self._frame, run.scope, self._depth.inner))
         for span in access.spans(self._k, run.first * self._group, stop, self._lanes * self._group):
             yield span, run.shift * self._word.itemsize + span.start * self._element.itemsize
 
@@ -74,7 +74,7 @@ class Source:
 
     def across(self, scope: Scope, word: Vec) -> Reader:
         """Reads the words at one place along K."""
-        loop, extent = self._depth.inner, self._terms.extent(self._depth.inner)
+        loop, extent = self._depth.inner, self._product.elements(self._frame, scope, self._depth.inner)
         places = [word * self._group + part for part in range(self._group)]
         scopes = [scope.at(loop, minimum(place, extent - 1) if n else place) for n, place in enumerate(places)]
         scopes = [vector_scope(self._terms, each, self._factor.axis.inner, [self._factor.term], []) for each in scopes]
@@ -96,7 +96,7 @@ class Source:
     def _flipped(self, words: Vec) -> Vec:
         return words ^ FLIP if self._flips else words
 
-    def prefetch(self, scope: Scope, loop: int, ahead: int, lane: int, start: Vec, count: int = 1) -> None:
+    def prefetch(self, scope: Scope, loop: int, ahead: Vec | int, lane: int, start: Vec, count: int = 1) -> None:
         """Ask for `count` elements from `start` along the loop `lane`, as they will be `ahead` turns of `loop` on."""
         terms = self._terms
         for load in map(terms.kernel.terms.__getitem__, terms.kernel.cone([self._factor.term])):

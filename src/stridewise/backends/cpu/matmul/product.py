@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import reduce
 from typing import NamedTuple
 
 from stridewise.backends.cpu.ir import Vec, minimum, where
@@ -109,7 +111,8 @@ class Product:
     def of(kernel: Kernel, target: Target, guards: Guards, swap: bool = False) -> Product:
         [fold] = kernel.folds.values()
         terms = [_narrowest(kernel, term) for term in fold.args]
-        own = [[n for n in kernel.loops if n in kernel.free[x] - kernel.free[y]] for x, y in (terms, terms[::-1])]
+        loops = [loop for loop in kernel.loops if not kernel.chunks or loop != kernel.chunks.outer]
+        own = [[n for n in loops if n in kernel.free[x] - kernel.free[y]] for x, y in (terms, terms[::-1])]
         unshared = [loop for loop in kernel.loops if loop in own[0] + own[1]]
         if any(loop in own[0] for loop in unshared[-1:]) != swap:  # B has the loop that is fastest in the result
             terms, own = terms[::-1], own[::-1]
@@ -128,6 +131,19 @@ class Product:
         depth = replace(depth, extents=(*depth.extents[:-1], sizes.ceil_divide(depth.extents[-1], arithmetic.group)))
         batch = Axis.of(kernel, [loop for loop in kernel.loops if loop not in unshared])
         return Product(kernel, arithmetic, batch, factor(terms[0], own[0]), factor(terms[1], own[1]), depth)
+
+    def elements(self, frame: Frame, scope: Scope, loop: int) -> Vec:
+        """The extent of one of K's loops. If K is shared out in chunks, the last is shorter."""
+        extent, chunks = frame.size(self.kernel.extents[loop]), self.kernel.chunks
+        if chunks and loop == chunks.inner:
+            return minimum(extent, frame.size(chunks.total) - scope.index[chunks.outer] * extent)
+        return extent
+
+    def words(self, frame: Frame, scope: Scope) -> Vec:
+        """Along K."""
+        *outer, inner = (self.elements(frame, scope, loop) for loop in self.depth.loops)
+        group = self.arithmetic.group
+        return reduce(operator.mul, outer, (inner + (group - 1)).quotient(group))
 
     def plain_load(self, factor: Factor) -> Load | None:
         """The factor's load, if its words are in memory just as they are wanted."""

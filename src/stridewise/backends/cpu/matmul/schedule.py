@@ -19,8 +19,9 @@ from stridewise.layout.dtypes import BOOL
 from stridewise.planner.kernel import SHORT, Apply, Kernel, with_args
 from stridewise.planner.loops import arrange
 
-DOT_ROWS, STREAM_ROWS = 16, 4  # the most rows for which B is not worth packing
+FEW_ROWS = 16  # the most rows for which B is not worth packing
 TASK_WORK = 1 << 19  # products of words: some microseconds
+EPILOGUE_BYTES = 256  # of sums in a row: few enough that their stores drain while the next tile is multiplied
 READING_ROWS = 8  # reading B costs about as much as multiplying it by this many rows
 
 
@@ -30,11 +31,12 @@ def schedule(kernel: Kernel, guards: Guards, static: bool, target: Target) -> Jo
         return _as_reduction(kernel, guards, static)
     product = Product.of(kernel, target, guards)
     rows, columns, depth = product.a.axis.size, product.b.axis.size, kernel.volume(fold.loops)
-    if product.b.axis.inner == NO_LOOP or guards.decide(at_least(SHORT, maximum(depth, columns))):
+    tiny = at_least(SHORT, maximum(rows if kernel.chunks else depth, columns))
+    if product.b.axis.inner == NO_LOOP or guards.decide(tiny):
         return _as_reduction(kernel, guards, static)
     if guards.decide(at_least(SHORT, columns) & at_least(rows, 4 * SIDE) & at_least(depth, 2 * SIDE)):
         product = Product.of(kernel, target, guards, swap=True)  # a few columns are a few rows of the transpose
-    return _job(product, _form(product, guards, target), static, target)
+    return _job(product, _form(product, guards, target), guards, static, target)
 
 
 def _as_reduction(kernel: Kernel, guards: Guards, static: bool) -> Job:
@@ -58,7 +60,7 @@ def _as_reduction(kernel: Kernel, guards: Guards, static: bool) -> Job:
 def _form(product: Product, guards: Guards, target: Target) -> type[Form]:
     b, rows, width = product.b, product.a.axis.size, product.arithmetic.panel(target)
     if b.along_depth:
-        few = at_least(DOT_ROWS, rows) & at_least(product.depth.extents[-1], rows + rows)
+        few = at_least(FEW_ROWS, rows) & at_least(product.depth.extents[-1], rows + rows)
         return Dots if guards.decide(few) else Panels
     if (load := product.plain_load(b)) and len(b.axis.loops) == 2:
         ready = (
@@ -67,31 +69,36 @@ def _form(product: Product, guards: Guards, target: Target) -> type[Form]:
         )
         if all(map(guards.decide, ready)):
             return ReadyPanels
-    return Streams if guards.decide(at_least(STREAM_ROWS, rows)) else Panels
+    narrow = at_least(FEW_ROWS, rows) & at_least(4 * width, b.axis.size)
+    return Streams if guards.decide(at_least(FEW_ROWS // 2, rows)) or guards.decide(narrow) else Panels
 
 
-def _job(product: Product, form: type[Form], static: bool, target: Target) -> Job:
+def _job(product: Product, form: type[Form], guards: Guards, static: bool, target: Target) -> Job:
     arithmetic, size = product.arithmetic, product.arithmetic.total.itemsize
-    tiles, tiled = arithmetic.tiles(target), issubclass(form, Panels)
-    panel = round_up(arithmetic.panel(target), SIDE) if form is not Dots else SIDE
-    packs_a = not (tiled and product.a.along_depth and product.plain_load(product.a) and len(product.a.axis.loops) == 1)
+    tiles, tiled, dots = arithmetic.tiles(target), issubclass(form, Panels), issubclass(form, Dots)
+    panel = round_up(arithmetic.panel(target), SIDE) if not dots else SIDE
+    packs_a = dots or not (product.a.along_depth and product.plain_load(product.a) and len(product.a.axis.loops) == 1)
 
-    depth = Cut.evenly(product.depth.size, tiles.depth_bytes // size * (1 if tiled else 4), SIDE)
+    depth = Cut.evenly(product.depth.size, tiles.depth_bytes // size * (1 if tiled else 4), form.depth_multiple)
     if tiled:
         height, columns = tiles.rows, minimum(tiles.block_bytes // (size * panel) // depth.length, 8) * panel
     else:
-        height, columns = DOT_ROWS, 4096 // size
+        height = next((n for n in (1, 2) if guards.decide(at_least(n, product.a.axis.size))), FEW_ROWS)
+        columns = 16384 // size // min(height, 4)
     cuts = _cuts(product, packs_a, tiled, height, panel)
 
     parameter = Parameters(static)
+    columns = parameter(minimum(columns, cuts[2].length))
     chosen = ProductSchedule(
         product.abstracted(parameter.kernel(product.kernel), parameter),
         form,
         packs_a,
         tuple(Cut(parameter(cut.length), parameter(cut.count)) for cut in cuts),
         parameter(depth.length),
-        parameter(minimum(columns, cuts[2].length)),
+        columns,
         height,
+        EPILOGUE_BYTES // size if tiled else columns,
+        tiles.vectors if tiled else 1,
         parameter(round_up(cuts[1].length, SIDE) + SIDE),
         parameter(minimum(depth.count - 1, 1)),
     )
@@ -106,10 +113,12 @@ def _cuts(product: Product, packs_a: bool, tiled: bool, height: int, panel: Size
     batch, rows, columns = product.batch.size, product.a.axis.size, product.b.axis.size
     size, cores = product.arithmetic.total.itemsize, threads.default_count()
     work = batch * (rows + READING_ROWS) * columns * product.depth.size
-    wanted = maximum(minimum(work // TASK_WORK, cores * (2 if packs_a and tiled else 8)), 1)
+    wanted = maximum(minimum(work // TASK_WORK, cores * (2 if packs_a == tiled else 8)), 1)
     batches = Cut.of(batch, maximum(batch // (4 * wanted), 1))
     wanted = ceil_divide(wanted, batch)
     tallest, widest = (384, 4096 // size) if packs_a else (1536, 2048 // size)
+    widest = widest if tiled else 16384 // size
+    tallest = minimum(tallest, 2 * product.depth.size + 16 * height)  # a shallow B is quick to pack again
     across = ceil_divide(wanted, ceil_divide(rows, tallest))
     pieces = Cut.evenly(columns, minimum(ceil_divide(columns, across), widest), panel)
     if not tiled:
