@@ -129,6 +129,11 @@ def test_nested_reductions(width):
     judge(lambda p, c: softmax(-((p[:, None] - c) ** 2).sum(axis=-1)), normal(99, width), normal(77, width), rtol=1e-4)
 
 
+@pytest.mark.parametrize("n", [20_000, 120_999, 300_000])
+def test_a_long_inner_product(n):
+    judge(lambda x: (x > 1).astype(np.float32) @ (x > 0).astype(np.float32).T, normal(1, n))
+
+
 def test_results_too_large_for_the_caches():
     judge(lambda u: u[1:, 1:] - u[:-1, :-1], normal(1500, 2047, dtype=np.float64))
 

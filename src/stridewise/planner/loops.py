@@ -35,6 +35,8 @@ PARTIALS = 1 << 16  # results that the chunks of a tall fold may leave between t
 
 def arrange(kernel: Kernel, tall: tuple[int, ...], guards: Guards) -> tuple[list[Kernel], list[Buffer]]:
     """The kernels to run, and the buffers that they need between them. `tall` has the loops of folds to share out."""
+    if kernel.chunks:  # it has been arranged as a product, and its chunks must stay as they are
+        return [_with_small_steps(_with_lanes(kernel, guards), guards)], []
     kernel = merge(kernel)
     for dot in (fold for fold in kernel.folds.values() if fold.op == "dot"):
         (product, *sums), buffers = share_out(kernel, dot.loops if _is_deep(kernel, dot, guards) else ())
