@@ -13,6 +13,7 @@ from typing import Any, ClassVar
 from stridewise.graph.indexing import IndexMap
 from stridewise.graph.sizes import Shape, Size
 from stridewise.layout.dtypes import DType
+from stridewise.layout.formats import BlockType
 
 Origin = tuple[str, int]
 
@@ -107,6 +108,17 @@ class Dot(Node):
 @dataclass(eq=False, slots=True, repr=False)
 class Gather(Node):
     """``source[indices]``: an int64 index, in bounds, for each leading axis of the source. All have one shape."""
+
+
+@dataclass(eq=False, slots=True, repr=False)
+class Dequantize(Node):
+    """The float32 elements of rows of blocks. The operand is an input of bytes, (..., blocks, itemsize), in dense rows.
+
+    With `int8`, a product may round its other factor to int8, in blocks of 32 with a scale each.
+    """
+
+    type: BlockType
+    int8: bool = False
 
 
 @dataclass(eq=False, slots=True, repr=False)

@@ -1,5 +1,6 @@
 """Scalar ops. NumPy defines them: any ufunc is an op, and a few more are named here."""
 
+import math
 import sys
 from functools import cache
 from typing import Any
@@ -33,6 +34,15 @@ def _quotient(a: Any, b: Any) -> Any:
     return np.where(b == 0, np.invert(np.zeros_like(a)), (a - np.fmod(a, b)) // b)
 
 
+def _erf(x: Any) -> Any:
+    return np.vectorize(math.erf, otypes=[x.dtype])(x)
+
+
+def _expit(x: Any) -> Any:
+    small = np.exp(-abs(x))
+    return np.where(x < 0, small, 1) / (1 + small)
+
+
 def _leading_zeros(x: Any) -> Any:
     bits = np.array(x).view(f"u{x.itemsize}")
     for shift in (1, 2, 4, 8, 16, 32):
@@ -47,6 +57,7 @@ REAL, IMAG, COMPLEX = Op("real", np.real), Op("imag", np.imag), Op("complex", _c
 BITCAST = Op("bitcast", _same)  # the operand's bits, as the node's dtype, which is as wide
 QUOTIENT = Op("quotient", _quotient)  # of integers, rounded towards zero; every bit is set if the divisor is 0
 LEADING_ZEROS = Op("leading_zeros", _leading_zeros)
+ERF, EXPIT = Op("scipy.erf", _erf), Op("scipy.expit", _expit)  # SciPy's ufuncs, without SciPy
 ADD, SUBTRACT, MULTIPLY = of(np.add), of(np.subtract), of(np.multiply)
 AND, OR = of(np.logical_and), of(np.logical_or)
 

@@ -15,6 +15,7 @@ from stridewise.graph.nodes import (
     Check,
     Const,
     Control,
+    Dequantize,
     Dot,
     Gather,
     Host,
@@ -22,6 +23,7 @@ from stridewise.graph.nodes import (
     Iota,
     Map,
     Node,
+    Op,
     Parameter,
     Place,
     Reduce,
@@ -34,6 +36,7 @@ from stridewise.graph.nodes import (
 )
 from stridewise.graph.program import Program
 from stridewise.graph.sizes import Size
+from stridewise.layout.encodings import dequantize
 from stridewise.planner.plan import HostCall, Plan
 from stridewise.planner.storage import Array, array_of
 
@@ -68,9 +71,9 @@ def _run(nodes: Sequence[Node], memory: dict[Node, Any], number: Callable[[Size]
                 values[node] = memory.get(node, fresh)
                 if args:
                     values[node][...] = args[0][node.number] if isinstance(node, Result) else args[0]
-            case Update(operands=[_, Gather() as region, _]):
-                source, *indices = (values[x] for x in region.operands)
-                source[tuple(indices)] = args[2]
+            case Update(operands=[_, Gather() as region, *_]):
+                target, *indices = (values[x] for x in region.operands)
+                _scatter(target, indices, node.op, *args[2:])
                 values[node] = args[0]
             case Update():
                 args[1][...] = args[2].copy()
@@ -103,6 +106,19 @@ def _run(nodes: Sequence[Node], memory: dict[Node, Any], number: Callable[[Size]
                 values[node] = evaluate(node, args)
 
 
+def _scatter(target: Any, indices: list[Any], op: Op | None, value: Any, mask: Any = None) -> None:
+    places, value = tuple(index.copy() for index in indices), value.copy()
+    if mask is not None:
+        inner = np.indices(target.shape[len(indices) :], sparse=True)
+        outer = [index.reshape(index.shape + (1,) * len(inner)) for index in indices]
+        places, value = tuple(np.broadcast_to(each, mask.shape)[mask] for each in (*outer, *inner)), value[mask]
+    if op is None:
+        target[places] = value
+    else:
+        with np.errstate(all="ignore"):
+            op.function.at(target, places, value)  # type: ignore[attr-defined]
+
+
 def evaluate(node: Node, args: Sequence[Any]) -> Any:
     """A new array with the value of a node that computes."""
     with np.errstate(all="ignore"):
@@ -125,6 +141,8 @@ def evaluate(node: Node, args: Sequence[Any]) -> Any:
                 result = node.op.function.accumulate(args[0], node.axis, node.dtype)  # type: ignore[attr-defined]
             case Gather():
                 result = args[0][tuple(args[1:])]
+            case Dequantize():
+                result = dequantize(node.type, args[0])
             case Dot():
                 a, b = args
                 batch, inner = a.shape[: node.batch], b.shape[node.batch : node.batch + node.contracted]
