@@ -87,11 +87,11 @@ class Assembler:
         self._code.extend(words)
         return target
 
-    def call(self, function: str, *args: Register, into: Register | None = None) -> Register:
+    def call(self, function: str, *args: Register) -> Register:
         """Call a function of the runtime, or of the C API."""
         if function not in self._functions:
             self._functions[function] = self.const(self._library.find(function) or link.address_of(function))
-        return self.emit(Opcode.CALL, self._functions[function], self.pack(args, CALL_WORDS), into)
+        return self.emit(Opcode.CALL, self._functions[function], self.pack(args, CALL_WORDS))
 
     def new(self, function: str, *args: Register) -> Register:
         """Call a function that returns a new reference, or null with an exception set."""

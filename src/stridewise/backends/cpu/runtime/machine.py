@@ -11,11 +11,11 @@ import ctypes
 import os
 from collections.abc import Callable
 from enum import IntEnum, auto
-from functools import cache, partial
+from functools import cache
 from typing import Any
 
 from stridewise.backends.cpu.ir import Builder, Module, Vec, link, maximum, minimum, where
-from stridewise.backends.cpu.runtime import cpython, memory, threads
+from stridewise.backends.cpu.runtime import caller, cpython, memory, threads
 from stridewise.backends.cpu.target import available
 from stridewise.layout.dtypes import BOOL, I32, I64, U8
 
@@ -45,7 +45,6 @@ class Opcode(IntEnum):
 CONSTANTS, REGISTERS, OWNED, HEADER = 0, 8, 16, 24
 CALL_WORDS = 6
 SMALL_FRAME = 8192
-GIL_WORK = 1 << 13  # elements below which letting go of the GIL costs more than it gives
 
 
 class Runtime:
@@ -54,20 +53,25 @@ class Runtime:
     def __init__(self) -> None:
         cpython.expose_numpy()
         module = Module(available()[0])
-        threads.define(module)
-        memory.define(module)
+        for part in (caller, threads, memory):
+            part.define(module)
         for name, count, body in _FUNCTIONS:
             body(module.function(name, *[I64] * count))
         self.library = library = link.Library(module)
         cpython.immortal(library)
+        caller.install(library)
         memory.install(library)
         title = cpython.immortal(b"run") + cpython.BYTES_DATA
         method = bytes((ctypes.c_int64 * 4)(title, library["run"], cpython.METH_FASTCALL, 0))
         self.run: Callable[..., Any] = cpython.call(
             "PyCFunction_NewEx", cpython.immortal(method) + cpython.BYTES_DATA, 0, 0
         )  # type: ignore[assignment]
-        if hasattr(os, "register_at_fork"):  # a child has no workers, and starts its own
-            os.register_at_fork(after_in_child=partial(ctypes.memset, library["pool"], 0, threads.STATE_BYTES))
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=self._after_fork)
+
+    def _after_fork(self) -> None:
+        ctypes.memset(self.library["pool"], 0, threads.STATE_BYTES)  # a child has no workers, and starts its own
+        caller.install(self.library)
 
     def empty_pool(self) -> None:
         ctypes.PYFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64)(self.library["trim_pool"])(0, 0)
@@ -228,22 +232,9 @@ def _apart(k: Builder) -> None:
     k.ret(1)
 
 
-def _release_gil(k: Builder) -> None:
-    with k.when(k.args[0] < GIL_WORK):
-        k.ret(0)
-    k.ret(k.call("PyEval_SaveThread"))
-
-
-def _acquire_gil(k: Builder) -> None:
-    with k.when(k.args[0] != 0):
-        k.run("PyEval_RestoreThread", k.args[0])
-
-
 _FUNCTIONS = (
     ("interpret", 3, _interpret),
     ("run", 3, _run),
     ("new_tuple", 2, _new_tuple),
     ("apart", 3, _apart),
-    ("release_gil", 1, _release_gil),
-    ("acquire_gil", 1, _acquire_gil),
 )

@@ -40,10 +40,15 @@ def define(module: Module) -> None:
 def install(library: Library) -> None:
     """Make the handler that `new_array` uses."""
     functions = [library[f"pool_{name}"] for name in ("malloc", "calloc", "realloc", "free")]
-    handler = b"stridewise".ljust(127, b"\0") + b"\1" + bytes((ctypes.c_int64 * 5)(0, *functions))
-    struct, name = (cpython.immortal(data) + cpython.BYTES_DATA for data in (handler, b"mem_handler"))
-    cpython.word(library["blocks"] + HANDLER).value = cpython.immortal(cpython.call("PyCapsule_New", struct, name, 0))
+    cpython.word(library["blocks"] + HANDLER).value = cpython.immortal(handler(functions))
     cpython.word(library["blocks"] + ARRAY_TYPE).value = id(np.ndarray)
+
+
+def handler(functions: list[int]) -> object:
+    """NumPy's PyDataMem_Handler for the addresses of a malloc, a calloc, a realloc and a free."""
+    fields = b"stridewise".ljust(127, b"\0") + b"\1" + bytes((ctypes.c_int64 * 5)(0, *functions))
+    struct, name = (cpython.immortal(data) + cpython.BYTES_DATA for data in (fields, b"mem_handler"))
+    return cpython.call("PyCapsule_New", struct, name, 0)
 
 
 def _state(k: Builder) -> Vec:

@@ -11,7 +11,8 @@ from stridewise import settings
 from stridewise.backends.cpu.job import Job, code_for
 from stridewise.backends.cpu.runtime import cpython
 from stridewise.backends.cpu.runtime.assembler import Assembler, Register, Routine
-from stridewise.backends.cpu.runtime.machine import GIL_WORK, Opcode, thread_count
+from stridewise.backends.cpu.runtime.caller import GIL_WORK
+from stridewise.backends.cpu.runtime.machine import Opcode, thread_count
 from stridewise.backends.cpu.target import host
 from stridewise.graph import sizes
 from stridewise.graph.sizes import Shape, Size
@@ -19,9 +20,6 @@ from stridewise.graph.values import Test, Value
 from stridewise.layout.dtypes import U8, DType
 from stridewise.planner.plan import Enter, HostCall, Launch, Plan, Step
 from stridewise.planner.storage import ALIGNMENT, Array, Buffer
-
-POLL_WORK = 1 << 26  # elements between two looks for an interrupt
-POLL_STEPS, POLL_ITERATIONS = 256, 1 << 16  # or this many kernels, or turns of a loop, however small
 
 
 def assemble_tests(tests: Iterable[Test], result: Value) -> Routine:
@@ -48,7 +46,7 @@ class _PlanAssembler:
 
         self._threads = asm.load(asm.const(ctypes.addressof(thread_count())), 0)
         self._scratch_each = self._largest(self._codes[step].scratch(job) for step, job in jobs.items())
-        self._scratch = self._allocate()
+        scratch = self._allocate()
         # Arithmetic can fail, and failing needs the GIL, so all of it comes before the first step.
         self._arguments = {step: (asm.sizes(job.args), asm.size(job.tasks)) for step, job in jobs.items()}
         for step in plan.steps:
@@ -57,12 +55,9 @@ class _PlanAssembler:
             if isinstance(step, HostCall):
                 for size in (*step.sizes, *(s for a in step.arrays for s in (a.address, *a.shape, *a.strides))):
                     asm.size(size)
-        if loops := any(isinstance(step, Enter) and step.node.repeats for step in plan.steps):
-            self._looped = asm.emit(Opcode.AND, asm.const(0), asm.const(0))  # the work in loops since the last poll
-            self._volumes = {step: asm.size(sizes.minimum(step.kernel.volume(), POLL_WORK)) for step in jobs}
-        long = loops or len(jobs) > 8
-        self._work = asm.const(GIL_WORK) if long else self._largest(step.kernel.volume() for step in jobs)
-        self._thread_state = asm.fresh()
+        long = len(jobs) > 8 or any(isinstance(step, Enter) and step.node.repeats for step in plan.steps)
+        work = asm.const(GIL_WORK) if long else self._largest(step.kernel.volume() for step in jobs)
+        self._call = asm.pack([scratch, self._scratch_each, self._threads, work, asm.const(0), asm.const(0)])
         self._release()
         self._steps(iter(plan.steps))
         self._acquire()
@@ -113,28 +108,18 @@ class _PlanAssembler:
 
     # Steps
 
-    def _steps(self, steps: Iterator[Step]) -> list[Launch]:
-        """Emit them, up to the `Leave` that closes their block. Returns the launches."""
-        launches: list[Launch] = []
-        unpolled = 0
+    def _steps(self, steps: Iterator[Step]) -> None:
+        """Emit them, up to the `Leave` that closes their block."""
         for step in steps:
             if isinstance(step, HostCall):
                 self._host_call(step)
             elif isinstance(step, Enter):
                 with self._asm.guarded_by(self._asm.size(step.when.address), step.node.repeats):
-                    launches += (inside := self._steps(steps))
-                    if step.node.repeats:
-                        self._poll_now_and_then(inside)
+                    self._steps(steps)
             elif isinstance(step, Launch):
                 self._launch(step)
-                launches.append(step)
-                unpolled += max(self._plan.guards.value(step.kernel.volume()), POLL_WORK // POLL_STEPS)
-                if unpolled >= POLL_WORK and step is not self._plan.steps[-1]:
-                    unpolled = 0
-                    self._poll()
             else:
                 break
-        return launches
 
     def _launch(self, step: Launch) -> None:
         asm, job = self._asm, self._jobs[step]
@@ -142,29 +127,15 @@ class _PlanAssembler:
         if stopwatch:
             self._host_call(HostCall(stopwatch.start, ()))
         kernel = asm.const(self._codes[step].address)
-        asm.call("parallel", kernel, *self._arguments[step], self._scratch, self._scratch_each, self._threads)
+        asm.emit(Opcode.UNEQUAL, asm.call("launch", self._call, kernel, *self._arguments[step]), asm.const(0))
         if stopwatch:
             self._host_call(HostCall(stopwatch.reporter(str(job.schedule)), (), (job.tasks,)))
 
-    def _poll(self) -> None:
-        self._acquire()
-        self._asm.expect(self._asm.call("PyErr_CheckSignals"), 0)
-        self._release()
-
-    def _poll_now_and_then(self, launches: list[Launch]) -> None:
-        """At the end of a loop's body: count its work, and poll once there has been enough."""
-        asm, count = self._asm, self._looped
-        for work in (asm.const(POLL_WORK // POLL_ITERATIONS), *(self._volumes[step] for step in launches)):
-            asm.emit(Opcode.ADD, count, work, into=count)
-        with asm.only_if(asm.emit(Opcode.AND, count, asm.const(-POLL_WORK))):
-            asm.emit(Opcode.AND, count, asm.const(0), into=count)
-            self._poll()
-
     def _release(self) -> None:
-        self._asm.call("release_gil", self._work, into=self._thread_state)
+        self._asm.call("release_gil", self._call)
 
     def _acquire(self) -> None:
-        self._asm.call("acquire_gil", self._thread_state)
+        self._asm.call("acquire_gil", self._call)
 
     def _host_call(self, step: HostCall) -> None:
         asm = self._asm

@@ -10,7 +10,8 @@ import sys
 from pathlib import Path
 
 from stridewise import settings
-from stridewise.backends.cpu.ir import Builder, Module, Vec, minimum
+from stridewise.backends.cpu.ir import Builder, Module, Vec, minimum, where
+from stridewise.backends.cpu.runtime import caller
 from stridewise.layout.dtypes import I32, I64
 
 MOST = 256
@@ -48,9 +49,9 @@ def _words(path: Path) -> list[str]:
 
 
 def define(module: Module) -> None:
-    _work(module.function("work", I64, export=False))
+    _work(module.function("work", I64, I64, export=False))
     _worker(module.function("worker", I64, export=False))
-    _parallel(module.function("parallel", *[I64] * 6))
+    _launch(module.function("launch", *[I64] * 4))
 
 
 def _pool(k: Builder) -> Vec:
@@ -62,15 +63,23 @@ def _seat(k: Builder, thread: Vec) -> Vec:
 
 
 def _work(k: Builder) -> None:
-    [me], pool = k.args, _pool(k)
+    """``work(thread, call)`` runs tasks until none is left. The caller passes its `call`, and gets 0 if interrupted."""
+    (me, call), pool = k.args, _pool(k)
     kernel, parameters, shares = (k.load(pool, field) for field in (KERNEL, PARAMETERS, SHARES))
     scratch = k.load(pool, SCRATCH) + me * k.load(pool, SCRATCH_EACH)
     with k.loop(me, me + shares) as turn:
-        seat = _seat(k, turn.remainder(shares))
+        seat = _seat(k, where(turn < shares, turn, turn - shares))
+        stop = k.load(seat, STOP)
         with k.forever() as leave_if:
+            leave_if(k.atomic_load(seat, NEXT) >= stop)  # reading alone does not take the line from other cores
             task = k.atomic("add", 1, seat, NEXT)
-            leave_if(task >= k.load(seat, STOP))
+            leave_if(task >= stop)
+            with k.when(call != 0), k.when(k.call("interrupted", call) != 0):
+                with k.loop(0, shares) as thread:
+                    k.atomic_store(k.load(_seat(k, thread), STOP), _seat(k, thread), NEXT)
+                k.ret(0)
             k.run(kernel, parameters, task, scratch)
+    k.ret(1)
 
 
 def _worker(k: Builder) -> None:
@@ -86,14 +95,15 @@ def _worker(k: Builder) -> None:
                 k.call("PyThread_acquire_lock", k.load(seat, LOCK), k.const(1, I32), returns=I32)
                 spins.value = 0
         with k.when(k.swap_if(OFFERED, RUNNING, seat, STATE)):
-            k.run("work", me)
+            k.call("work", me, 0)
             k.atomic_store(IDLE, seat, STATE)
 
 
-def _parallel(k: Builder) -> None:
-    """``parallel(kernel, parameters, tasks, scratch, scratch for each thread, threads)`` runs every task."""
-    kernel, parameters, tasks, scratch, each, threads = k.args
-    pool, wanted = _pool(k), minimum(tasks, threads)
+def _launch(k: Builder) -> None:
+    """``launch(call, kernel, parameters, tasks)`` runs every task and returns 1, unless it is interrupted."""
+    call, kernel, parameters, tasks = k.args
+    scratch, each = k.load(call, caller.SCRATCH), k.load(call, caller.SCRATCH_EACH)
+    pool, wanted = _pool(k), minimum(tasks, k.load(call, caller.THREADS))
     with k.when(wanted > 1), k.when(k.swap_if(0, 1, pool, BUSY)):
         _start_workers(k, wanted)
         shares = minimum(wanted, k.load(pool, STARTED) + 1)
@@ -106,14 +116,16 @@ def _parallel(k: Builder) -> None:
             k.store((tasks * (thread + 1)).quotient(shares), _seat(k, thread), STOP)
         with k.loop(1, shares) as thread, k.when(k.atomic("xchg", OFFERED, seat := _seat(k, thread), STATE) == ASLEEP):
             k.run("PyThread_release_lock", k.load(seat, LOCK))
-        k.run("work", 0)
+        finished = k.call("work", 0, call)
         with k.loop(1, shares) as thread, k.when(~k.swap_if(OFFERED, IDLE, seat := _seat(k, thread), STATE)):
             _wait_for(k, seat)
         k.atomic_store(0, pool, BUSY)
-        k.ret(0)
+        k.ret(finished)
     with k.loop(0, tasks) as task:  # little work, or another caller has the pool
+        with k.when(k.call("interrupted", call) != 0):
+            k.ret(0)
         k.run(kernel, parameters, task, scratch)
-    k.ret(0)
+    k.ret(1)
 
 
 def _start_workers(k: Builder, wanted: Vec) -> None:
