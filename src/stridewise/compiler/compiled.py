@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import functools
-import os
 import sys
-import threading
 import types
 import warnings
 import weakref
@@ -15,11 +13,12 @@ from typing import Any, Generic, ParamSpec, TypeVar, overload
 import numpy as np
 
 from stridewise import settings
+from stridewise.backends.cpu.ir.link import lock
 from stridewise.backends.cpu.runtime.assembler import Routine
 from stridewise.backends.cpu.runtime.machine import runtime
 from stridewise.backends.cpu.runtime.routine import assemble_tests
 from stridewise.compiler import policy
-from stridewise.compiler.pipeline import BACKENDS, Probe, Scheduled
+from stridewise.compiler.pipeline import BACKENDS, Probe, Scheduled, compiling
 from stridewise.compiler.report import Report
 from stridewise.errors import FallbackWarning, TraceError
 from stridewise.frontends.numpy import History, Inlined, Refusal, Traced, start_of, trace_call
@@ -42,7 +41,6 @@ class Compiled(Inlined, Generic[P, R]):
         functools.update_wrapper(self, function, updated=())
         self._strict, self._static_sizes, self._backend = strict, static_sizes, backend
         self._run: Callable[..., Any] = lambda *_: _MISS  # the runtime is not built until a call needs it
-        self._lock = threading.RLock()  # held while compiling, and never while the function runs
         self._warned: set[str] = set()
         self._forget()
         _everything.add(self)
@@ -80,7 +78,7 @@ class Compiled(Inlined, Generic[P, R]):
     def explain(self, /, *args: P.args, **kwargs: P.kwargs) -> Report:
         """A printable report of how this call would run. Nothing is run, and no argument changes."""
         name = getattr(self, "__name__", "function")
-        with self._lock:
+        with lock, compiling():
             traced = self._probe(args, kwargs) or self._trace(args, kwargs)
             if isinstance(traced, Refusal):
                 return Report(name, traced.tests, traced.error)
@@ -111,7 +109,7 @@ class Compiled(Inlined, Generic[P, R]):
     def _first_call(self, tried: tuple[Routine, ...], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         self._run = runtime().run
         while True:
-            with self._lock:
+            with lock, compiling():
                 if self._routines is tried:
                     outcome = self._compile(args, kwargs)
                     break
@@ -148,7 +146,7 @@ class Compiled(Inlined, Generic[P, R]):
     def _refused(self, refusal: Refusal, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         # If the fault is the caller's, this raises NumPy's own error, and nothing is remembered.
         result = self._in_numpy(args, kwargs) if refusal.by_error else _PLAIN
-        with self._lock:
+        with lock:
             self._fall_back(refusal.error)
             self._refusals = (
                 assemble_tests(policy.outline(refusal.tests, len(self._refusals)), Known(_PLAIN)),
@@ -163,16 +161,6 @@ class Compiled(Inlined, Generic[P, R]):
         if (message := f"{error}; {outcome}") not in self._warned:
             warnings.warn(message, FallbackWarning, stacklevel=_depth())
             self._warned.add(message)
-
-
-def _unlock_all() -> None:
-    """After a fork, the threads that held locks are gone."""
-    for compiled in _everything:
-        compiled._lock = threading.RLock()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_unlock_all)
 
 
 def _adopted(x: object) -> object:
@@ -217,7 +205,7 @@ def jit(function: Any = None, /, *, strict: bool = False, static_sizes: bool = F
 
 def clear_caches() -> None:
     """Drop every function's traces, and free the pooled buffers. Kernels are kept."""
-    for compiled in list(_everything):
-        with compiled._lock:
+    with lock:
+        for compiled in list(_everything):
             compiled._forget()
     runtime().empty_pool()

@@ -18,7 +18,8 @@ from stridewise.backends.cpu.ir.builder import Module
 from stridewise.backends.cpu.target import GENERIC, Target, available
 from stridewise.errors import Error
 
-# Compilation is serialised, and a fork waits for it: a child must not inherit LLVM halfway through a change.
+# One thread at a time traces and compiles, and a fork waits for it: a child must not inherit a change halfway through.
+# It is never held while a compiled function runs.
 lock = threading.RLock()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
