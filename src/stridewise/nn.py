@@ -50,7 +50,7 @@ def _compiled(formula: Callable[..., Any]) -> Callable[..., Any]:
         np.copyto(out, y)
         return out
 
-    return jit(function)
+    return jit(function, strict=True)
 
 
 @_compiled

@@ -12,25 +12,26 @@ from stridewise.backends.cpu.matmul.arithmetic import Arithmetic
 from stridewise.backends.cpu.target import host
 from stridewise.compiler import jit
 from stridewise.layout.dtypes import F32, F64, I32, I64, DType, native
+from stridewise.layout.layout import Layout
 from stridewise.layout.onednn import Block, Tag
 from stridewise.library.post_ops import BINARY, ELTWISE
-from stridewise.library.reorder import reorder, saturated
+from stridewise.library.reorder import laid_out, saturated
 from stridewise.library.tensor import Tensor
 
 
 def pack(w: ArrayLike | Tensor) -> Tensor:
-    """A copy of the right-hand matrix of a product, laid out in the panels that this CPU's microkernel reads."""
+    """A copy of the right-hand matrix of a product, laid out as this CPU's kernels read it best."""
     w = np.asarray(w)
     if w.ndim < 2:
         raise ValueError(f"pack needs a matrix or a stack of them, not an array of shape {w.shape}")
     dtype, (*batch, depth, columns) = native(w.dtype), range(w.ndim)
-    width = Arithmetic.of(dtype, dtype, dtype, host()).panel(host())
-    packed = reorder(w, str(Tag((*batch, columns, depth), (Block(columns, width),))), dtype)
-    assert isinstance(packed, Tensor)
-    return packed
+    arithmetic = Arithmetic.of(dtype, dtype, dtype, host())
+    # One instruction multiplies several narrow integers along K, so those lie in whole columns.
+    panels = (Block(columns, arithmetic.panel(host())),) if arithmetic.group == 1 else ()
+    return laid_out(w, Layout.from_onednn(w.shape, dtype, str(Tag((*batch, columns, depth), panels))))
 
 
-@jit
+@jit(strict=True)  # so that it never gives up tracing, however many kinds of call it meets
 def matmul(
     a: ArrayLike | Tensor,
     b: ArrayLike | Tensor,
@@ -65,6 +66,8 @@ def matmul(
     real = F64 if summed == F64 or result.itemsize == 8 or (result.kind in "iu" and result.itemsize == 4) else F32
 
     # Every check comes before any work.
+    if isinstance(post_ops, str):
+        raise TypeError(f"matmul: post_ops is a list, such as [{post_ops!r}]")
     factors = [
         (x, _attribute(f"{name}_zero_point", zero, x.shape), _attribute(f"{name}_scale", scale, x.shape))
         for name, x, zero, scale in (("a", left, a_zero_point, a_scale), ("b", right, b_zero_point, b_scale))

@@ -20,6 +20,8 @@ from stridewise.library.tensor import Tensor, empty
 
 def saturated(x: Any, dtype: DType) -> Any:
     """`x` as another dtype. To an integer it rounds half to even and stops at the ends of the range; NaN gives 0."""
+    if x.dtype.kind == "c" != dtype.kind:
+        raise TypeError(f"{dtype} can't hold complex numbers")
     if dtype.kind not in "iu" or x.dtype == dtype or x.dtype.kind == "b":
         return x.astype(dtype)
     low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
@@ -32,9 +34,15 @@ def saturated(x: Any, dtype: DType) -> Any:
     return np.where(over, dtype.type(high), np.where(over | (x != x), 0, np.maximum(x, low)).astype(dtype))
 
 
-@jit
+@jit(strict=True)
 def _convert(target: NDArray[Any], source: NDArray[Any]) -> None:
     target[...] = saturated(source, target.dtype)
+
+
+def laid_out(source: NDArray[Any], layout: Layout) -> Tensor:
+    result = Tensor(empty((layout.extent,), U8), layout)
+    result._fill(source, _convert)
+    return result
 
 
 def _reorder(x: ArrayLike | Tensor, tag: str, dtype: DTypeLike | None = None) -> NDArray[Any] | Tensor:
@@ -46,8 +54,7 @@ def _reorder(x: ArrayLike | Tensor, tag: str, dtype: DTypeLike | None = None) ->
     layout = Layout.from_onednn(source.shape, source.dtype if dtype is None else dtype, tag)
     if isinstance(x, Tensor) and layout == Layout.of(source):
         return source
-    result = Tensor(empty((layout.extent,), U8), layout)
-    result._fill(source, _convert)
+    result = laid_out(source, layout)
     return result if layout.blocks else result.storage
 
 

@@ -1,10 +1,9 @@
 """`stridewise matmul`: check or time matrix products, given the arguments of oneDNN's benchdnn."""
 
-from collections import Counter
-
 from stridewise.cli.matmul.arguments import Case, read_cases
 from stridewise.cli.matmul.problem import Unsupported
 from stridewise.cli.matmul.run import check, seconds
+from stridewise.cli.tally import Tally, Verdict, with_progress
 
 HELP = """\
 usage: stridewise matmul [--matmul] [OPTION | PROBLEM]...
@@ -36,17 +35,14 @@ def main(argv: list[str]) -> int:
     if "-h" in argv or "--help" in argv:
         print(HELP)
         return 0
-    counts = Counter[str]()
-    for number, case in enumerate(read_cases(argv)):
+    tally = Tally()
+    for number, case in enumerate(with_progress(read_cases(argv))):
         verdict, detail = _outcome(case)
-        counts[verdict] += 1
-        line = case.line if case.line.isprintable() else ascii(case.line)
-        print(f"{number}:{verdict.upper()}{f' ({detail})' * bool(detail)} {line}", flush=True)
-    print(f"{counts['passed']} passed, {counts['failed']} failed, {counts['skipped']} skipped")
-    return int(counts["failed"] > 0)
+        tally.add(verdict, f"{number}:{verdict.upper()}{f' ({detail})' * bool(detail)} {case.line}")
+    return tally.close()
 
 
-def _outcome(case: Case) -> tuple[str, str]:
+def _outcome(case: Case) -> tuple[Verdict, str]:
     if isinstance(case.problem, Unsupported):
         return "skipped", f"{case.problem} are not supported"
     try:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import re
+from codecs import BOM_UTF16_BE, BOM_UTF16_LE
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -60,7 +61,7 @@ class _Reader:
             self._add(word)
             return None
         name, equals, value = word.removeprefix("--").partition("=")
-        name = name.replace("bia_dt", "bia-dt")
+        name = name.lower().replace("bia_dt", "bia-dt")
         if name not in (*LISTED, *IGNORED, *OTHERS):
             raise Error(f"unknown option {word.partition('=')[0]!r}; see stridewise matmul --help")
         if bool(equals) == (name in ("matmul", "reset")):
@@ -68,7 +69,7 @@ class _Reader:
         if name == "batch":
             return _batch(value, files)
         if name in LISTED:
-            self._options[name] = value.split(",")
+            self._options[name] = _lowered(value).split(",")
         elif name == "reset":
             self._options, self._pattern = {}, re.compile("")
         elif name == "mode":
@@ -102,19 +103,33 @@ def _batch(name: str, files: tuple[Path, ...]) -> tuple[Path, str]:
             raise Error(f"the batch file {path} includes itself")
         if len(files) >= DEEPEST:
             raise Error(f"batch files are nested more than {DEEPEST} deep")
-        return path, path.read_text(encoding="utf-8-sig")
+        data = path.read_bytes()
+        return path, data.decode("utf-16" if data[:2] in (BOM_UTF16_LE, BOM_UTF16_BE) else "utf-8-sig")
     except OSError as error:
         raise Error(f"can't read the batch file {name!r}: {error.strerror}") from None
     except ValueError:
-        raise Error(f"the batch file {name!r} is not UTF-8 text") from None
+        raise Error(f"the batch file {name!r} is not UTF-8 or UTF-16 text") from None
+
+
+def _lowered(value: str) -> str:
+    """Capitals mean something only in a blocked tag."""
+    fields = re.split(r"([,:+])", value)
+    return "".join(x if re.fullmatch(r"[A-Za-z]+([0-9]+[a-z])+", x) else x.lower() for x in fields)
 
 
 def _words(path: Path, text: str) -> Iterator[tuple[str, str]]:
     """A comment runs to the end of its line. After a backslash, a word that ends in a comma goes on in the next."""
     held = ""
-    for number, line in enumerate([*text.split("\n"), ""], 1):
+    for number, line in enumerate([*re.split(r"\r\n?|\n", text), ""], 1):
         line = line.partition("#")[0].strip()
-        words = (held + line.removesuffix("\\")).split()
+        words = _closed_up(held + line.removesuffix("\\")).split()
         joins = line.endswith("\\") and words and (words[-1].endswith((",", "+")) or not line[-2:-1].isspace())
         held = words.pop() if joins else ""
         yield from ((f"{path}:{number}: ", word) for word in words)
+
+
+def _closed_up(line: str) -> str:
+    """Without the spaces round separators. A value may be empty, so an option or a problem still starts a word."""
+    line = re.sub(r"(?<=\S)\s+(?=[=,:+])", "", line)
+    line = re.sub(r"(?<=[0-9]:)\s+(?=[0-9])", "", line)
+    return re.sub(r"(?<=[=,:+])\s+(?!\s|--|[0-9xX]+:[0-9]+[xX])", "", line)

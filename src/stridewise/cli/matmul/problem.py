@@ -95,7 +95,7 @@ class Problem:
 
 
 def _shapes(descriptor: str) -> tuple[Shape, Shape, Shape]:
-    match = re.fullmatch(rf"({_SHAPE}):({_SHAPE})(?::({_SHAPE}))?(?:_?n.*)?", descriptor)
+    match = re.fullmatch(rf"({_SHAPE}):({_SHAPE})(?::({_SHAPE}))?(?:_?n.*)?", descriptor.lower())
     if not match:
         raise Error(f'{descriptor!r} is not a problem: those look like 3x20:20x4 or 2x3x20:1x20x4_n"name"')
     a, b, given = (tuple(map(int, text.split("x"))) if text else () for text in match.groups())

@@ -17,7 +17,7 @@ from stridewise.frontends.numpy.tracer import Tracer
 from stridewise.graph import ops
 from stridewise.graph.guards import at_least
 from stridewise.graph.indexing import IndexMap, unit
-from stridewise.graph.nodes import Map, Node, Reshape, View
+from stridewise.graph.nodes import Map, Node, Place, Reshape, View
 from stridewise.graph.sizes import product
 from stridewise.layout.dtypes import BOOL, F32, DType, is_half, native
 
@@ -40,6 +40,7 @@ def contract(a: Node, b: Node, batch: int, contracted: int) -> Node:
         return graph.reduce(ops.ADD, [graph.map(ops.of(np.multiply), dtype, a, b)], range(batch, a.rank))
     if b.rank > batch + contracted and (padded := _with_padding(b)):
         whole = graph.dot(a, padded, batch, contracted)
+        whole = graph.add(Place(dtype, whole.shape, (whole,), tuple(range(whole.rank)), dtype))
         return graph.view(whole, IndexMap.picking(whole.shape, range(whole.rank), (*whole.shape[:-1], b.shape[-1])))
     return graph.dot(a, b, batch, contracted)
 

@@ -1,0 +1,111 @@
+"""stridewise matmul."""
+
+import pytest
+
+from stridewise.cli import main
+from stridewise.cli.matmul import run
+from stridewise.cli.matmul.arguments import read_cases
+
+
+@pytest.fixture
+def command(capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def call(line):
+        status = main(["matmul", *line.split()])
+        out, err = capsys.readouterr()
+        return status, (err or out).splitlines()
+
+    return call
+
+
+@pytest.mark.parametrize(
+    ("line", "count"),
+    [
+        (
+            "--matmul --dt=s8:s8:s32 --stag=ab --wtag=ab --dtag=ab --runtime_dims_masks=1:0 --attr-post-ops=sum "
+            '3x20:20x4_n"postops+runtime_dims_2d"',
+            1,
+        ),
+        (
+            "--dt=f32,bf16,u8:s8:u8 --bia-dt=f32 --bia_mask=2 --attr-post-ops=,sum:0.5+relu+add:f32:per_oc 19x30:30x20",
+            6,
+        ),
+        ("--dt=u8:s8:s8 --attr-scales=src:common:0.25+wei:per_oc --attr-zero-points=src:common:128 9x33:33x10", 1),
+        ("--stag=acb --wtag=aCB16b16c --dtag=abc,aBc8b --attr-fpmath=bf16 --skip-impl=ref 2x9x20:1x20x35", 2),
+        ("--strides=8x1:1x9:16x1 5x7:7x6", 1),
+        ("--match=two 2x2:2x2_none 3x3:3x3_ntwo --reset 4x4:4x4", 2),
+    ],
+)
+def test_problems_pass(command, line, count):
+    status, lines = command(line)
+    assert (status, len(lines), lines[-1]) == (0, count + 1, f"{count} passed, 0 failed, 0 skipped")
+
+
+def test_a_skip_names_its_reason(command):
+    status, lines = command("--dt=f8_e4m3,f32:s4:f32 2x2:2x2")
+    assert "f8 types" in lines[0] and "4-bit types" in lines[1]
+    assert (status, lines[2]) == (0, "0 passed, 0 failed, 2 skipped")
+
+
+def test_timing_gives_a_rate(command):
+    assert "GFLOP/s" in command("--mode=P 20x20:20x20")[1][0]
+
+
+@pytest.mark.parametrize(("dt", "error"), [("s8:s8:s32", 1), ("f32", 1e-3)])
+def test_a_wrong_result_fails(command, monkeypatch, dt, error):
+    right = run.matmul
+
+    def wrong(a, b, out, **attributes):
+        right(a, b, out, **attributes)[-1, -1] += error
+
+    monkeypatch.setattr(run, "matmul", wrong)
+    status, lines = command(f"--dt={dt} 3x20:20x4")
+    assert status == 1 and "1 of 12 elements are wrong; at (2, 3)" in lines[0]
+
+
+BATCH = (
+    "--dt=f32,\\\n  u8:s8:s8 # two types\n--wtag=BA16a16b --attr-post-ops=sum+relu\n--attr-scales=wei:per_oc 3x4:4x5\n"
+)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        BATCH.replace("\n", "\r\n"),
+        BATCH.replace("\n", "\r"),
+        BATCH.replace(" ", "\t \u00a0").replace("\n-", "  \n\n -"),
+        BATCH.replace(",\\\n  ", ", ").replace("=", " = ").replace("+", " + ").replace("4:4", "4 : 4"),
+        BATCH.upper().replace("BA16A16B", "BA16a16b"),
+    ],
+)
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_batch_file_reads_the_same_however_it_is_spelt(tmp_path, text, encoding):
+    def problems(text, encoding):
+        (tmp_path / "cases").write_bytes(text.encode(encoding))
+        return [case.problem for case in read_cases([f"--batch={tmp_path / 'cases'}"])]
+
+    assert problems(text, encoding) == problems(BATCH, "utf-8")
+    assert len(problems(text, encoding)) == 2
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("3x4:5x6", "K is 4 in the source but 5 in the weights"),
+        ("3x4", "is not a problem"),
+        ("--dt=f32", "there is no problem to run"),
+        ("--stag=xyz 3x4:4x6", "xyz"),
+        ("--colour=red 3x4:4x6", "unknown option '--colour'"),
+        ("--attr-post-ops=gelu2 3x4:4x6", "unknown post-op 'gelu2'"),
+        ("--attr-scales=wei:per_row 3x4:4x6", "unknown policy 'per_row'"),
+        ("--batch=absent", "can't read the batch file 'absent'"),
+        ("--batch=loop", "loop:2: the batch file loop includes itself"),
+        ("--batch=outer", "inner:3: unknown data type 'f33'"),
+    ],
+)
+def test_bad_input_gets_one_line(command, tmp_path, line, cause):
+    for name, text in {"loop": "\n--batch=loop", "outer": "--batch=inner", "inner": "--dt=f33\n\n3x4:4x6"}.items():
+        (tmp_path / name).write_text(text)
+    status, [message] = command(line)
+    assert status == 2 and cause in message
