@@ -6,7 +6,7 @@ so a version is read only by nodes that come before that. Strides appear nowhere
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
@@ -220,6 +220,14 @@ class Update(Memory):
 @dataclass(eq=False, slots=True, repr=False)
 class Reload(Memory):
     """Its first operand again, after a `Control`, or an update of other memory that may overlap it."""
+
+
+def all_nodes(nodes: Iterable[Node]) -> Iterator[Node]:
+    """With those inside blocks."""
+    for node in nodes:
+        yield node
+        if isinstance(node, Control):
+            yield from all_nodes(node.block.nodes)
 
 
 def viewed(node: Node) -> Node:

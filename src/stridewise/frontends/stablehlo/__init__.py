@@ -17,12 +17,24 @@ from stridewise.frontends.stablehlo.types import TupleType, Type
 from stridewise.graph import rewrite, values
 from stridewise.graph.binding import bind_array
 from stridewise.graph.guards import equal
-from stridewise.graph.nodes import Input, Node, Reload, Result, Update
+from stridewise.graph.nodes import Host, Input, Node, Reload, Result, Update
 from stridewise.graph.program import Program
 from stridewise.graph.sizes import Symbol
-from stridewise.layout.dtypes import native
+from stridewise.layout.dtypes import kind, native
 
-__all__ = ["Module", "ModuleError", "import_call", "parser", "verify"]
+__all__ = ["Module", "ModuleError", "check_calls", "import_call", "is_check", "parser", "should_compile", "verify"]
+
+_IN_NUMPY = ("fft", "cholesky", "triangular_solve", "rng", "@stablehlo.dynamic_rng", "encoding of", "decoding of")
+
+
+def is_check(name: str) -> bool:
+    return name.startswith(("check.", "@check."))
+
+
+def should_compile(call: Host) -> bool:
+    """Whether it is a fault that this step runs in NumPy."""
+    exotic = any(kind(x.dtype) in ("", "c") for x in (call, *call.operands))
+    return not (exotic or is_check(call.name) or call.name.startswith(_IN_NUMPY))
 
 
 def verify(module: Module) -> None:

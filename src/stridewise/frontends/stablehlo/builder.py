@@ -49,7 +49,7 @@ class Builder:
         self.guards, self.assuming = TraceGuards(), assuming
         self.at, self.subject = at, ""  # the line and the op that an error is put down to
         self.outer: dict[Node, Node] = {}  # what each read-only parameter stands for
-        self.made_up = itertools.count(720, 720)  # distinct, and divisible by much
+        self.made_up = itertools.count(720720, 720720)  # distinct, and divisible by much
         self._scopes = [Scope()]
         self._literals: dict[int, Node] = {}
 
@@ -95,7 +95,8 @@ class Builder:
         for size in sizes:
             if not self.holds(at_least(size, 0)):
                 self.fail(f"a size of {self.show(sizes)} is negative")
-        return tuple(self.guards.extent(n) if isinstance(n, Poly) else n for n in sizes)
+        settled = self.guards.resolve if self.assuming else self.guards.extent
+        return tuple(settled(n) if isinstance(n, Poly) else n for n in sizes)
 
     def require_room(self, shape: Shape, dtype: DType) -> None:
         known = [n if isinstance(n, int) else 1 if self.assuming else self.guards.value(n) for n in shape]

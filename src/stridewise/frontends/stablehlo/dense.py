@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from stridewise.frontends.stablehlo.types import Element, TensorType, element, unsigned
+from stridewise.frontends.stablehlo.types import Element, TensorType, unsigned
 
 PIECE = 1 << 20  # bytes of text that are converted at a time
 
@@ -60,7 +60,7 @@ def from_text(data: bytes, start: int, stop: int, of: TensorType) -> Any:
     if outline != _outline(shape, b"(,)" if item.kind == "c" else b"", len(outline)):
         raise ValueError("the elements do not have its shape")
     array = np.empty(shape, item.stored)
-    part = element(f"f{item.bits // 2}") if item.kind == "c" else item
+    part = item.part
     flat, done = array.reshape(-1).view(part.stored), 0
     for piece in _pieces(data, start, stop):
         numbers = _numbers(piece.translate(_PUNCTUATION_TO_BLANKS), part)

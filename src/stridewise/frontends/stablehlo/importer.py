@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
@@ -17,8 +18,6 @@ from stridewise.frontends.stablehlo.types import TOKEN, TensorType, TupleType, T
 from stridewise.graph.guards import equal
 
 MOST_OPERATIONS = 1_000_000  # once calls are inlined
-
-SEVERAL_PROCESSES = ("send", "recv", "infeed", "outfeed")
 
 
 class Importer:
@@ -74,10 +73,9 @@ class Importer:
         b, name = self.b, op.name
         if name == "custom_call":
             name = b.subject = f"@{op.attributes.get('call_target_name')}"
+            op = replace(op, regions=_called(self._module, op))
         if (rule := RULES.get(name)) is None:
             b.subject = ""
-            if name in SEVERAL_PROCESSES:
-                b.fail(f"{name} needs another process to talk to")
             b.fail(f"unknown {'custom call' if op.name == 'custom_call' else 'op'} {name}")
         least, most = _arity(rule.function)
         if not least <= len(operands) <= most:
@@ -100,7 +98,7 @@ class Importer:
             results = rule.function(Site(self, op, types, op.attributes), *operands)
             return results if isinstance(results, list) else [results]
 
-        return run(operands, types) if rule.any_type else quantized.around(run, operands, types, rule.moves)
+        return run(operands, types) if rule.any_type or rule.raw else quantized.around(run, operands, types, rule.moves)
 
 
 _KEEPS_A_SCALAR = ("broadcast_in_dim", "reshape", "transpose")
@@ -113,17 +111,19 @@ def _arity(function: Callable[..., Any]) -> tuple[int, float]:
     return least, float("inf") if any(each.kind is each.VAR_POSITIONAL for each in parameters) else least
 
 
+def _called(module: Module, op: Operation) -> list[Region]:
+    key = {"call": "callee", "composite": "decomposition", "custom_call": "called_computations"}.get(op.name)
+    names = op.attributes.get(key, []) if key else []
+    names = names if isinstance(names, list) else [names]
+    for name in names:
+        if not isinstance(name, str) or name not in module.functions:
+            raise ModuleError(f"there is no function @{name}", op.at)
+    return [module.functions[name] for name in names]
+
+
 def check_calls(module: Module) -> None:
     """Refuse a module that can't be inlined: it calls what is missing, recurses, or is too deep or too large."""
     measured: dict[Region, tuple[int, int]] = {}
-
-    def callee(op: Operation) -> list[Region]:
-        if op.name not in ("call", "composite"):
-            return []
-        name = op.attributes.get("callee" if op.name == "call" else "decomposition")
-        if not isinstance(name, str) or name not in module.functions:
-            raise ModuleError(f"there is no function @{name}", op.at)
-        return [module.functions[name]]
 
     def measure(region: Region, path: tuple[Region, ...]) -> tuple[int, int]:
         """Its operations, and its depth."""
@@ -132,7 +132,11 @@ def check_calls(module: Module) -> None:
         if region not in measured and len(path) < MOST_NESTING:
             count, depth = 1 + len(region.operations), 0
             for op in region.operations:
-                for inner in (*op.regions, *op.regions[:1], *callee(op)):  # a first region is run more than once
+                for inner in (
+                    *op.regions,
+                    *op.regions[:1],
+                    *_called(module, op),
+                ):  # a first region is run more than once
                     more, deep = measure(inner, (*path, region))
                     count, depth = count + more, max(depth, deep)
             measured[region] = count, depth + 1

@@ -30,6 +30,7 @@ class Rule:
     function: Callable[..., Any]
     regions: int | None = 0  # how many it has, if that is fixed
     moves: bool = False  # it only moves elements about, so quantized ones stay as they are
+    raw: bool = False  # it is given the stored integers of a quantized type, whatever their scales
     any_type: bool = False  # it takes tuples and tokens too
     pointwise: bool = False  # it may be in a region that is applied to whole tensors at once
 
@@ -122,7 +123,7 @@ class Site:
             value = np.broadcast_to(value.array, value.type.shape).ravel().tolist()  # type: ignore[arg-type]
         self.require(isinstance(value, list), f"{name} must be a list of integers")
         values = [n for item in value for n in (item if isinstance(item, list) else [item])]
-        if not values and count and default is not None:
+        if not values and count is not None and default is not None:
             return [default] * count
         self.require(all(isinstance(n, int) and n < 2**62 for n in values), f"{name} must be a list of integers")
         self.require(count in (None, len(values)), f"{name} must have {count} entries, not {len(values)}")
@@ -179,6 +180,19 @@ class Site:
         self.require(len(scalars) == len(types), "the arguments of the region must be scalars")
         return scalars
 
+    def combined_elements(self, region: int, inputs: Sequence[Tensor]) -> list[Element]:
+        """The types in which a region combines the inputs with others like them. They may be wider."""
+        count, elements = len(inputs), self.elements(region)
+        self.require(
+            elements == 2 * elements[:count] and len(elements) == 2 * count,
+            f"the region must take {count} scalars twice",
+        )
+        for x, of in zip(inputs, elements):
+            alike = x.kind == of.kind or {x.kind, of.kind} == {"i", "u"}
+            self.require(of.quantization or (alike and of.bits >= x.element.bits), f"{x.element} can't become {of}")
+        self.apply(region, [Tensor.full(self.b, 0, of) for of in elements], elements[:count])  # checks it
+        return elements[:count]
+
     def apply(self, region: int, arguments: Sequence[Tensor], gives: Sequence[Element]) -> list[Tensor]:
         """A region on scalars, applied to each element of tensors that have one shape or are scalars."""
         results = self.importer.run(self.op.regions[region], arguments, lifted=True)
@@ -194,10 +208,8 @@ class Site:
         self, function: Callable[..., Any], operands: Sequence[Tensor], *results: tuple[Element, Shape]
     ) -> list[Tensor]:
         """Call a NumPy function, which returns a sequence of arrays."""
-        graph, name = self.b.graph, self.b.subject
-        call = graph.add(
-            Host(PRED.dtype, (), tuple(x.node for x in operands), Op(name, function), f"{name} has no kernel")
-        )
+        graph, op = self.b.graph, Op(self.b.subject, np.errstate(all="ignore")(function))
+        call = graph.add(Host(PRED.dtype, (), tuple(x.node for x in operands), op, f"{op.name} has no kernel"))
         return [
             Tensor(self.b, graph.add(Result(element.dtype, shape, (call,), i, tuple(range(len(shape))))), element)
             for i, (element, shape) in enumerate(results)

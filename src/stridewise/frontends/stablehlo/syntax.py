@@ -24,6 +24,10 @@ class ModuleError(Error):
         return f"{self.at[0]}:{self.at[1]}: {self.cause}" if self.at else self.cause
 
 
+class NeedsMore(ModuleError):
+    """The module is sound, but needs several processes, or upstream's interpreter."""
+
+
 @dataclass(eq=False)
 class Literal:
     """A tensor constant. `array` has the type's stored dtype, and no axes if all the elements are the same."""

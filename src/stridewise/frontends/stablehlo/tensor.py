@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from stridewise.frontends.stablehlo.builder import Builder
+from stridewise.frontends.stablehlo.syntax import Literal
 from stridewise.frontends.stablehlo.types import INDEX, PRED, SINGLE, Element, unsigned
 from stridewise.graph import ops, sizes
 from stridewise.graph.indexing import IndexMap, unit
@@ -53,6 +54,17 @@ class Tensor:
             return Tensor(builder, builder.graph.size(value, shape), INDEX).to(element)
         with np.errstate(over="ignore"):
             return Tensor(builder, builder.graph.const(value, element.dtype, shape), element)
+
+    @staticmethod
+    def literal(builder: Builder, array: Any, element: Element) -> Tensor:
+        return Tensor(builder, builder.literal(array.astype(element.dtype, copy=False)), element)
+
+    @staticmethod
+    def of(builder: Builder, literal: Literal) -> Tensor:
+        array, element = literal.array, literal.type.element
+        if array.ndim:
+            return Tensor.literal(builder, array, element)
+        return Tensor.full(builder, array.astype(element.dtype), element, tuple(n or 0 for n in literal.type.shape))
 
     @staticmethod
     def iota(builder: Builder, shape: Shape, axis: int) -> Tensor:
@@ -107,13 +119,21 @@ class Tensor:
     __sub__, __rsub__ = _operator(np.subtract), _operator(np.subtract, flip=True)
     __truediv__, __rtruediv__ = _operator(np.divide), _operator(np.divide, flip=True)
     __floordiv__, __mod__ = _operator(np.floor_divide), _operator(np.remainder)
-    __and__, __or__, __xor__ = map(_operator, (np.bitwise_and, np.bitwise_or, np.bitwise_xor))
+    __and__, __or__, __xor__ = _operator(np.bitwise_and), _operator(np.bitwise_or), _operator(np.bitwise_xor)
     __lshift__, __rshift__ = _operator(np.left_shift), _operator(np.right_shift)
-    __neg__, __abs__, __invert__ = map(_operator, (np.negative, np.absolute, np.invert))
+    __neg__, __abs__, __invert__ = _operator(np.negative), _operator(np.absolute), _operator(np.invert)
     __lt__, __le__ = _operator(np.less, PRED), _operator(np.less_equal, PRED)
     __gt__, __ge__ = _operator(np.greater, PRED), _operator(np.greater_equal, PRED)
     equals, differs = _operator(np.equal, PRED), _operator(np.not_equal, PRED)
-    exp, log, sqrt = map(_operator, (np.exp, np.log, np.sqrt))
+    exp, log, sqrt = _operator(np.exp), _operator(np.log), _operator(np.sqrt)
+
+    @property
+    def real(self) -> Tensor:
+        return self.map(ops.REAL, result=self.element.part)
+
+    @property
+    def imag(self) -> Tensor:
+        return self.map(ops.IMAG, result=self.element.part)
 
     def pick(self, yes: Operand, no: Operand) -> Tensor:
         """Where this is true, `yes`. One of the two must be a tensor."""
@@ -212,11 +232,11 @@ class Tensor:
         """A copy in memory of its own, which may be updated."""
         return self.holding(self.b.place(self.element.dtype, self.shape, self.node))
 
-    def updated(self, region: Tensor, value: Tensor) -> Tensor:
-        """The next version of this memory, of which `region` is a view or a gather."""
+    def updated(self, region: Tensor, value: Tensor, op: Op | None = None, mask: Tensor | None = None) -> Tensor:
+        """The next version of this memory, of which `region` is a view or a gather. See `Update`."""
         graph = self.b.graph
         new = value.node if value.rank else graph.broadcast(value.node, region.shape)
-        return self.holding(graph.update(self.node, region.node, new))
+        return self.holding(graph.update(self.node, region.node, new, op, mask.node if mask else None))
 
 
 def _runs(old: Shape, new: Shape) -> list[tuple[int, list[int]]]:

@@ -64,6 +64,11 @@ class Element:
         return low, low + (1 << self.bits) - 1
 
     @property
+    def part(self) -> Element:
+        """The type of the real part."""
+        return element(f"f{self.bits // 2}") if self.kind == "c" else self
+
+    @property
     def finfo(self) -> Any:
         return (np if self.stored.type.__module__ == "numpy" else _ml_dtypes()).finfo(self.stored)
 

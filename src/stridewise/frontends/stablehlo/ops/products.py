@@ -1,0 +1,138 @@
+"""Matrix products. A convolution is one too: its left operand is a view of sliding windows, and is never stored."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from stridewise.frontends.stablehlo.ops.conversion import converted
+from stridewise.frontends.stablehlo.ops.windows import Padding, Window, sliding
+from stridewise.frontends.stablehlo.site import Site, rule
+from stridewise.frontends.stablehlo.tensor import Tensor
+from stridewise.frontends.stablehlo.types import INDEX, Element
+from stridewise.graph import ops
+from stridewise.graph.nodes import Scan
+from stridewise.graph.sizes import Size
+
+Pair = tuple[Sequence[int], Sequence[int]]  # axes of the left operand, and the matching ones of the right
+
+
+def _product(site: Site, a: Tensor, b: Tensor, batching: Pair, contracting: Pair) -> Tensor:
+    """The batch axes, then the free axes of `a`, then those of `b`. Sums are kept in f32 or better."""
+    free = []
+    for x, batch, inner, side in zip((a, b), batching, contracting, ("lhs", "rhs")):
+        taken = site.distinct([*batch, *inner], x.rank, f"the batching and contracting dimensions of {side}")
+        free.append([axis for axis in range(x.rank) if axis not in taken])
+    for (left, right), what in ((batching, "batching"), (contracting, "contracting")):
+        site.agree([a.shape[axis] for axis in left], [b.shape[axis] for axis in right], f"the {what} dimensions")
+    a, b = (_factor(x, site.element) for x in (a, b))
+    a, b = (
+        a.transpose([*batching[0], *free[0], *contracting[0]]),
+        b.transpose([*batching[1], *contracting[1], *free[1]]),
+    )
+    total = a.holding(site.b.graph.dot(a.node, b.node, len(batching[0]), len(contracting[0])))
+    return total.rounded().to(site.element)
+
+
+def _factor(x: Tensor, result: Element) -> Tensor:
+    return (
+        x if x.kind == result.kind == "f" and result.bits <= 32 and x.element.bits <= 32 else converted(x, result)
+    ).widened()
+
+
+def _pair(site: Site, what: str) -> Pair:
+    return site.integers(f"lhs_{what}_dimensions"), site.integers(f"rhs_{what}_dimensions")
+
+
+@rule("dot_general")
+def dot_general(site: Site, a: Tensor, b: Tensor) -> Tensor:
+    numbers = site.within("dot_dimension_numbers")
+    return _product(site, a, b, _pair(numbers, "batching"), _pair(numbers, "contracting"))
+
+
+@rule("dot")
+def dot(site: Site, a: Tensor, b: Tensor) -> Tensor:
+    site.require({a.rank, b.rank} <= {1, 2}, "it takes vectors and matrices")
+    return _product(site, a, b, ([], []), ([a.rank - 1], [0]))
+
+
+@rule("chlo.ragged_dot")
+def ragged_dot(site: Site, a: Tensor, b: Tensor, sizes: Tensor) -> Tensor:
+    """`a` gains a last axis for the groups, and is zero along its ragged axis outside each."""
+    site.of_kind("iu", sizes)
+    numbers = site.within("ragged_dot_dimension_numbers")
+    batching, contracting = _pair(numbers, "batching"), _pair(numbers, "contracting")
+    [ragged] = numbers.axes("lhs_ragged_dimensions", a.rank, 1)
+    if ragged in batching[0]:
+        return _product(site, a, b, batching, contracting)
+    outer = [axis for axis in range(a.rank) if axis not in (*batching[0], *contracting[0])]
+    before = contracting[0] if ragged in contracting[0] else outer
+    axes = [*batching[0], *before[: before.index(ragged)], a.rank] if sizes.rank > 1 else [a.rank]
+    site.distinct(axes[:-1], a.rank, "the batching and contracting dimensions of lhs")
+    site.require(sizes.rank == len(axes), f"group_sizes must have rank 1 or {len(axes)}")
+    shape, sizes = (*a.shape, sizes.shape[-1]), sizes.to(INDEX)
+    site.agree(sizes.shape, [shape[axis] for axis in axes], "group_sizes and the dimensions before the ragged one")
+    ends = sizes.holding(site.b.graph.add(Scan(INDEX.dtype, sizes.shape, (sizes.node,), ops.ADD, sizes.rank - 1)))
+    index = Tensor.iota(site.b, shape, ragged)
+    inside = (index >= (ends - sizes).spread(axes, shape)) & (index < ends.spread(axes, shape))
+    masked = inside.pick(a.spread(range(a.rank), shape), 0)
+    if ragged in outer:
+        group = numbers.axes("rhs_group_dimensions", b.rank, 1)
+        return _product(site, masked, b, batching, ([a.rank, *contracting[0]], [*group, *contracting[1]]))
+    result, group_axis = _product(site, masked, b, batching, contracting), len(batching[0]) + len(outer)
+    return result.transpose([group_axis, *(axis for axis in range(result.rank) if axis != group_axis)])
+
+
+@rule("convolution")
+def convolution(site: Site, x: Tensor, kernel: Tensor) -> Tensor:
+    return _convolution(site, x, kernel, site.integers("padding", 2 * max(x.rank - 2, 0), default=0))
+
+
+@rule("dynamic_conv")
+def dynamic_conv(site: Site, x: Tensor, kernel: Tensor, padding: Tensor) -> Tensor:
+    return _convolution(site, x, kernel, site.sizes(padding, 2 * (x.rank - 2), "the padding"))
+
+
+def _roles(site: Site, rank: int, role: str, first: str, last: str) -> list[int]:
+    """The axes of an operand or of the result, with the spatial ones in the middle."""
+    numbers = site.within("dimension_numbers")
+    ends = [numbers.axis(f"{role}_{name}_dimension", rank, default=0) for name in (first, last)]
+    axes = [ends[0], *numbers.integers(f"{role}_spatial_dimensions", rank - 2), ends[1]]
+    return site.distinct(axes, rank, f"the {role} dimensions")
+
+
+def _split(site: Site, x: Tensor, axis: int, groups: int, what: str) -> Tensor:
+    """With a new first axis, for the groups that this one is cut into."""
+    each = x.shape[axis] // groups
+    site.agree([x.shape[axis]], [each * groups], f"{what} and a multiple of {groups} groups")
+    x = x.reshape([*x.shape[:axis], groups, *site.b.extents([each]), *x.shape[axis + 1 :]])
+    return x.transpose([axis, *(other for other in range(x.rank) if other != axis)])
+
+
+def _convolution(site: Site, x: Tensor, kernel: Tensor, edges: Sequence[Size]) -> Tensor:
+    rank, count = x.rank, x.rank - 2
+    site.require(count >= 0 and kernel.rank == rank, "the operands must have one rank, of at least 2")
+    x = x.transpose(_roles(site, rank, "input", "batch", "feature"))
+    kernel = kernel.transpose(_roles(site, rank, "kernel", "input_feature", "output_feature"))
+    kernel = kernel.reverse([i + 1 for i, flag in enumerate(site.integers("window_reversal", count, 0)) if flag])
+    factors = [site.integers(name, count, 1, least=1) for name in ("window_strides", "rhs_dilation", "lhs_dilation")]
+    windows = [
+        Window(size, stride, dilation, Padding(low, high, spacing - 1))
+        for size, stride, dilation, spacing, low, high in zip(kernel.shape[1:], *factors, edges[::2], edges[1::2])
+    ]
+    features, batches = site.get("feature_group_count", int, 1), site.get("batch_group_count", int, 1)
+    site.require(min(features, batches) == 1, "the group counts must be positive, and one of them must be 1")
+
+    patches = sliding(x, x.like(0), [Window(), *windows, Window()])
+    patches = patches.transpose([*range(rank - 1), *range(rank + 1, 2 * rank - 1), rank - 1])
+    if batches > 1:
+        patches = _split(site, patches, 0, batches, "the batch")
+    else:
+        patches = _split(site, patches, patches.rank - 1, features, "the input features")
+    kernel = _split(site, kernel, rank - 1, features * batches, "the output features")
+    # patches: (group, batch, *places, *window, feature); kernel: (group, feature, *window, output feature)
+    site.agree(patches.shape[-1:], kernel.shape[1:2], "the features in a group of the input and in the kernel")
+    result = _product(site, patches, kernel, ([0], [0]), (range(rank, patches.rank), [*range(2, rank), 1]))
+    result = result.transpose([*range(1, rank), 0, rank])
+    result = result.reshape([*result.shape[:-2], result.shape[-2] * result.shape[-1]])
+    output = _roles(site, rank, "output", "batch", "feature")
+    return result.transpose([output.index(axis) for axis in range(rank)])

@@ -1,0 +1,81 @@
+"""Sorting by any comparator, in compiled code: a bitonic network, which ties by position to make it stable."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from stridewise.frontends.stablehlo import flow
+from stridewise.frontends.stablehlo.ops.elementwise import total_order
+from stridewise.frontends.stablehlo.site import Site, rule
+from stridewise.frontends.stablehlo.tensor import Tensor
+from stridewise.frontends.stablehlo.types import INDEX, element
+from stridewise.graph.sizes import Size
+
+Precedes = Callable[[Sequence[Tensor], Sequence[Tensor]], Tensor]
+
+
+def _sorted(inputs: Sequence[Tensor], axis: int, precedes: Precedes) -> list[Tensor]:
+    """Each exchange puts the lesser element first, so a partner past the end can be left out, and any length will do."""
+    b, rank = inputs[0].b, inputs[0].rank
+    if 0 in inputs[0].shape:
+        return list(inputs)
+    order = [axis, *(other for other in range(rank) if other != axis)]  # vectors run across the other axes
+    inputs = [x.transpose(order) for x in inputs]
+    shape = inputs[0].shape
+
+    def exchange(state: flow.State) -> flow.State:
+        run, gap, *columns = state  # sorted runs of length `run` are being merged, by comparing across `gap`
+        own = Tensor.iota(b, shape[:1], 0)
+        partner = own ^ gap.equals(run).pick(2 * run - 1, gap)
+        partner = (partner < shape[0]).pick(partner, own)
+        is_first, theirs = (own < partner).spread([0], shape), [x.take(partner) for x in columns]
+        *first, i = map(is_first.pick, columns, theirs)
+        *second, j = map(is_first.pick, theirs, columns)
+        backward, forward = precedes(second, first), precedes(first, second)
+        swaps = backward.equals(forward).pick(j < i, backward)
+        merged = gap.equals(1)
+        return [merged.pick(2 * run, run), merged.pick(2 * run, gap >> 1), *map(swaps.pick, theirs, columns)]
+
+    one = Tensor.full(b, 1, INDEX)
+    b.require_order(shape[0], 1 << 32, cause="the dimension is too long to sort")
+    positions = Tensor.iota(b, shape, 0).to(element("ui32"))
+    results = flow.loop([one, one, *inputs, positions], lambda state: state[0] < shape[0], exchange)
+    return [x.transpose([order.index(a) for a in range(rank)]) for x in results[2:-1]]
+
+
+@rule("sort", regions=1, moves=True)
+def sort(site: Site, first: Tensor, *others: Tensor) -> list[Tensor]:
+    axis = site.get("dimension", int, -1)
+    site.require(-first.rank <= axis < first.rank, f"dimension must be in [{-first.rank}, {first.rank}), not {axis}")
+    for x in others:
+        site.agree(x.shape, first.shape)
+
+    def precedes(a: Sequence[Tensor], b: Sequence[Tensor]) -> Tensor:
+        return site.test(0, [x for pair in zip(a, b) for x in pair])
+
+    return _sorted([first, *others], axis % first.rank, precedes)
+
+
+@rule("chlo.top_k")
+def top_k(site: Site, x: Tensor) -> list[Tensor]:
+    return _top(site, x, site.get("k", int))
+
+
+@rule("@mhlo.topk")
+def custom_top_k(site: Site, x: Tensor) -> list[Tensor]:
+    return _top(site, x, site.within("mhlo.attributes").get("k", int))
+
+
+@rule("@stablehlo.dynamic_top_k")
+def dynamic_top_k(site: Site, x: Tensor, k: Tensor) -> list[Tensor]:
+    return _top(site, x, *site.sizes(k, 1, "k"))
+
+
+def _top(site: Site, x: Tensor, k: Size) -> list[Tensor]:
+    site.of_kind("biuf", x)
+    site.require(x.rank, "the operand can't be a scalar")
+    site.b.require_order(0, k, x.shape[-1], cause="k must be within the last dimension")
+    key = total_order if x.kind == "f" else lambda x: x
+    positions = Tensor.iota(site.b, x.shape, x.rank - 1).to(element("i32"))
+    results = _sorted([x, positions], x.rank - 1, lambda a, b: key(a[0]) > key(b[0]))
+    return [each.box([0] * x.rank, site.b.extents([*x.shape[:-1], k])) for each in results]
