@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+import gc
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -13,6 +17,7 @@ from stridewise.backends.cpu.runtime.assembler import Routine
 from stridewise.backends.cpu.runtime.machine import runtime
 from stridewise.backends.cpu.runtime.routine import assemble_plan, assemble_tests
 from stridewise.errors import TraceError
+from stridewise.graph import sizes
 from stridewise.graph.guards import Guards
 from stridewise.graph.nodes import Host
 from stridewise.graph.program import Program
@@ -21,6 +26,30 @@ from stridewise.graph.values import Call, Integer
 from stridewise.planner.plan import HostCall, Launch, Plan, make_plan
 
 BACKENDS = ("cpu", "reference")
+_paused: list[None] = []  # an entry while the collector is off because of us
+
+
+@contextmanager
+def compiling() -> Iterator[None]:
+    """Pauses the cycle collector, which would otherwise spend a third of a long compilation rescanning the graph."""
+    if gc.isenabled():
+        _paused.append(None)
+        gc.disable()
+    try:
+        yield
+    finally:
+        sizes.forget()
+        _resume()
+
+
+def _resume() -> None:
+    if _paused:
+        _paused.clear()
+        gc.enable()
+
+
+if hasattr(os, "register_at_fork"):  # the thread that paused it is not in the child
+    os.register_at_fork(after_in_child=_resume)
 
 
 @dataclass(frozen=True)

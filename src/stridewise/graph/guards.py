@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import Literal
+from collections.abc import Callable
+from typing import Literal, NamedTuple
 
 from stridewise.graph import sizes
 from stridewise.graph.sizes import Poly, Size, Symbol, as_symbol, from_terms, lower_bound, terms_of
 
 
-@dataclass(frozen=True, slots=True)
-class Condition:
+class Condition(NamedTuple):
     """``size <relation> 0``."""
 
     size: Size
@@ -47,26 +46,42 @@ def known(condition: Condition) -> bool:
     return size == 0 if condition.relation == "==" else lower_bound(size) > 0 or lower_bound(-size) > 0
 
 
+class _Replacements(dict[Size, Size]):
+    """Maps any size to what it is once some symbols are replaced."""
+
+    def __init__(self) -> None:
+        self._symbols: dict[Symbol, Size] = {}
+
+    def __missing__(self, size: Size) -> Size:
+        return self.setdefault(size, sizes.substitute(size, self._symbols))
+
+    def add(self, symbol: Symbol, size: Size) -> None:
+        self._symbols[symbol] = size
+        self.clear()
+
+
 class Guards:
     """The symbols' values in one call, and the conditions under which another call may reuse what was decided."""
 
     def __init__(self, values: dict[Symbol, int] | None = None, log: list[object] | None = None) -> None:
         self.values = {} if values is None else values
         self.log = [] if log is None else log  # conditions are appended here, in the order that they must be tested
-        self.replacements: dict[Symbol, Size] = {}
+        self._replacements = _Replacements()
+        self.resolve: Callable[[Size], Size] = self._replacements.__getitem__  # without the eliminated symbols
         self._recorded: set[Condition] = set()
+        self._answers: dict[Condition, bool] = {}
 
     def value(self, size: Size) -> int:
         """The size in this call. What is decided from it without a guard may affect speed alone."""
         return sizes.evaluate(size, self.values)
 
-    def resolve(self, size: Size) -> Size:
-        return sizes.substitute(size, self.replacements)
-
     def decide(self, condition: Condition) -> bool:
         """Answer for this call, and guard the answer."""
-        if isinstance(condition.size, Poly):
-            condition = Condition(self.resolve(condition.size), condition.relation)
+        if condition not in self._answers:
+            self._answers[condition] = self._answer(Condition(self.resolve(condition.size), condition.relation))
+        return self._answers[condition]
+
+    def _answer(self, condition: Condition) -> bool:
         value = self.value(condition.size)
         holds = value >= 0 if condition.relation == ">=" else (value == 0) == (condition.relation == "==")
         if isinstance(condition.size, Poly):
@@ -119,7 +134,7 @@ class TraceGuards(Guards):
             constant = terms_of(fact.size).get((), 0)
             match list(terms_of(fact.size - constant).items()):
                 case [((atom,), factor)] if factor > 0:
-                    atom.low = max(atom.low, -(constant // factor))
+                    atom.bound(-(constant // factor))
 
     def _eliminate(self, zero: Size, spare: Symbol | None = None) -> None:
         options = []
@@ -130,6 +145,6 @@ class TraceGuards(Guards):
                     options.append((lower_bound(rest) >= symbol.low, symbol.serial, symbol, rest))
         if options:  # the one that loses no bound, then the latest
             *_, symbol, rest = max(options, key=lambda option: option[:2])
-            self.replacements[symbol] = rest
+            self._replacements.add(symbol, rest)
             if symbol.low > lower_bound(rest):
                 self._learn(at_least(rest, int(symbol.low)))

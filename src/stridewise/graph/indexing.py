@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import cache
+from typing import NamedTuple
 
-from stridewise.graph.sizes import Shape, Size, dot
+from stridewise.graph.sizes import Shape, Size, dot, memoised
 
 
 @cache
@@ -15,8 +16,7 @@ def unit(axis: int | None, rank: int) -> Shape:
     return tuple(int(a == axis) for a in range(rank))
 
 
-@dataclass(frozen=True, slots=True)
-class IndexMap:
+class IndexMap(NamedTuple):
     """Element `i` of a view is element ``start + sum(i[a] * steps[a])`` of its source.
 
     `start` and each of `steps` have an entry for every axis of the source.
@@ -41,26 +41,39 @@ class IndexMap:
         return IndexMap.of(shape, unit(None, len(source)), steps)
 
     @staticmethod
+    @memoised
     def broadcasting(source: Shape, shape: Shape) -> IndexMap:
         return IndexMap.picking(source, [*[None] * (len(shape) - len(source)), *range(len(source))], shape)
 
+    @memoised
     def is_identity(self, source: Shape) -> bool:
         return self.shape == source and self == IndexMap.picking(source, range(len(source)))
 
     def moved(self, index: Sequence[Size]) -> Shape:
         """How far `index` is from `start`, along each axis of the source."""
-        return tuple(dot(index, (step[axis] for step in self.steps)) for axis in range(len(self.start)))
+        return _moved(tuple(index), self.steps) or unit(None, len(self.start))
 
     def __call__(self, index: Sequence[Size]) -> Shape:
-        return tuple(a + b for a, b in zip(self.start, self.moved(index)))
+        return tuple(map(operator.add, self.start, self.moved(index)))
 
+    @memoised
     def then(self, view: IndexMap) -> IndexMap:
         """A view of this view."""
         return IndexMap.of(view.shape, self(view.start), [self.moved(step) for step in view.steps])
 
     def strides(self, source: Shape) -> tuple[Size, Shape]:
         """The offset and strides of the view, given the strides of its source."""
-        return dot(self.start, source), tuple(dot(step, source) for step in self.steps)
+        return dot(self.start, source), _strides(self.steps, tuple(source))
+
+
+@memoised
+def _moved(index: Shape, steps: tuple[Shape, ...]) -> Shape:
+    return tuple(dot(index, along) for along in zip(*steps))
+
+
+@memoised
+def _strides(steps: tuple[Shape, ...], source: Shape) -> Shape:
+    return tuple(dot(step, source) for step in steps)
 
 
 def dense_strides(shape: Shape, order: Sequence[int], itemsize: int) -> Shape:

@@ -6,12 +6,13 @@ To ask about the values of one call, use `Guards`.
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 import operator
 import weakref
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any, TypeAlias
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, TypeAlias, TypeVar
 
 Size: TypeAlias = "int | Poly"
 Shape: TypeAlias = "tuple[Size, ...]"
@@ -20,6 +21,21 @@ Monomial: TypeAlias = "tuple[Atom, ...]"
 OPERATORS: dict[str, Callable[[int, int], int]] = {"//": operator.floordiv, "min": min, "max": max}
 _serials = itertools.count()
 _serial = operator.attrgetter("serial")
+
+F = TypeVar("F", bound=Callable[..., Any])
+_memos: list[Any] = []
+
+
+def memoised(function: F) -> F:
+    """For a pure function of sizes. An unrolled loop asks the same few questions thousands of times."""
+    _memos.append(functools.lru_cache(4096)(function))
+    return _memos[-1]  # type: ignore[no-any-return]
+
+
+def forget() -> None:
+    """Empty the memos. They keep symbols alive, and with those whatever the symbols are read from."""
+    for memo in _memos:
+        memo.cache_clear()
 
 
 class Atom:
@@ -31,8 +47,16 @@ class Atom:
         self.low, self.serial = low, next(_serials)
 
     @property
+    @memoised
     def size(self) -> Poly:
-        return Poly({(self,): 1})
+        return _poly({(self,): 1})
+
+    def bound(self, low: float) -> None:
+        """Take note that it is never below `low`."""
+        if low > self.low:
+            self.low = low
+            for memo in (lower_bound, floor_divide, minimum, maximum):
+                memo.cache_clear()  # type: ignore[attr-defined]
 
 
 class Symbol(Atom):
@@ -62,31 +86,24 @@ class Operation(Atom):
 
 
 class Poly:
-    """A sum of products of atoms, with at least one atom in it. Immutable."""
+    """A sum of products of atoms, with at least one atom in it. Immutable, and equal ones are one object."""
 
-    __slots__ = ("_hash", "terms")
+    __slots__ = ("__weakref__", "terms")
 
     def __init__(self, terms: dict[Monomial, int]) -> None:
-        self.terms, self._hash = terms, 0
+        self.terms = terms
 
-    def __hash__(self) -> int:
-        self._hash = self._hash or hash(frozenset(self.terms.items()))
-        return self._hash
-
-    def __eq__(self, other: object) -> bool:
-        return type(other) is Poly and self.terms == other.terms
-
+    @memoised
     def __add__(self, other: Size) -> Size:
-        if other == 0:
-            return self
         terms = self.terms.copy()
         for monomial, factor in terms_of(other).items():
             terms[monomial] = terms.get(monomial, 0) + factor
         return from_terms(terms)
 
+    @memoised
     def __mul__(self, other: Size) -> Size:
         if not isinstance(other, Poly):
-            return self if other == 1 else Poly({m: c * other for m, c in self.terms.items()}) if other else 0
+            return from_terms({monomial: factor * other for monomial, factor in self.terms.items()})
         terms: dict[Monomial, int] = {}
         for (left, a), (right, b) in itertools.product(self.terms.items(), other.terms.items()):
             monomial = tuple(sorted(left + right, key=_serial))
@@ -98,9 +115,11 @@ class Poly:
     def __neg__(self) -> Size:
         return self * -1
 
+    @memoised
     def __sub__(self, other: Size) -> Size:
         return self + -other
 
+    @memoised
     def __rsub__(self, other: Size) -> Size:
         return -self + other
 
@@ -116,12 +135,20 @@ class Poly:
     def __rmod__(self, other: Size) -> Size:
         return other - other // self * self
 
+    @memoised
     def __repr__(self) -> str:
         text = ""
         for monomial, factor in sorted(self.terms.items(), key=lambda term: (term[1] < 0, -len(term[0]))):
             factors = [str(abs(factor))] * (abs(factor) != 1 or not monomial) + [*map(repr, monomial)]
             text += (" - " if factor < 0 else " + ") + "*".join(factors)
         return text[3:] if text[1] == "+" else "-" + text[3:]
+
+
+_polys: weakref.WeakValueDictionary[frozenset[tuple[Monomial, int]], Poly] = weakref.WeakValueDictionary()
+
+
+def _poly(terms: dict[Monomial, int]) -> Poly:
+    return _polys.setdefault(frozenset(terms.items()), Poly(terms))
 
 
 def _bracketed(size: Size) -> str:
@@ -135,7 +162,7 @@ def terms_of(size: Size) -> dict[Monomial, int]:
 def from_terms(terms: dict[Monomial, int]) -> Size:
     if 0 in terms.values():
         terms = {monomial: factor for monomial, factor in terms.items() if factor}
-    return Poly(terms) if len(terms) > (() in terms) else terms.get((), 0)
+    return _poly(terms) if len(terms) > (() in terms) else terms.get((), 0)
 
 
 def product(sizes: Iterable[Size]) -> Size:
@@ -148,19 +175,20 @@ def product(sizes: Iterable[Size]) -> Size:
 def dot(left: Iterable[Size], right: Iterable[Size]) -> Size:
     result: Size = 0
     for a, b in zip(left, right, strict=True):
-        if a != 0 and b != 0:
+        if a and b:
             result = result + a * b
     return result
 
 
-def symbols_in(size: Size) -> Iterator[Symbol]:
-    for monomial in terms_of(size):
-        for atom in monomial:
-            if isinstance(atom, Operation):
-                yield from symbols_in(atom.a)
-                yield from symbols_in(atom.b)
-            elif isinstance(atom, Symbol):
-                yield atom
+@memoised
+def symbols_in(size: Size) -> tuple[Symbol, ...]:
+    found: list[Symbol] = []
+    for atom in itertools.chain(*terms_of(size)):
+        if isinstance(atom, Operation):
+            found += symbols_in(atom.a) + symbols_in(atom.b)
+        elif isinstance(atom, Symbol):
+            found.append(atom)
+    return tuple(dict.fromkeys(found))
 
 
 def as_symbol(size: Size) -> Symbol | None:
@@ -170,6 +198,7 @@ def as_symbol(size: Size) -> Symbol | None:
     return None
 
 
+@memoised
 def divide(a: Size, b: Size) -> tuple[Size, Size]:
     """Polynomial division: a quotient and a remainder with ``a == quotient * b + remainder``."""
 
@@ -202,6 +231,7 @@ def _operation(op: str, a: Size, b: Size, low: float) -> Poly:
     return _operations.setdefault((op, a, b), Operation(op, a, b, low)).size
 
 
+@memoised
 def floor_divide(a: Size, b: Size) -> Size:
     if b == 0:
         raise ZeroDivisionError("integer division or modulo by zero")
@@ -224,18 +254,21 @@ def round_up(a: Size, multiple: int) -> Size:
     return ceil_divide(a, multiple) * multiple
 
 
+@memoised
 def minimum(a: Size, b: Size) -> Size:
     if lower_bound(b - a) >= 0:
         return a
     return b if lower_bound(a - b) >= 0 else _operation("min", a, b, min(lower_bound(a), lower_bound(b)))
 
 
+@memoised
 def maximum(a: Size, b: Size) -> Size:
     if lower_bound(a - b) >= 0:
         return a
     return b if lower_bound(b - a) >= 0 else _operation("max", a, b, max(lower_bound(a), lower_bound(b)))
 
 
+@memoised
 def lower_bound(size: Size) -> float:
     """A value that the size is never below, or -inf.
 
@@ -258,7 +291,7 @@ def lower_bound(size: Size) -> float:
 
 def substitute(size: Size, values: Mapping[Symbol, Size]) -> Size:
     """Replace symbols, and the symbols in their replacements too."""
-    if not isinstance(size, Poly) or not values or not any(symbol in values for symbol in symbols_in(size)):
+    if not isinstance(size, Poly) or values.keys().isdisjoint(symbols_in(size)):
         return size
 
     def replaced(atom: Atom) -> Size:

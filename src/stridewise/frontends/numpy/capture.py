@@ -138,7 +138,7 @@ class Capture:
         if isinstance(real, Wrapper):
             return real.as_tracer(lambda name: self.attribute(real, source, name, True))
         if foreign.is_foreign(real) and (argument or cls is np.memmap):  # a captured tensor keeps its own arithmetic
-            return self._rebuild(
+            return self.shadow(
                 foreign.as_ndarray(real), Call(foreign.as_ndarray, (source,), label=source.label), argument
             )
         if cls is _CACHED:
