@@ -1,19 +1,27 @@
 """Random NumPy programs whose every result is promised bit for bit, on random layouts and sizes.
 
 Each line is run as it is drawn, so the next can fit the shapes so far. Sums and products are of small whole
-numbers, where their order can't matter. ``python tests/random_programs.py MINUTES [FIRST_SEED]`` runs many.
+numbers, where their order can't matter. ``python tests/random_programs.py MINUTES [FIRST_SEED]`` runs many, each
+batch in a child so that a crash is reported too, on 1 to 4 threads, and with results and temporary memory against
+unreadable pages, as arguments always are.
 """
 
+import ctypes
+import mmap
+import os
 import random
+import signal
 import sys
 import time
 import warnings
 
 import ml_dtypes
 import numpy as np
+from fenced_memory import fenced_allocations
 from judge import judge
 
 import stridewise as sw
+from stridewise.backends.cpu.runtime import memory
 from stridewise.layout.dtypes import kind
 from stridewise.testing import LAYOUTS, place
 
@@ -24,6 +32,7 @@ UNARY += " | np.sign({}) | np.ascontiguousarray({}) | np.copy({}) | np.asfortran
 BINARY = "+ + + - - * * * / // % < >= == != & | ^ << >>".split()  # noqa: SIM905
 IN_PLACE = {"+": "add", "-": "subtract", "*": "multiply"}
 LARGEST = 600_000
+BATCH = 500
 
 
 class Program:
@@ -80,6 +89,7 @@ class Program:
 
     def _grow(self):
         kinds = [self._pointwise] * 5 + [self._view] * 4 + [self._reduction] * 3 + [self._write] * 3 + [self._other] * 2
+        kinds += [self._product] * 2
         for _ in range(20):
             name, draw = f"v{len(self.lines)}", self.rng.choice(kinds)
             try:
@@ -158,6 +168,7 @@ class Program:
             f"np.add({x} - {x}.max(axis={axis}, keepdims=True), False)",
             f"{x}.{rng.choice(['argmax', 'argmin', 'any', 'all'])}({options})",
             f"({x} > 0).astype('uint8').prod({options})",
+            f"{self._small(x)}.cumsum(axis={self._axis(x)})",
         ]
         return rng.choice(choices)
 
@@ -170,23 +181,34 @@ class Program:
         if kind(self.values[x].dtype) in "iu" and kind(np.asarray(eval(value, self.values)).dtype) == "f":
             raise TypeError
         choices = [f"{target} {operator}= {value}", f"np.{IN_PLACE[operator]}({value}, 1, out={target})"]
+        choices.append(rng.choice([f"{x}[{x} > 1] = n", f"{x}[np.arange(len({x}))[::-2]] {operator}= n", choices[0]]))
         # NumPy 1-d assignment between overlapping views of different steps is not as if the value were read first.
         return rng.choice([*choices, f"{target}[...] = {value}" if "::" not in target + value else choices[0]])
 
     def _other(self):
         rng, x, y = self.rng, self._array(), self._array()
-        if self.values[x].size * self.values[y].size > 1e8:
-            y = f"{y}[..., :3, :]"
         choices = [
             f"np.concatenate([{x}, {y}], axis={self._axis(x)})",
-            f"np.add({self._small(x)} @ {self._small(y)}.swapaxes(-1, -2), False)",
-            f"np.add({self._small(x)} @ {self._small(y)}, False)",
+            f"np.stack([{x}, {y}], axis={self._axis(x)})",
+            f"np.roll({x}, n, axis={self._axis(x)})",
+            f"np.pad({x}, [(0, 0)] * ({x}.ndim - 1) + [(1, 2)])",
+            f"np.take({x}, np.arange(7) * n % {x}.shape[-1], axis=-1)",
         ]
         return rng.choice(choices)
 
-    def check(self, backend="cpu"):
+    def _product(self):
+        rng, x, y = self.rng, self._array(), self._array()
+        if self.values[x].size * self.values[y].size > 1e8:
+            y = f"{y}[..., :3, :]"
+        a, b = self._small(x), self._small(y)
+        if rng.random() < 0.5 and all(kind(eval(v, self.values).dtype) in "iu" for v in (x, y)):
+            a, b = (f"{v}.astype({rng.choice(['int8', 'uint8', 'int16'])!r}).astype('int32')" for v in (x, y))
+        choices = [f"{a} @ {b}.swapaxes(-1, -2)", f"{a} @ {b}", f"{a}.swapaxes(-1, -2) @ {b}"]
+        return f"np.add({rng.choice(choices)}, False)"
+
+    def check(self, backend="cpu", wrap=lambda compiled: compiled):
         """Judge three calls: the second and third have other values and sizes, for which NumPy may raise."""
-        compiled = sw.jit(self.function, strict=True, backend=backend)
+        compiled = wrap(sw.jit(self.function, strict=True, backend=backend))
         for args in (self.first_args, self.arguments(), self.arguments()):
             try:
                 judge(self.function, *args, compiled=compiled, at_end=self.rng.random() < 0.7, raises=None)
@@ -196,17 +218,42 @@ class Program:
                 raise
 
 
-if __name__ == "__main__":
-    deadline = time.monotonic() + 60 * float(sys.argv[1])
-    first = seed = int(sys.argv[2]) if sys.argv[2:] else 0
-    failed = 0
-    while time.monotonic() < deadline:
-        print(seed, end="\r", file=sys.stderr)
+def run_batch(progress, deadline):
+    """Check programs from `progress.seed` on. This is a child, so `progress` is all that its parent sees."""
+    memory.SMALLEST = 1 << 62  # every result goes to NumPy's current allocator, and none to our pool
+    for _ in range(BATCH):
+        if time.monotonic() > deadline:
+            return
+        signal.alarm(600)
+        sw.set_num_threads(1 + progress.seed % 4)
         try:
-            Program(random.Random(seed)).check()
+            Program(random.Random(progress.seed)).check(wrap=fenced_allocations())
         except Exception as error:
-            failed += 1
-            print(f"seed {seed}: {error!r:.400}", *getattr(error, "__notes__", ()), sep="\n")
-        seed += 1
-    print(f"{seed - first - failed} passed, {failed} failed")
-    sys.exit(bool(failed))
+            progress.failed += 1
+            print(f"seed {progress.seed}: {error!r:.400}", *getattr(error, "__notes__", ()), sep="\n", flush=True)
+        progress.seed += 1
+
+
+class Progress(ctypes.Structure):
+    _fields_ = (("seed", ctypes.c_int64), ("failed", ctypes.c_int64))
+
+
+def main(minutes, first=0):
+    os.environ["STRIDEWISE_CACHE_DIR"] = os.devnull
+    deadline = time.monotonic() + 60 * float(minutes)
+    progress = Progress.from_buffer(mmap.mmap(-1, ctypes.sizeof(Progress)))
+    progress.seed = int(first)
+    while time.monotonic() < deadline:
+        if (child := os.fork()) == 0:
+            run_batch(progress, deadline)
+            os._exit(0)
+        if status := os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]):
+            source = Program(random.Random(progress.seed)).source
+            print(f"seed {progress.seed}: the process ended with status {status}\n{source}", flush=True)
+            progress.seed, progress.failed = progress.seed + 1, progress.failed + 1
+    print(f"{progress.seed - int(first) - progress.failed} passed, {progress.failed} failed")
+    return bool(progress.failed)
+
+
+if __name__ == "__main__":
+    sys.exit(main(*sys.argv[1:]))

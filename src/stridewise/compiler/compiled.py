@@ -122,7 +122,8 @@ class Compiled(Inlined, Generic[P, R]):
             return _PLAIN
         if (result := self._run((outcome,), args, kwargs, _MISS)) is _MISS:
             reason = "a size does not fit in 64 bits, or something that the function reads changed during the call"
-            return self._refused(Refusal((), TraceError(reason, start_of(self.__wrapped__)), False), args, kwargs)
+            result = self._in_numpy(args, kwargs)  # which raises, if the size is an array's
+            self._fall_back(TraceError(reason, start_of(self.__wrapped__)), "this call ran in NumPy")
         return result
 
     def _compile(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Routine | Refusal | None:

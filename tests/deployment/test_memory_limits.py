@@ -1,0 +1,102 @@
+"""Huge arrays, allocations that fail, and memory that must not grow."""
+
+import gc
+import sys
+import tracemalloc
+
+import fresh
+import numpy as np
+import pytest
+
+import stridewise as sw
+from stridewise.backends.cpu.runtime import cpython, machine, memory
+
+linux = pytest.mark.skipif(sys.platform != "linux", reason="needs overcommit and RLIMIT_AS")
+
+
+def pooled():
+    return cpython.word(machine.runtime().library["blocks"] + memory.HELD).value
+
+
+def test_the_pool_has_a_cap_and_can_be_emptied():
+    fill = sw.jit(lambda x: x + 1, strict=True)
+    results = [fill(np.broadcast_to(np.uint8(1), memory.LIMIT // 5)) for _ in range(7)]
+    del results
+    assert memory.LIMIT // 2 < pooled() <= memory.LIMIT
+    gc.collect()
+    sw.clear_caches()
+    assert pooled() == 0
+
+
+def test_calls_and_new_shapes_leave_nothing_behind():
+    compiled = sw.jit(lambda x, s: (x / x.sum(axis=1, keepdims=True) * s, x.max(), x.T), strict=True)
+    x = np.ones((70, 70))
+
+    def sweep(start):
+        for rows in range(start, 70, 2):
+            for columns in range(20, 70):
+                compiled(x[:rows, :columns], rows / 2)
+
+    sweep(20)
+    references = sys.getrefcount(x), sys.getrefcount(x.dtype)
+    tracemalloc.start()
+    sweep(21)
+    grown = tracemalloc.get_traced_memory()[0]
+    tracemalloc.stop()
+    assert grown < 5000 and references == (sys.getrefcount(x), sys.getrefcount(x.dtype))
+
+
+@linux
+def test_offsets_past_4_gib():
+    """Rows lie 64 MiB apart in pages that are never touched, so this takes little memory."""
+    code = """
+        import mmap
+        whole = np.frombuffer(mmap.mmap(-1, 80 << 26, mmap.MAP_PRIVATE | 0x4000), np.uint8)  # MAP_NORESERVE
+        x = whole.reshape(80, -1)[:, -400:].view(np.float32)
+        x[:] = np.random.default_rng(0).integers(0, 99, x.shape)
+
+        def f(x):
+            return x * 2, x.sum(axis=0), x.argmax(), np.ascontiguousarray(x.T), x[np.arange(79, 0, -3)], x.T @ x
+
+        compiled = sw.jit(f, strict=True)
+        assert all(np.array_equal(*pair) for y in (x, x[::-1]) for pair in zip(compiled(y), f(y)))
+        before = x.copy()
+        sw.jit(lambda x, y: np.add(y, 1, out=x), strict=True)(x, np.asfortranarray(x))
+        assert np.array_equal(x, before + 1)
+    """
+    fresh.output(code)
+
+
+def test_counts_past_2_to_the_32():
+    rows = np.broadcast_to(np.ones(1 << 16, np.uint8), ((1 << 16) + 3, 1 << 16))
+    assert sw.jit(lambda x: x.sum(), strict=True)(rows) == rows.size
+
+
+@pytest.mark.parametrize("size", [1 << 24, 1 << 40], ids=["too much", "more than 64 bits count"])
+@pytest.mark.parametrize("function", [lambda x: x[:, None] + x, lambda x: np.cumsum(x[:, None] + x, axis=0)[-1].max()])
+def test_an_impossible_allocation_raises_and_the_next_call_works(function, size):
+    compiled, small = sw.jit(function, strict=True), np.broadcast_to(1.0, 3000)
+    for _ in range(2):
+        with pytest.raises(MemoryError if size < 1 << 32 else (MemoryError, ValueError)):
+            compiled(np.broadcast_to(1.0, size))
+        np.testing.assert_array_equal(compiled(small), function(small))
+
+
+@linux
+def test_under_a_limit_the_pool_gives_way_and_threads_are_done_without():
+    code = """
+        import resource
+        fill = sw.jit(lambda x: x + 1, strict=True)
+        ones = lambda megabytes: np.broadcast_to(np.uint8(1), megabytes << 20)
+        fill(ones(100))  # it is freed into the pool
+
+        used = int(open("/proc/self/statm").read().split()[0]) * os.sysconf("SC_PAGESIZE")
+        resource.setrlimit(resource.RLIMIT_AS, (used + (60 << 20), -1))
+        sw.set_num_threads(64)
+        print(fill(ones(140)).min())
+        try:
+            fill(ones(200))
+        except MemoryError:
+            print(fill(ones(1)).min())
+    """
+    assert fresh.output(code, STRIDEWISE_NUM_THREADS=1) == "2\n2"
