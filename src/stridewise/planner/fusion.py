@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from stridewise.graph import sizes
 from stridewise.graph.guards import Guards, at_least
 from stridewise.graph.nodes import (
+    Dequantize,
     Dot,
     Gather,
     Map,
@@ -222,6 +223,8 @@ class Fusion:
                 group.gathered.update(zip(symbols, picks))
                 at = (*(symbol.size for symbol in symbols), *index[indices[0].rank :])
                 return Recipe(((x, at), *picks)), scope
+            case Dequantize(operands=[x]):
+                return Recipe(((x, (*index[:-1], 0, 0)),)), scope
             case Reduce() | Scan():
                 return self._fold(node, group, index, scope)
             case Dot(operands=[a, b]):

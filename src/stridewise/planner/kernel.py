@@ -14,6 +14,7 @@ from typing import TypeAlias
 
 from stridewise.graph.sizes import Size, product
 from stridewise.layout.dtypes import DType, native
+from stridewise.layout.formats import BlockType
 
 NARROW = 40  # iterations of a loop that are too few to fill vectors well
 SHORT = 4  # an axis this short may be unrolled, and a step of this many elements is still read a vector at a time
@@ -67,6 +68,16 @@ class Load:
 
 
 @dataclass(frozen=True, slots=True)
+class Decode:
+    """Element ``args[1]`` of the row of blocks at the address ``args[0]``. `int8` is as in `Dequantize`."""
+
+    dtype: DType
+    type: BlockType
+    int8: bool
+    args: tuple[int, ...]
+
+
+@dataclass(frozen=True, slots=True)
 class Apply:
     dtype: DType
     op: str
@@ -101,7 +112,7 @@ class Second:
     args: tuple[int]
 
 
-Term: TypeAlias = Constant | Index | Load | Apply | Fold | Second
+Term: TypeAlias = Constant | Index | Load | Decode | Apply | Fold | Second
 
 
 @dataclass(frozen=True, slots=True)

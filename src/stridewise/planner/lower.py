@@ -6,11 +6,11 @@ from dataclasses import replace
 
 from stridewise.graph import ops, sizes
 from stridewise.graph.guards import at_least, known
-from stridewise.graph.nodes import Const, Dot, Gather, Iota, Map, Node, Reduce, Scan, Update
+from stridewise.graph.nodes import Const, Dequantize, Dot, Gather, Iota, Map, Node, Reduce, Scan, Update
 from stridewise.graph.sizes import Shape, Size
 from stridewise.layout.dtypes import I64
 from stridewise.planner.group import Element, Group
-from stridewise.planner.kernel import Affine, Constant, Fold, Index, Kernel, Load, Second, Store, Terms, pruned
+from stridewise.planner.kernel import Affine, Constant, Decode, Fold, Index, Kernel, Load, Second, Store, Terms, pruned
 from stridewise.planner.storage import Array, Buffer
 
 
@@ -102,9 +102,12 @@ class Lowering:
         if isinstance(node, Const):
             return add(Constant(node.dtype, node.data))
         if isinstance(node, Iota):
-            at, gathered = self._affine(node.start + sizes.dot(index, node.steps))
-            number = add(Index(I64, at))
-            return self._terms.apply("add", I64, number, *gathered) if gathered else number
+            return self._integer(*self._affine(node.start + sizes.dot(index, node.steps)))
+        if isinstance(node, Dequantize):
+            [(blocks, first)] = recipe.operands
+            self._reads.append((blocks, first))
+            row, column = self._address(self._arrays[blocks], first), self._affine(index[-1])
+            return add(Decode(node.dtype, node.type, node.int8, (self._integer(*row), self._integer(*column))))
         if not isinstance(node, Map | Reduce | Scan | Dot):
             return self._term(recipe.operands[0])
         args = tuple(map(self._term, recipe.operands))
@@ -115,6 +118,10 @@ class Lowering:
         if isinstance(node, Scan):
             fold = replace(fold, at=self._address(self._arrays[node], index)[0])
         return add(Second(node.dtype, (add(fold),))) if isinstance(node, Reduce) and node.part else add(fold)
+
+    def _integer(self, at: Affine, gathered: tuple[int, ...]) -> int:
+        number = self._terms.add(Index(I64, at))
+        return self._terms.apply("add", I64, number, *gathered) if gathered else number
 
     def _address(self, array: Array, index: Shape) -> tuple[Affine, tuple[int, ...]]:
         self.buffers[array.buffer] = None

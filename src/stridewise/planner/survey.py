@@ -6,11 +6,11 @@ import bisect
 import math
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from stridewise.graph.guards import Guards
 from stridewise.graph.indexing import dense_strides
-from stridewise.graph.nodes import Dot, Map, Memory, Node, Reduce, Scan, Update, View
+from stridewise.graph.nodes import Dot, Gather, Map, Memory, Node, Reduce, Scan, Update, View
 from stridewise.planner.backend import Backend
 from stridewise.planner.storage import Array, array_of
 
@@ -59,6 +59,8 @@ def survey(nodes: Sequence[Node], backend: Backend, guards: Guards) -> tuple[dic
         if fact.reduces or fact.multiplies or not operands:
             fact.cost = int(bool(operands))
             continue
+        if isinstance(node, Gather) and node.rank > node.operands[1].rank:  # its indices are worked out once a row
+            operands |= {x: replace(facts[x], cost=0) for x in node.operands[1:]}
         # If a costly operand with other users were about to be recomputed, it would be stored instead.
         fact.cost = sum(f.cost if users[x] == 1 or f.cost <= ROUND_TRIP else 1 for x, f in operands.items())
         fact.cost += backend.cost(node.op.name, node.operands[-1].dtype) if isinstance(node, Map) else 0

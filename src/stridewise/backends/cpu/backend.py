@@ -12,8 +12,9 @@ from stridewise.backends.cpu.loops import folds, schedule
 from stridewise.backends.cpu.matmul import schedule as matmul
 from stridewise.backends.cpu.target import host
 from stridewise.graph.guards import Guards
-from stridewise.graph.nodes import Map, Node, Reduce, Scan
+from stridewise.graph.nodes import Dequantize, Map, Node, Reduce, Scan
 from stridewise.layout.dtypes import DType
+from stridewise.layout.encodings import slowness
 from stridewise.planner import complex as pairs
 from stridewise.planner.kernel import Affine, Constant, Index, Kernel
 
@@ -22,6 +23,8 @@ class Cpu:
     def supports_op(self, node: Node) -> str | None:
         if pairs.involved(node):
             return pairs.refusal(node)
+        if isinstance(node, Dequantize):
+            return slowness(node.type)
         if isinstance(node, Map):
             return ops.refusal(node.op.name, [x.dtype for x in node.operands], node.dtype)
         if isinstance(node, Reduce | Scan) and node.op.name not in folds.IDENTITIES:

@@ -9,13 +9,14 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from stridewise.backends.cpu import ops
+from stridewise.backends.cpu.blocks.reader import BlockReader
 from stridewise.backends.cpu.ir import Vec, where
 from stridewise.backends.cpu.job import Frame
 from stridewise.backends.cpu.loops import access, folds
 from stridewise.backends.cpu.loops.access import Span
 from stridewise.graph.sizes import Size
 from stridewise.layout.dtypes import BOOL, I64, DType, integer, is_half, kind
-from stridewise.planner.kernel import SHORT, Affine, Apply, Constant, Fold, Index, Kernel, Load, Second, Store
+from stridewise.planner.kernel import SHORT, Affine, Apply, Constant, Decode, Fold, Index, Kernel, Load, Second, Store
 
 SLACK = 512  # after a line, for the vector that runs past its end
 
@@ -66,6 +67,7 @@ class TermEmitter:
         self.frame, self.k, self.kernel = frame, frame.k, kernel
         sizes = [*kernel.extents, *(s for at in kernel.affines() for s in (at.base, *dict(at.strides).values()))]
         self._sizes = {size: frame.size(size) for size in dict.fromkeys(sizes)}
+        self._readers = {term: BlockReader(self.k, term.type) for term in kernel.terms if isinstance(term, Decode)}
         # Accesses that walk side by side, and that between them may cover whole records.
         self._fields: dict[tuple[type, DType, Affine], set[int]] = defaultdict(set)
         for item in kernel.accesses():
@@ -123,6 +125,10 @@ class TermEmitter:
                 return [self._index(term, scope)]
             case Load():
                 return [access.decode(self._load(term, args[0] if args else None, scope), term.stored)]
+            case Decode():
+                column = self.kernel.terms[term.args[1]]
+                adjacent = args[0].lanes == 1 and isinstance(column, Index) and (scope.lane, 1) in column.at.strides
+                return [self._readers[term].read(args[0], args[1], scope.span and scope.span.active, adjacent)]
             case Apply():
                 return [ops.apply(term.op, term.dtype, *(arg.splat(lanes) for arg in args))]
             case Second():
