@@ -49,7 +49,7 @@ def _made_up(importer: Importer, declared: Type) -> Value:
     if isinstance(declared, TupleType):
         return tuple(_made_up(importer, item) for item in declared.items)
     b, dtype = importer.b, declared.element.dtype
-    shape = b.extents([b.guards.symbol("?", next(b.made_up), None) if n is None else n for n in declared.shape])
+    shape = b.extents([b.made_up() if n is None else n for n in declared.shape])
     node = b.graph.add(Input(dtype, shape, (), "", 0, shape, dtype))
     importer.folding.arguments[node] = values.Known(None), None
     return Tensor(b, node, declared.element)

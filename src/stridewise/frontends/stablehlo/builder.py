@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 import os
 from collections.abc import Iterator, Sequence
@@ -49,7 +48,6 @@ class Builder:
         self.guards, self.assuming = TraceGuards(), assuming
         self.at, self.subject = at, ""  # the line and the op that an error is put down to
         self.outer: dict[Node, Node] = {}  # what each read-only parameter stands for
-        self.made_up = itertools.count(720720, 720720)  # distinct, and divisible by much
         self._scopes = [Scope()]
         self._literals: dict[int, Node] = {}
 
@@ -58,6 +56,9 @@ class Builder:
         graph = self._scopes[-1].graph
         graph.origin = self.at
         return graph
+
+    def made_up(self) -> Size:
+        return self.guards.symbol("?", 2, None)
 
     # Constraints
 

@@ -80,7 +80,7 @@ class Folding:
             case Input() if node in self.arguments:
                 source, array = self.arguments[node]
                 if self._b.assuming:
-                    return self._b.guards.symbol("?", next(self._b.made_up), None)
+                    return self._b.made_up()
                 recipe = Call(int, (Item(source, index),), label=f"{source}{list(index)}")
                 if array.dtype != np.uint64 or array[index] < 1 << 63:
                     return self._b.guards.symbol(recipe.label, int(array[index]), Field(recipe, "int"))
@@ -100,6 +100,8 @@ class Folding:
             result = _RING[node.op.name](*args)  # of data too, so that (start + n) - start is n
         elif not all(map(self.is_known, args)):
             return self._data()
+        elif self._b.assuming and not all(isinstance(arg, int) for arg in args):
+            return self._b.made_up()
         elif node.op is ops.WHERE:
             return args[2] if decide(equal(args[0], 0)) else args[1]
         elif node.op.name in _ORDER and node.dtype.kind != "b":
@@ -121,7 +123,7 @@ class Folding:
 
     def _exactly(self, node: Map, args: list[Size]) -> int:
         """As NumPy computes it, for operands that are guarded to keep their values."""
-        numbers = [self._b.guards.value(arg) if self._b.assuming else self._b.guards.fix(arg) for arg in args]
+        numbers = [self._b.guards.fix(arg) for arg in args]
         operands = [np.array(n % (1 << 64), np.uint64).astype(x.dtype) for n, x in zip(numbers, node.operands)]
         with np.errstate(all="ignore"):
             return int(np.array(node.op.function(*operands)).astype(node.dtype))

@@ -15,7 +15,7 @@ Precedes = Callable[[Sequence[Tensor], Sequence[Tensor]], Tensor]
 
 
 def _sorted(inputs: Sequence[Tensor], axis: int, precedes: Precedes) -> list[Tensor]:
-    """Each exchange puts the lesser element first, so a partner past the end can be left out, and any length will do."""
+    """Each exchange puts the lesser element first, so a partner past the end is left out, and any length will do."""
     b, rank = inputs[0].b, inputs[0].rank
     if 0 in inputs[0].shape:
         return list(inputs)

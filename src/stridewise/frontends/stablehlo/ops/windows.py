@@ -36,7 +36,7 @@ def padded(x: Tensor, fill: Tensor, paddings: Sequence[Padding]) -> Tensor:
         return x
 
     def cropped(edge: Size, step: Size) -> Size:
-        return 0 if b.guards.decide(at_least(edge, 0)) else ceil_divide(-edge, step)
+        return 0 if b.holds(at_least(edge, 0)) else ceil_divide(-edge, step)
 
     steps = [padding.interior + 1 for padding in paddings]
     firsts = [cropped(padding.low, step) for padding, step in zip(paddings, steps)]
@@ -59,7 +59,7 @@ def sliding(x: Tensor, fill: Tensor, windows: Sequence[Window]) -> Tensor:
 
     def count(n: Size, window: Window) -> Size:
         span = (window.size - 1) * window.dilation + 1 if window.size != 0 else 0
-        return (n - span) // window.stride + 1 if n != 0 and b.guards.decide(at_least(n, span)) else 0
+        return (n - span) // window.stride + 1 if n != 0 and b.holds(at_least(n, span)) else 0
 
     shape = [*b.extents([count(*each) for each in zip(x.shape, windows)]), *(window.size for window in windows)]
     paces = [*(window.stride for window in windows), *(window.dilation for window in windows)]
