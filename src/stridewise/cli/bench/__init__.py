@@ -3,10 +3,13 @@
 import argparse
 import importlib.util
 import json
+import os
 import statistics
 import subprocess
 import sys
+import tempfile
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 from rich import box
@@ -16,6 +19,7 @@ from rich.table import Table
 
 import stridewise
 from stridewise.backends.cpu.target import host
+from stridewise.cli.bench import chart, limits
 from stridewise.errors import Error
 
 Cell = dict[str, Any]
@@ -26,20 +30,24 @@ def main(argv: Sequence[str]) -> int:
 
     groups = list(dict.fromkeys(workload.group for workload in WORKLOADS.values()))
     parser = argparse.ArgumentParser(prog="stridewise bench", description=__doc__.split(": ")[1])
-    parser.add_argument("select", nargs="*", help=f"workloads, or groups: {', '.join(groups)} (default: all)")
+    parser.add_argument(
+        "select", nargs="*", help=f"workloads, or groups: {', '.join(groups)} (default: all but held_out)"
+    )
     parser.add_argument("--contenders", help=f"some of {','.join(CONTENDERS)} (default: all that are installed)")
     parser.add_argument("--seconds", type=float, default=0.1, help="time each cell this long (default: 0.1)")
+    parser.add_argument("--svg", type=Path, metavar="FILE", help="also draw the speed-ups there")
     options = parser.parse_args(argv)
 
     if unknown := [name for name in options.select if name not in (*WORKLOADS, *groups)]:
         raise Error(f"no workload or group is called {unknown[0]!r}; the groups are {', '.join(groups)}")
-    names = [name for name, w in WORKLOADS.items() if not options.select or {name, w.group} & {*options.select}]
+    selected = {*options.select} or {*groups} - {"held_out"}
+    names = [name for name, workload in WORKLOADS.items() if {name, workload.group} & selected]
     installed = [name for name in CONTENDERS if importlib.util.find_spec(name)]
     wanted = [name.strip().lower() for name in options.contenders.split(",")] if options.contenders else installed
     if missing := [name for name in wanted if name not in installed]:
         raise Error(f"{missing[0]!r} is not an installed contender; those are {', '.join(installed)}")
 
-    title = f"ms per call on {stridewise.get_num_threads()} threads, {host().name}"
+    machine = f"{stridewise.get_num_threads()} threads, {host().name}"
     results: dict[str, dict[str, Cell]] = {name: {} for name in installed if name in (*wanted, "numpy", "stridewise")}
     with Progress(console=Console(stderr=True), transient=True) as progress:
         bar = progress.add_task("", total=len(results) * len(names))
@@ -48,8 +56,14 @@ def main(argv: Sequence[str]) -> int:
             for name, cell in _run(contender, names, options.seconds):
                 cells[name] = cell
                 progress.advance(bar)
-    console = Console(width=None if sys.stdout.isatty() else 120)
-    console.print(_table(title, results, names))
+    console = Console(width=None if sys.stdout.isatty() else 140)
+    console.print(_table(f"ms per call on {machine}", results, names))
+    flops = 2 * host().lanes(4) * limits.fma_rate()
+    console.print(
+        f"This machine copies {limits.copy_rate() / 1e9:.0f} GB/s in memory, and peaks at {flops / 1e9:.0f} GFLOP/s in float32."
+    )
+    if options.svg:
+        _draw(options.svg, f"Speed-up over NumPy on {machine}", results, names)
     failures = {name: cell for name in names if "seconds" not in (cell := results["stridewise"].get(name, {}))}
     for name, cell in failures.items():
         console.print(f"{name}: {cell.get('why') or cell.get('note', 'the process died')}", markup=False)
@@ -58,9 +72,27 @@ def main(argv: Sequence[str]) -> int:
 
 def _run(contender: str, names: Sequence[str], seconds: float) -> Iterator[tuple[str, Cell]]:
     command = [sys.executable, "-m", f"{__name__}.contenders", contender, str(seconds), *names]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True) as process:
-        assert process.stdout is not None
-        yield from (json.loads(line) for line in process.stdout if line.startswith('["'))
+    with tempfile.TemporaryDirectory() as cache:  # so that a first call really compiles
+        variables = {**os.environ, "STRIDEWISE_CACHE_DIR": cache}
+        with subprocess.Popen(
+            command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True, env=variables
+        ) as process:
+            assert process.stdout is not None
+            yield from (json.loads(line) for line in process.stdout if line.startswith('["'))
+
+
+def _times(results: dict[str, dict[str, Cell]], name: str) -> dict[str, float]:
+    return {
+        contender: cells[name]["seconds"] for contender, cells in results.items() if "seconds" in cells.get(name, {})
+    }
+
+
+def _draw(path: Path, title: str, results: dict[str, dict[str, Cell]], names: Sequence[str]) -> None:
+    times = {name: row for name in names if {"numpy", "stridewise"} <= (row := _times(results, name)).keys()}
+    try:
+        path.write_text(chart.svg(title, times))
+    except OSError as error:
+        raise Error(f"can't write {path}: {error.strerror}") from None
 
 
 def _table(title: str, results: dict[str, dict[str, Cell]], names: Sequence[str]) -> Table:
@@ -68,22 +100,26 @@ def _table(title: str, results: dict[str, dict[str, Cell]], names: Sequence[str]
     rivals = {"vs NumPy": ["numpy"]}
     if len(results) > 2:
         rivals["vs fastest"] = [name for name in results if name != "stridewise"]
-    for heading in (*results, *rivals):
+    for heading in (*results, *rivals, "share of limit"):
         table.add_column(heading, justify="right")
     ratios: dict[str, list[float]] = {heading: [] for heading in rivals}
     for name in names:
         cells = {contender: results[contender].get(name, {"note": "died"}) for contender in results}
-        times = {contender: cell["seconds"] for contender, cell in cells.items() if "seconds" in cell}
+        times = _times(results, name)
         row = [
             f"{1e3 * times[contender]:.4g}" if contender in times else cells[contender]["note"] for contender in cells
         ]
         for heading, others in rivals.items() if {"numpy", "stridewise"} <= times.keys() else ():
             ratios[heading].append(min(times[other] for other in others if other in times) / times["stridewise"])
             row.append(f"[{'green' if ratios[heading][-1] >= 1 else 'red'}]{ratios[heading][-1]:.2f}x")
+        if "numpy" in times and (floors := cells["stridewise"].get("floors")):
+            limit = max(floors, key=floors.get)
+            row.append(f"{floors[limit] / times['stridewise']:.0%} {limit:6}")
         table.add_row(name, *row)
     table.add_section()
     firsts = [[cell["first"] for cell in cells.values() if "first" in cell] for cells in results.values()]
     table.add_row("first call, median", *(f"{1e3 * statistics.median(each):.4g}" if each else "-" for each in firsts))
     means = [f"{statistics.geometric_mean(each):.2f}x" if each else "-" for each in ratios.values()]
     table.add_row("geometric mean", *[""] * len(results), *means, style="bold")
+    table.add_row("worst", *[""] * len(results), *(f"{min(each):.2f}x" if each else "-" for each in ratios.values()))
     return table

@@ -15,11 +15,14 @@ from typing import Any
 import numpy as np
 
 import stridewise
+from stridewise.cli.bench import limits
+from stridewise.cli.bench.held_out import HELD_OUT
 from stridewise.cli.bench.kernels import KERNELS
 from stridewise.cli.bench.programs import PROGRAMS
+from stridewise.cli.bench.timing import seconds_per_call
 from stridewise.cli.bench.workload import Workload
 
-WORKLOADS = KERNELS | PROGRAMS
+WORKLOADS = KERNELS | PROGRAMS | HELD_OUT
 Runner = Callable[[], Any]
 
 
@@ -99,17 +102,6 @@ def agrees(got: Any, want: Any, rtol: float, same_dtype: bool) -> bool:
     )
 
 
-def seconds_per_call(run: Runner, budget: float) -> float:
-    """The lower quartile of the calls that fit the budget, three at least."""
-    samples: list[float] = []
-    deadline = time.perf_counter() + budget
-    while len(samples) < 3 or time.perf_counter() < deadline:
-        start = time.perf_counter()
-        run()
-        samples.append(time.perf_counter() - start)
-    return sorted(samples)[len(samples) // 4]
-
-
 def measure(contender: str, workload: Workload, budget: float) -> dict[str, Any]:
     args = workload.inputs()
     try:
@@ -124,7 +116,10 @@ def measure(contender: str, workload: Workload, budget: float) -> dict[str, Any]
         if not agrees((got, args), (workload.function(*fresh), fresh), workload.rtol, contender == "stridewise"):
             return {"note": "wrong"}
         time.sleep(0.12)  # lets the BLAS threads of that check stop spinning
-    return {"seconds": seconds_per_call(run, budget), "first": first}
+    cell: dict[str, Any] = {"seconds": seconds_per_call(run, budget), "first": first}
+    if contender == "stridewise":
+        cell["floors"] = limits.floors(workload.function, args, list(_arrays(got)))
+    return cell
 
 
 def work(contender: str, budget: str, names: Sequence[str]) -> None:

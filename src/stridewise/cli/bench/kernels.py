@@ -1,13 +1,10 @@
 """Workloads of a kernel or a few, on the inputs that users bring."""
 
 from collections.abc import Callable
-from typing import Any, TypeAlias
 
 import numpy as np
 
-from stridewise.cli.bench.workload import Workload, integers, normal, several
-
-Array: TypeAlias = Any
+from stridewise.cli.bench.workload import Array, Workload, integers, normal, several
 
 
 def gelu(x: Array) -> Array:
