@@ -43,6 +43,11 @@ def test_reductions_over_any_axes(name, shape):
     judge(lambda x: [getattr(np, name)(x, axis) for axis in axes], x.transpose(1, 2, 0)[:, ::-1], rtol=1e-10)
 
 
+@pytest.mark.parametrize("width", [2, 7, 100])
+def test_negative_zeros_sum_as_in_numpy(width):
+    judge(lambda x: (x.sum(axis=0), x.sum(axis=1)), np.full((20_000, width), -0.0))
+
+
 def test_options_of_reductions():
     def f(x, out):
         x.sum(axis=0, out=out)

@@ -58,10 +58,8 @@ def main(argv: Sequence[str]) -> int:
                 progress.advance(bar)
     console = Console(width=None if sys.stdout.isatty() else 140)
     console.print(_table(f"ms per call on {machine}", results, names))
-    flops = 2 * host().lanes(4) * limits.fma_rate()
-    console.print(
-        f"This machine copies {limits.copy_rate() / 1e9:.0f} GB/s in memory, and peaks at {flops / 1e9:.0f} GFLOP/s in float32."
-    )
+    copies, flops = limits.copy_rate() / 1e9, 2 * host().lanes(4) * limits.fma_rate() / 1e9
+    console.print(f"This machine copies {copies:.0f} GB/s in memory, and peaks at {flops:.0f} GFLOP/s in float32.")
     if options.svg:
         _draw(options.svg, f"Speed-up over NumPy on {machine}", results, names)
     failures = {name: cell for name in names if "seconds" not in (cell := results["stridewise"].get(name, {}))}

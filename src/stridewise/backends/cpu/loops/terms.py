@@ -135,7 +135,8 @@ class TermEmitter:
                 return self._parts(term.args[0], scope)[1:]
             case Fold():
                 assert not term.loops
-                return folds.gathered(term, [arg.splat(lanes) for arg in args])
+                parts = folds.gathered(term, [arg.splat(lanes) for arg in args])
+                return [parts[0] + 0] if term.op == "add" else parts  # as in NumPy, -0.0 sums to 0.0
 
     def _index(self, term: Index, scope: Scope) -> Vec:
         value = self.address(term.at, scope)
