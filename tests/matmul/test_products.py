@@ -40,6 +40,12 @@ def as_float32(a, b):
     return a.astype(np.float32) @ b.astype(np.float32) + 0
 
 
+@pytest.fixture
+def every_form(monkeypatch):
+    """Small products get the forms that are otherwise kept for large ones."""
+    monkeypatch.setattr(schedule, "LONG", 0)
+
+
 def kernels():
     return sw.stats().compiles + sw.stats().disk_hits
 
@@ -48,12 +54,12 @@ def kernels():
     ("m", "k", "n", "lay", "form"),
     [
         (1, 70, 1100, np.asarray, "rows streamed"),
-        (2, 37, 83, np.asarray, "rows streamed"),
+        (2, 437, 83, np.asarray, "rows streamed"),
         (7, 4200, 83, np.asarray, "rows streamed"),
-        (1, 70, 83, by_columns, "dot products"),
-        (2, 70, 83, by_columns, "dot products"),
+        (1, 470, 83, by_columns, "dot products"),
+        (2, 470, 83, by_columns, "dot products"),
         (7, 4200, 83, by_columns, "dot products"),
-        (70, 70, 3, np.asarray, "dot products"),
+        (170, 70, 3, np.asarray, "dot products"),
         (53, 37, 83, np.asarray, "packed panels"),
         (53, 1100, 600, by_columns, "packed panels"),
     ],
@@ -66,7 +72,7 @@ def test_each_form(function, dtype, m, k, n, lay, form):
 
 
 @pytest.mark.parametrize("lay", [np.asarray, by_columns])
-def test_every_tail_with_a_sum_post_op(lay):
+def test_every_tail_with_a_sum_post_op(lay, every_form):
     def add_product(a, b, c):
         c += a.astype(np.int32) @ b.astype(np.int32)
 
@@ -83,6 +89,15 @@ def test_every_tail_with_a_sum_post_op(lay):
         for size in range(5, 70):
             check(m, 45, size)
             check(m, size, 70)
+
+
+def test_small_products_share_one_kernel():
+    compiled = sw.jit(product, strict=True)
+    compiled(values((7, 9)), values((9, 11)))
+    before = kernels()
+    for m, k, n in [(2, 3, 4), (5, 40, 6), (132, 20, 4), (67, 48, 33)]:
+        judge(product, values((m, k)), values((k, n)), compiled=compiled)
+    assert kernels() == before
 
 
 @pytest.mark.parametrize(
@@ -105,7 +120,7 @@ def test_every_tail_with_a_sum_post_op(lay):
         (as_int32, np.uint16, np.int8),
     ],
 )
-def test_dtypes(function, left, right):
+def test_dtypes(function, left, right, every_form):
     judge(function, values((23, 35), left), values((35, 21), right))
     judge(function, values((3, 35), left), by_columns(values((35, 21), right)))
 
@@ -116,7 +131,7 @@ def test_extreme_bytes_do_not_saturate(left, right):
 
 
 @pytest.mark.parametrize("m", [3, 20])
-def test_layouts(m):
+def test_layouts(m, every_form):
     layouts = [by_columns, lambda x: x[::-1, ::-1], lambda x: x.repeat(2, 1)[:, ::2], lambda x: x.astype(">f4")]
     for lay in [*layouts, lambda x: np.broadcast_to(x[0], x.shape)]:
         judge(product, lay(values((m, 19))), lay(values((19, 21))), at_end=m == 3)
@@ -126,7 +141,7 @@ def test_layouts(m):
 
 @pytest.mark.parametrize("lay", [np.asarray, by_columns])
 @pytest.mark.parametrize("m", [3, 20])
-def test_infinities_stay_in_their_own_sums(m, lay):
+def test_infinities_stay_in_their_own_sums(m, lay, every_form):
     a, b = 5 + values((m, 19)), lay(5 + values((19, 21)))
     a[-1, -1], b[-1, -1], b[0, 0] = np.inf, -np.inf, np.nan
     judge(product, a, b)
@@ -162,15 +177,12 @@ def test_a_deep_product_is_shared_out(function, dtype, m, n, lay):
 
 
 @pytest.mark.parametrize(("m", "k", "n"), [(1, 3000, 900), (200, 1500, 300), (9, 40_000, 9)])
-def test_sums_do_not_depend_on_the_threads(m, k, n):
+def test_sums_do_not_depend_on_the_threads(m, k, n, monkeypatch):
     a, b = (random.standard_normal(shape, np.float32) for shape in ((m, k), (k, n)))
-    compiled, count, results = sw.jit(product, strict=True), sw.get_num_threads(), []
-    try:
-        for threads in (1, 3):
-            sw.set_num_threads(threads)
-            results.append(compiled(a, b))
-    finally:
-        sw.set_num_threads(count)
+    results = []
+    for count in (1, 8):
+        monkeypatch.setattr(schedule.threads, "default_count", lambda count=count: count)
+        results.append(sw.jit(product, strict=True)(a, b))
     np.testing.assert_array_equal(*results)
     np.testing.assert_allclose(results[0], a.astype(float) @ b, atol=1e-5 * k**0.5)
 

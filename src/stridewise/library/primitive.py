@@ -3,17 +3,14 @@
 from __future__ import annotations
 
 import functools
-import math
 from collections.abc import Callable
 from typing import Any, Generic, ParamSpec, TypeVar
-
-import numpy as np
 
 from stridewise.frontends.numpy import Wrapper
 from stridewise.frontends.numpy.operands import lift
 from stridewise.frontends.numpy.trace import current, traced
 from stridewise.frontends.numpy.tracer import Tracer
-from stridewise.graph.nodes import Op
+from stridewise.graph import ops
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -33,14 +30,9 @@ class Primitive(Wrapper, Generic[P, R]):
         return self.on_tracers
 
 
-def _erf(x: Any) -> Any:
-    return np.vectorize(math.erf, otypes=[x.dtype])(x)
-
-
 def _traced_erf(x: Any) -> Tracer:
     x = lift(x)
-    return Tracer.new(current().graph.map(_ERF, x.node.dtype, x.node), x.order(), scalar=True)
+    return Tracer.new(current().graph.map(ops.ERF, x.node.dtype, x.node), x.order(), scalar=True)
 
 
-_ERF = Op("scipy.erf", _erf)
-erf = Primitive(_erf, _traced_erf)
+erf = Primitive(ops.ERF.function, _traced_erf)

@@ -67,7 +67,7 @@ class Arithmetic:
     def tiles(self, target: Target) -> Tiles:
         if target.name in TILES:
             return TILES[target.name]
-        return SIXTEEN_REGISTERS if target.fma and (kind(self.total) == "f" or self.group == 4) else UNFUSED
+        return SIXTEEN_REGISTERS if target.fma and self.total != I64 else UNFUSED
 
     def panel(self, target: Target) -> int:
         """The columns in a panel."""

@@ -142,7 +142,8 @@ class Streams(Form):
         k, product, height = self.k, self.product, min(self.height, TILE_ROWS)
         vectors = min(4, self.arithmetic.tiles(k.target).unpacked_sums // height)
         # Memory is quickest with few streams, but with more rows of A the sums' trips to scratch cost more.
-        group, long = self.arithmetic.group, (columns[1] - columns[0]) * self.dtype.itemsize > LONG_ROW
+        # The band decides the order of each sum, so it must not depend on this task's share of the columns.
+        group, long = self.arithmetic.group, self.frame.size(product.b.axis.size) * self.dtype.itemsize > LONG_ROW
         band = where(long, k.const(max(BAND * height // TILE_ROWS // group, 2)), BAND // group)
         with (
             product.depth.runs(self.frame, self.scope, *self.depth) as deep,

@@ -20,7 +20,7 @@ from stridewise.planner.kernel import Affine, Load
 
 Reader = Callable[[Span], Vec]
 
-ROWS_AHEAD = 12  # how early a short row is prefetched: the hardware follows only long ones
+ROWS_AHEAD = 16  # how early a short row is prefetched: the hardware follows only long ones
 
 
 class Block(NamedTuple):
@@ -78,15 +78,15 @@ class Source:
         places = [word * self._group + part for part in range(self._group)]
         scopes = [scope.at(loop, minimum(place, extent - 1) if n else place) for n, place in enumerate(places)]
         scopes = [vector_scope(self._terms, each, self._factor.axis.inner, [self._factor.term], []) for each in scopes]
-        if self._group == 1:
-            return lambda span: self._elements(scopes[0], span)
-        bits = 8 * self._element.itemsize
-        present = (self._k.const(1) << minimum(extent - places[0], self._group) * bits) - 1
 
         def read(span: Span) -> Vec:
-            parts = [self._elements(each, span).bits(signed=False).to(self._word) for each in scopes]
-            words = reduce(operator.or_, (part << bits * n for n, part in enumerate(parts)))
-            return self._flipped(words & present.to(self._word))
+            parts = [self._elements(each, span) for each in scopes]
+            if self._group == 1:
+                return parts[0]
+            if self._factor is self._product.a:
+                parts[1:] = [where(place < extent, part, 0) for place, part in zip(places[1:], parts[1:])]
+            bits, wide = 8 * self._element.itemsize, [part.bits(signed=False).to(self._word) for part in parts]
+            return self._flipped(reduce(operator.or_, (part << bits * n for n, part in enumerate(wide))))
 
         return read
 

@@ -8,20 +8,24 @@ from stridewise.backends.cpu.job import Job, Parameters
 from stridewise.backends.cpu.loops import schedule as loops
 from stridewise.backends.cpu.loops.schedule import Cut
 from stridewise.backends.cpu.loops.transpose import SIDE
-from stridewise.backends.cpu.matmul.forms import Dots, Form, Panels, ReadyPanels, Streams
+from stridewise.backends.cpu.matmul.forms import TILE_ROWS, Dots, Form, Panels, ReadyPanels, Streams
 from stridewise.backends.cpu.matmul.nest import ProductSchedule
 from stridewise.backends.cpu.matmul.product import NO_LOOP, Product
+from stridewise.backends.cpu.matmul.quantized import dots_for
 from stridewise.backends.cpu.runtime import threads
 from stridewise.backends.cpu.target import Target
-from stridewise.graph.guards import Guards, at_least, equal
+from stridewise.graph.guards import Condition, Guards, at_least, equal, known
 from stridewise.graph.sizes import Size, ceil_divide, maximum, minimum, round_up
 from stridewise.layout.dtypes import BOOL
+from stridewise.planner.fusion import LONG
 from stridewise.planner.kernel import SHORT, Apply, Kernel, with_args
 from stridewise.planner.loops import arrange
 
 FEW_ROWS = 16  # the most rows for which B is not worth packing
 TASK_WORK = 1 << 19  # products of words: some microseconds
 EPILOGUE_BYTES = 256  # of sums in a row: few enough that their stores drain while the next tile is multiplied
+SUMS_BYTES = 1 << 14  # of a few rows' sums, which stay in the first-level cache
+PACKED_A_BYTES = 3 << 19
 READING_ROWS = 8  # reading B costs about as much as multiplying it by this many rows
 
 
@@ -32,11 +36,16 @@ def schedule(kernel: Kernel, guards: Guards, static: bool, target: Target) -> Jo
     product = Product.of(kernel, target, guards)
     rows, columns, depth = product.a.axis.size, product.b.axis.size, kernel.volume(fold.loops)
     tiny = at_least(SHORT, maximum(rows if kernel.chunks else depth, columns))
-    if product.b.axis.inner == NO_LOOP or guards.decide(tiny):
+    if product.b.axis.inner == NO_LOOP or _earns(tiny, kernel.volume(), guards):
         return _as_reduction(kernel, guards, static)
-    if guards.decide(at_least(SHORT, columns) & at_least(rows, 4 * SIDE) & at_least(depth, 2 * SIDE)):
+    if _earns(at_least(SHORT, columns) & at_least(rows, 4 * SIDE) & at_least(depth, 2 * SIDE), kernel.volume(), guards):
         product = Product.of(kernel, target, guards, swap=True)  # a few columns are a few rows of the transpose
     return _job(product, _form(product, guards, target), guards, static, target)
+
+
+def _earns(small: Condition, work: Size, guards: Guards) -> bool:
+    """A size that happens to be small earns a kernel of its own only when there is much work."""
+    return known(small) or guards.decide(small & at_least(work, LONG))
 
 
 def _as_reduction(kernel: Kernel, guards: Guards, static: bool) -> Job:
@@ -59,9 +68,10 @@ def _as_reduction(kernel: Kernel, guards: Guards, static: bool) -> Job:
 
 def _form(product: Product, guards: Guards, target: Target) -> type[Form]:
     b, rows, width = product.b, product.a.axis.size, product.arithmetic.panel(target)
+    elements = product.batch.size * b.axis.size * product.kernel.volume(product.depth.loops)  # of B
     if b.along_depth:
         few = at_least(FEW_ROWS, rows) & at_least(product.depth.extents[-1], rows + rows)
-        return Dots if guards.decide(few) else Panels
+        return dots_for(product, guards) if _earns(few, elements, guards) else Panels
     if (load := product.plain_load(b)) and len(b.axis.loops) == 2:
         ready = (
             equal(b.axis.extents[1], width),
@@ -70,58 +80,74 @@ def _form(product: Product, guards: Guards, target: Target) -> type[Form]:
         if all(map(guards.decide, ready)):
             return ReadyPanels
     narrow = at_least(FEW_ROWS, rows) & at_least(4 * width, b.axis.size)
-    return Streams if guards.decide(at_least(FEW_ROWS // 2, rows)) or guards.decide(narrow) else Panels
+    return Streams if any(_earns(few, elements, guards) for few in (at_least(FEW_ROWS // 2, rows), narrow)) else Panels
 
 
 def _job(product: Product, form: type[Form], guards: Guards, static: bool, target: Target) -> Job:
-    arithmetic, size = product.arithmetic, product.arithmetic.total.itemsize
+    a, arithmetic, size = product.a, product.arithmetic, product.arithmetic.total.itemsize
     tiles, tiled, dots = arithmetic.tiles(target), issubclass(form, Panels), issubclass(form, Dots)
-    panel = round_up(arithmetic.panel(target), SIDE) if not dots else SIDE
-    packs_a = dots or not (product.a.along_depth and product.plain_load(product.a) and len(product.a.axis.loops) == 1)
+    panel = SIDE if dots else max(arithmetic.panel(target), SIDE)
+    packs_a = dots or not (a.along_depth and product.plain_load(a) and len(a.axis.loops) == 1)
 
-    depth = Cut.evenly(product.depth.size, tiles.depth_bytes // size * (1 if tiled else 4), form.depth_multiple)
     if tiled:
+        depth = Cut.evenly(product.depth.size, tiles.depth_bytes // size, form.depth_multiple)
         height, columns = tiles.rows, minimum(tiles.block_bytes // (size * panel) // depth.length, 8) * panel
+        cuts = _tile_cuts(product, packs_a, height, panel)
     else:
-        height = next((n for n in (1, 2) if guards.decide(at_least(n, product.a.axis.size))), FEW_ROWS)
-        columns = 16384 // size // min(height, 4)
-    cuts = _cuts(product, packs_a, tiled, height, panel)
+        depth = Cut.evenly(product.depth.size, 4 * tiles.depth_bytes // size, form.depth_multiple)
+        height = next((n for n in (1, 2) if guards.decide(at_least(n, a.axis.size))), FEW_ROWS)
+        columns = SUMS_BYTES // size // min(height, TILE_ROWS)
+        batches, wanted = _batch_cut(product, 8 if dots else 2)  # a stream is quicker when it is long
+        cuts = [batches, Cut(a.axis.size, 1), _cut(product.b.axis.size, wanted, SUMS_BYTES // size, panel)]
 
     parameter = Parameters(static)
     columns = parameter(minimum(columns, cuts[2].length))
     chosen = ProductSchedule(
-        product.abstracted(parameter.kernel(product.kernel), parameter),
-        form,
-        packs_a,
-        tuple(Cut(parameter(cut.length), parameter(cut.count)) for cut in cuts),
-        parameter(depth.length),
-        columns,
-        height,
-        EPILOGUE_BYTES // size if tiled else columns,
-        tiles.vectors if tiled else 1,
-        parameter(round_up(cuts[1].length, SIDE) + SIDE),
-        parameter(minimum(depth.count - 1, 1)),
+        product=product.abstracted(parameter.kernel(product.kernel), parameter),
+        form=form,
+        packs_a=packs_a,
+        cuts=tuple(Cut(parameter(cut.length), parameter(cut.count)) for cut in cuts),
+        words=parameter(depth.length),
+        columns=columns,
+        height=height,
+        width=EPILOGUE_BYTES // size if tiled else columns,
+        unroll=tiles.vectors if tiled else 1,
+        room=parameter(round_up(cuts[1].length, SIDE) + SIDE),
+        keeps=parameter(minimum(depth.count - 1, 1)),
     )
     return Job(chosen, parameter.args, cuts[0].count * cuts[1].count * cuts[2].count)
 
 
-def _cuts(product: Product, packs_a: bool, tiled: bool, height: int, panel: Size) -> list[Cut]:
+def _batch_cut(product: Product, per_core: int) -> tuple[Cut, Size]:
+    """The batch in pieces, and how many tasks should share each of its products."""
+    batch = product.batch.size
+    work = batch * (product.a.axis.size + READING_ROWS) * product.b.axis.size * product.depth.size
+    wanted = maximum(minimum(work // TASK_WORK, per_core * threads.default_count()), 1)
+    return Cut.of(batch, maximum(batch // (4 * wanted), 1)), ceil_divide(wanted, batch)
+
+
+def _tile_cuts(product: Product, packs_a: bool, height: int, panel: int) -> list[Cut]:
     """Of the batch, the rows and the columns. Each task packs for itself, so cut first where that repeats least.
 
-    The longest pieces bound the scratch: under 4 MB of sums, 2 MB of A and 1 MB of B.
+    The longest pieces bound the scratch: 3 MB of sums, under 2 MB of A, and 1 MB of B.
     """
-    batch, rows, columns = product.batch.size, product.a.axis.size, product.b.axis.size
+    rows, columns, words = product.a.axis.size, product.b.axis.size, product.depth.size
     size, cores = product.arithmetic.total.itemsize, threads.default_count()
-    work = batch * (rows + READING_ROWS) * columns * product.depth.size
-    wanted = maximum(minimum(work // TASK_WORK, cores * (2 if packs_a == tiled else 8)), 1)
-    batches = Cut.of(batch, maximum(batch // (4 * wanted), 1))
-    wanted = ceil_divide(wanted, batch)
-    tallest, widest = (384, 4096 // size) if packs_a else (1536, 2048 // size)
-    widest = widest if tiled else 16384 // size
-    tallest = minimum(tallest, 2 * product.depth.size + 16 * height)  # a shallow B is quick to pack again
-    across = ceil_divide(wanted, ceil_divide(rows, tallest))
-    pieces = Cut.evenly(columns, minimum(ceil_divide(columns, across), widest), panel)
-    if not tiled:
-        return [batches, Cut(rows, 1), pieces]
-    down = ceil_divide(minimum(wanted, 2 * cores), pieces.count)
-    return [batches, Cut.evenly(rows, minimum(maximum(ceil_divide(rows, down), 4 * height), tallest), height), pieces]
+    if packs_a:  # every cut repeats some packing, so make few
+        batches, wanted = _batch_cut(product, 1 if product.batch.inner == NO_LOOP else 2)
+        tallest, widest = maximum(minimum(PACKED_A_BYTES // size // words, 1536), 384), 4096 // size
+    else:
+        batches, wanted = _batch_cut(product, 8)
+        tallest, widest = 1536, 2048 // size
+    # A shallow B is quick to pack again, and wide pieces write their results in long runs.
+    tallest = minimum(tallest, 2 * product.arithmetic.group * words + 16 * height)
+    down = ceil_divide(rows, tallest)
+    across = _cut(columns, ceil_divide(wanted, down), widest, panel)
+    team = ceil_divide(minimum(wanted, cores), across.count)
+    down = maximum(down, ceil_divide(minimum(wanted, 2 * cores), across.count))
+    down = ceil_divide(down, team) * team  # so that no core is left with one piece more than the others
+    return [batches, _cut(rows, minimum(down, ceil_divide(rows, 4 * height)), tallest, height), across]
+
+
+def _cut(extent: Size, pieces: Size, longest: Size, multiple: int) -> Cut:
+    return Cut.evenly(extent, minimum(ceil_divide(extent, pieces), longest), multiple)
