@@ -27,7 +27,7 @@ class Plane:
 
 
 def plane(byte: int, count: int, width: int, run: int = 1, shift: int = 0) -> Plane:
-    """`run` integers lie in as many bytes, the next `run` in the next bits of those bytes, and so on until they fill."""
+    """`run` integers lie in as many bytes, the next `run` in the next bits of those, and so on until they are full."""
     starts = []
     for number in range(count):
         filled, bit = divmod(number // run * width, 8)
@@ -50,7 +50,7 @@ class Integers:
         return sum(each.width for each in self.planes)
 
     def read(self, blocks: NDArray[np.uint8]) -> NDArray[np.float32]:
-        total = np.zeros((*blocks.shape[:-1], len(self)), np.uint8)
+        total: NDArray[Any] = np.zeros((*blocks.shape[:-1], len(self)), np.uint8)
         for each in reversed(self.planes):
             places, shifts = np.divmod(each.starts, 8)
             total = total << each.width | blocks[..., places] >> shifts.astype(np.uint8) & (1 << each.width) - 1

@@ -4,24 +4,32 @@ from __future__ import annotations
 
 import itertools
 import math
+import warnings
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from contextlib import suppress
+from functools import cached_property, partial
+from typing import Any, Literal, NamedTuple, TypeAlias, get_args
 
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 from numpy.typing import DTypeLike, NDArray
 
 from stridewise.compiler import jit
+from stridewise.errors import FallbackWarning, TraceError
 from stridewise.frontends.numpy import Wrapper
 from stridewise.frontends.numpy.numbers import as_size
 from stridewise.frontends.numpy.operands import same_size
 from stridewise.frontends.numpy.trace import current
 from stridewise.frontends.numpy.tracer import Tracer
 from stridewise.graph.indexing import IndexMap, unit
+from stridewise.graph.nodes import Dequantize
 from stridewise.layout.checks import LayoutError
-from stridewise.layout.dtypes import DType
+from stridewise.layout.dtypes import F32, U8, DType
+from stridewise.layout.encodings import dequantize, slowness
 from stridewise.layout.formats import BlockType, type_name
 from stridewise.layout.layout import Layout
+
+Activations: TypeAlias = Literal["float32", "int8"]
 
 
 class Piece(NamedTuple):
@@ -32,38 +40,68 @@ class Piece(NamedTuple):
     storage: NDArray[Any]  # a view that reads, in C order, as an array of the padded shape
 
 
-@jit
+# These are strict, since they meet more kinds of call than a plain `jit` puts up with.
+
+
+@jit(strict=True)
 def empty(shape: tuple[int, ...], dtype: DType) -> NDArray[Any]:
     """Compiled, since what compiled code allocates is aligned, and comes from the pool."""
     return np.empty(shape, dtype)
 
 
-@jit
+@jit(strict=True)
 def assign(target: NDArray[Any], source: NDArray[Any]) -> None:
     target[...] = source
 
 
-@jit
+@jit(strict=True)
 def _product(a: Any, b: Any, **options: Any) -> Any:
-    return np.matmul(a, b, **options)
+    return np.matmul(np.asarray(a), np.asarray(b), **options)
+
+
+@jit(strict=True)
+def _dequantized(tensor: Tensor) -> NDArray[Any]:
+    return np.array(tensor)
+
+
+def check_activations(activations: str) -> None:
+    if activations not in get_args(Activations):
+        raise ValueError(f"activations must be 'float32' or 'int8', not {activations!r}")
 
 
 class Tensor(NDArrayOperatorsMixin, Wrapper):
-    """A read-only array whose elements lie in `buffer` as `layout` says. `pack` and `reorder` make them.
+    """A read-only array whose elements lie in `buffer` as `layout` says. `pack`, `reorder` and `gguf.load` make them.
 
     Inside `jit`, and in a matrix product, it is read where it lies. Anything else gets an unpacked copy.
+    Block-quantised data reads as float32. With ``activations="int8"``, a product with it may round the other factor.
     """
 
-    def __init__(self, buffer: Any, layout: Layout) -> None:
-        if isinstance(layout.dtype, BlockType):
-            raise LayoutError(f"a Tensor can't hold {layout.dtype}")
-        self.layout, self.shape, self.dtype, self.ndim = layout, layout.shape, layout.dtype, layout.ndim
-        self.storage = layout.view(buffer)
+    def __init__(self, buffer: Any, layout: Layout, *, activations: Activations = "float32") -> None:
+        check_activations(activations)
+        self.layout, self.shape, self.ndim = layout, layout.shape, layout.ndim
+        self.dtype = F32 if isinstance(layout.dtype, BlockType) else layout.dtype
+        self.storage: NDArray[Any] = layout.view(buffer)
         """The data, with the shape of ``layout.storage``."""
-        self._blocking = str(layout.blocks)
+        self._buffer, self._activations = buffer, activations
+        self._encoding = f"{layout.dtype} {layout.blocks} {activations}"  # one thing for a trace to guard
+        if isinstance(layout.dtype, BlockType):
+            self._axis = layout.blocks[0].axis
+            self._rows = np.moveaxis(self.storage, self._axis, -1)[..., None].view(U8)  # (..., blocks, itemsize)
+            if layout.size and self._rows.shape[-2] > 1 and self._rows.strides[-2] != layout.dtype.itemsize:
+                raise LayoutError(f"a Tensor of {layout.dtype} needs the blocks of each row to be adjacent")
 
     def __repr__(self) -> str:
-        return f"<stridewise.Tensor of {type_name(self.dtype)}, shape {self.shape}, in {self.layout}>"
+        return f"<stridewise.Tensor of {type_name(self.layout.dtype)}, shape {self.shape}, in {self.layout}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """With its own bytes only, since the buffer may be a whole file."""
+        (low, high), old = self.layout.bounds, self.layout
+        layout = Layout(old.shape, old.strides, old.dtype, old.offset - low, old.blocks)
+        return partial(Tensor, activations=self._activations), (np.frombuffer(self._buffer, U8)[low:high], layout)
+
+    @cached_property
+    def T(self) -> Tensor:
+        return Tensor(self._buffer, self.layout.permute(range(self.ndim)[::-1]), activations=self._activations)
 
     def __len__(self) -> int:
         return self.shape[0]
@@ -71,13 +109,7 @@ class Tensor(NDArrayOperatorsMixin, Wrapper):
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         if copy is False:
             raise ValueError("a Tensor can't be unpacked without a copy")
-        result = empty(self.shape, self.dtype)
-        for region, padded, storage in self._pieces():
-            part = result[(*region, ...)]
-            whole = part if part.shape == padded else empty(padded, self.dtype)
-            assign(whole.reshape(storage.shape), storage)
-            if whole is not part:
-                assign(part, whole[tuple(map(slice, part.shape))])
+        result = self._from_blocks() if isinstance(self.layout.dtype, BlockType) else self._from_pieces()
         return result if dtype is None else result.astype(dtype, copy=False)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
@@ -85,7 +117,8 @@ class Tensor(NDArrayOperatorsMixin, Wrapper):
         if any(isinstance(x, Tensor) for x in written):
             raise ValueError("a Tensor is read-only")
         if ufunc is np.matmul and method == "__call__":
-            return _product(*inputs, **{name: x[0] if name == "out" else x for name, x in options.items()})
+            with suppress(TraceError):
+                return _product(*inputs, **{name: x[0] if name == "out" else x for name, x in options.items()})
         return getattr(ufunc, method)(*(np.asarray(x) if isinstance(x, Tensor) else x for x in inputs), **options)
 
     def __getattr__(self, name: str) -> Any:
@@ -94,7 +127,17 @@ class Tensor(NDArrayOperatorsMixin, Wrapper):
         return getattr(self._unpacked(), name)
 
     def __getitem__(self, key: Any) -> Any:
-        return self._unpacked()[key]
+        """Of a quantised table, only the rows that are asked for are unpacked."""
+        block_type = self.layout.dtype
+        if not isinstance(block_type, BlockType) or not 0 < self._axis == self.ndim - 1 or not _picks_rows(key):
+            return self._unpacked()[key]
+        rows = np.ascontiguousarray(self._rows[key])
+        picked = Tensor(rows, Layout((*rows.shape[:-2], self.shape[-1]), dtype=block_type))
+        return picked._unpacked()
+
+    def astype(self, dtype: Any, *args: Any, **options: Any) -> Any:
+        options["copy"] = False  # unpacking has made one
+        return np.asarray(self).astype(dtype, *args, **options)
 
     def __iter__(self) -> Iterator[Any]:
         return iter(self._unpacked())
@@ -104,6 +147,24 @@ class Tensor(NDArrayOperatorsMixin, Wrapper):
         array = np.asarray(self)
         array.flags.writeable = False
         return array
+
+    def _from_blocks(self) -> NDArray[Any]:
+        assert isinstance(self.layout.dtype, BlockType)
+        if (reason := slowness(self.layout.dtype)) is None:
+            return _dequantized(self)
+        values = dequantize(self.layout.dtype, self._rows)
+        warnings.warn(reason, FallbackWarning, stacklevel=3)
+        return np.moveaxis(values, -1, self._axis)
+
+    def _from_pieces(self) -> NDArray[Any]:
+        result = empty(self.shape, self.dtype)
+        for region, padded, storage in self._pieces():
+            part = result[(*region, ...)]
+            whole = part if part.shape == padded else empty(padded, self.dtype)
+            assign(whole.reshape(storage.shape), storage)
+            if whole is not part:
+                assign(part, whole[tuple(map(slice, part.shape))])
+        return result
 
     def _digits(self) -> list[list[int]]:
         """For each axis, the axes of `storage` that make it up, the most significant first."""
@@ -129,10 +190,26 @@ class Tensor(NDArrayOperatorsMixin, Wrapper):
             copy(storage, whole.reshape(storage.shape))
 
     def as_tracer(self, read: Callable[[str], Any]) -> Tracer:
+        read("_encoding")
+        if isinstance(self.layout.dtype, BlockType):
+            tracer = self._traced_blocks(read("_rows"), self.layout.dtype)
+        else:
+            tracer = self._traced_pieces(read("storage"), read("shape"))
+        tracer.writeable = False
+        return tracer
+
+    def _traced_blocks(self, rows: Tracer, block_type: BlockType) -> Tracer:
+        graph, guards = current().graph, current().guards
+        guards.fix(rows.dims[-1])
+        shape = (*rows.dims[:-2], rows.dims[-2] * block_type.block)
+        whole = Tracer.new(graph.add(Dequantize(F32, shape, (rows.node,), block_type, self._activations == "int8")))
+        axes = [*range(self._axis), self.ndim - 1, *range(self._axis, self.ndim - 1)]
+        return whole.viewed(IndexMap.picking(whole.dims, axes))
+
+    def _traced_pieces(self, storage: Tracer, extents: tuple[Any, ...]) -> Tracer:
         """The storage with each axis's digits merged, less its padding. The planner turns that back into loops."""
         graph, guards = current().graph, current().guards
-        read("_blocking")
-        storage, shape = read("storage"), [guards.extent(as_size(n)) for n in read("shape")]
+        shape = [guards.extent(as_size(n)) for n in extents]
         for extent in storage.dims[self.ndim :]:
             guards.fix(extent)
         digits = [[axis for axis in axes if storage.dims[axis] != 1] or axes[:1] for axes in self._digits()]
@@ -141,6 +218,11 @@ class Tensor(NDArrayOperatorsMixin, Wrapper):
         for wanted, padded in zip(shape, whole.dims):
             same_size(wanted, padded)  # where there is no padding, the two become one size
         steps = [unit(axis, self.ndim) for axis in range(self.ndim)]
-        view = whole.viewed(IndexMap.of([*map(guards.resolve, shape)], unit(None, self.ndim), steps))
-        view.writeable = False
-        return view
+        return whole.viewed(IndexMap.of([*map(guards.resolve, shape)], unit(None, self.ndim), steps))
+
+
+def _picks_rows(key: Any) -> bool:
+    """Whether an index touches the first axis alone."""
+    if isinstance(key, list | np.ndarray):
+        return np.ndim(key) == 1 or np.asarray(key).dtype != np.bool_
+    return isinstance(key, int | np.integer | slice)

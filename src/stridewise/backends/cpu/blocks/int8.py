@@ -1,0 +1,89 @@
+"""Products of blocks with activations that are rounded to int8, in groups of 32 that share a scale.
+
+Each lane sums four neighbouring products. No sum can saturate.
+"""
+
+from __future__ import annotations
+
+from stridewise.backends.cpu.blocks.decode import GROUP, Decoder
+from stridewise.backends.cpu.ir import Builder, Vec, concatenate, fma, maximum
+from stridewise.backends.cpu.target import Target
+from stridewise.backends.cpu.vmath.floats import rint
+from stridewise.layout.dtypes import F32, I8, I16, I32
+from stridewise.layout.encodings import Encoding, Integers
+
+LANES = GROUP // 4
+
+# A rounded group takes the room of the floats that it came from. Each field is a vector.
+RECORD = GROUP * F32.itemsize
+QUANTS, SCALE, SUMS, EXCESS = range(0, RECORD, GROUP)
+
+
+def round_group(k: Builder, encoding: Encoding, record: Vec, source: Vec) -> None:
+    """Also works out, once for every column, what the weights' minima and excess are multiplied by."""
+    x = k.load(source, 0, F32, GROUP)
+    peak = abs(x).bits()  # as integers, so that a NaN wins, and spoils the result as it should
+    while peak.lanes > 1:
+        peak = maximum(*peak.split(peak.lanes // 2))
+    largest = maximum(peak, 1).view(F32)
+    quants, scale = rint(x / largest * 127).to(I32).to(I8), (largest / 127).splat(LANES)
+    sums = _dot(k.const(1, I8, GROUP), quants, k.const(0, I32, LANES), narrow=True)
+    k.store(quants, record, QUANTS)
+    k.store(scale, record, SCALE)
+    k.store(sums.to(F32) * scale, record, SUMS)
+    k.store(sums * -_excess(encoding.quants, k.target), record, EXCESS)
+
+
+class Weights:
+    """One group of a block, in registers."""
+
+    def __init__(self, k: Builder, encoding: Encoding, decoder: Decoder, group: int) -> None:
+        part, quants = range(group * GROUP, (group + 1) * GROUP), encoding.quants
+        self._k, self._narrow = k, quants.width < 8
+        self._quants = decoder.integers(quants, part, I8, quants.zero - _excess(quants, k.target))
+        self._scales = decoder.scales(part[:: GROUP // LANES])
+        self._minima = decoder.minima(part[:: GROUP // LANES]) if encoding.minimum else None
+
+    def times(self, record: Vec, total: Vec) -> Vec:
+        """`total` plus the products with a rounded group."""
+        k = self._k
+        x, excess = k.load(record, QUANTS, I8, GROUP), k.load(record, EXCESS, I32, LANES)
+        exact = _dot(self._quants, x, excess, narrow=self._narrow)
+        total = fma(exact.to(F32), self._scales * k.load(record, SCALE, F32, LANES), total)
+        return total if self._minima is None else fma(self._minima, k.load(record, SUMS, F32, LANES), total)
+
+
+def _has_vnni(target: Target) -> bool:
+    return target.has("avx512vnni") or target.has("avxvnni")
+
+
+def _excess(quants: Integers, target: Target) -> int:
+    """What is added to each weight before it is multiplied, since x86 wants one side unsigned."""
+    return quants.zero if quants.width < 8 else 128 * _has_vnni(target)
+
+
+def _dot(w: Vec, x: Vec, start: Vec, *, narrow: bool) -> Vec:
+    """`start` plus the sums of four products. A `narrow` `w` is from 0 to 127, and `x` is never -128."""
+    k, target, lanes = w.k, w.k.target, start.lanes
+    if w.lanes > target.vector_bytes:
+        halves = zip(*(each.split(each.lanes // 2) for each in (w, x, start)))
+        return concatenate([_dot(*half, narrow=narrow) for half in halves])
+    if _has_vnni(target):
+        return k.intrinsic(f"llvm.x86.avx512.vpdpbusd.{32 * lanes}", I32, lanes, start, w.view(I32), x.view(I32))
+    if target.has("dotprod"):
+        return k.intrinsic("llvm.aarch64.neon.sdot.v4i32.v16i8", I32, lanes, start, w, x)
+    if not target.has("ssse3"):
+        products = w.to(I16) * x.to(I16)
+        pairs = (products.shuffle(range(0, w.lanes, 2)) + products.shuffle(range(1, w.lanes, 2))).view(I32)
+        return start + (pairs << 16 >> 16) + (pairs >> 16)
+    sign, pairs_of_bytes, pairs_of_words = (f"llvm.x86.{name}" for name in _WITHOUT_VNNI[w.lanes])
+    if not narrow:  # two products of at most 128 and 127 still fit in 16 bits
+        w, x = k.intrinsic(sign, I8, w.lanes, w, w), k.intrinsic(sign, I8, w.lanes, x, w)
+    pairs = k.intrinsic(pairs_of_bytes, I16, 2 * lanes, w, x)
+    return start + k.intrinsic(pairs_of_words, I32, lanes, pairs, pairs.like(1))
+
+
+_WITHOUT_VNNI = {
+    16: ("ssse3.psign.b.128", "ssse3.pmadd.ub.sw.128", "sse2.pmadd.wd"),
+    32: ("avx2.psign.b", "avx2.pmadd.ub.sw", "avx2.pmadd.wd"),
+}

@@ -1,0 +1,57 @@
+"""Random blocks and tiny files. The gguf package writes them and says what they mean, so ours has an outside judge."""
+
+import gguf
+import numpy as np
+from judge import fenced
+
+import stridewise as sw
+
+FAST = ["Q8_0", "Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q4_K", "Q5_K", "Q6_K"]
+_HALVES = {"Q4_1": [0, 1], "Q5_1": [0, 1], "Q4_K": [0, 1], "Q5_K": [0, 1], "Q6_K": [-1], "Q2_K": [-2, -1]}
+
+
+def ggml_type(name):
+    return gguf.GGMLQuantizationType[name]
+
+
+def block_of(name):
+    return gguf.GGML_QUANT_SIZES[ggml_type(name)][0]
+
+
+def random_bytes(name, shape, rng, tame=True):
+    """Rows of blocks, in which every bit is random. If `tame`, the float16 scales make weights of about 0.1."""
+    block, itemsize = gguf.GGML_QUANT_SIZES[ggml_type(name)]
+    blocks = rng.integers(0, 256, (*shape[:-1], shape[-1] // block, itemsize), np.uint8)
+    rows = blocks.reshape(*shape[:-1], shape[-1] // block * itemsize)
+    if tame and blocks.size:
+        halves, places = blocks.view(np.float16), _HALVES.get(name, [0])
+        halves[..., places] = rng.uniform(-1, 1, (*halves.shape[:-1], len(places)))
+        halves[..., places] *= np.float16(0.1 / dequantized(name, rows).std())
+    return rows
+
+
+def dequantized(name, rows):
+    with np.errstate(all="ignore"):
+        return gguf.quants.dequantize(rows, ggml_type(name))
+
+
+def sample(name, shape, tame=True, at_end=True, **options):
+    """A Tensor that lies flush against an unreadable page, and its values."""
+    rows = random_bytes(name, shape, np.random.default_rng(0), tame)
+    return sw.Tensor(fenced(rows, at_end)[0], sw.Layout(shape, dtype=name), **options), dequantized(name, rows)
+
+
+def write(path, tensors, fill=lambda writer: None, architecture="llama"):
+    """Each tensor is an array, or the name of a type and the bytes of its rows."""
+    writer = gguf.GGUFWriter(path, architecture)
+    fill(writer)
+    for name, tensor in tensors.items():
+        if isinstance(tensor, tuple):
+            writer.add_tensor(name, tensor[1], raw_dtype=ggml_type(tensor[0]))
+        else:
+            writer.add_tensor(name, tensor)
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+    return path

@@ -1,0 +1,219 @@
+"""Block-quantised tensors act as their dequantised values do, inside and outside `jit`."""
+
+import pickle
+import warnings
+
+import numpy as np
+import pytest
+from gguf_samples import FAST, block_of, sample
+from judge import assert_same
+
+import stridewise as sw
+from stridewise.backends.cpu.blocks import int8
+from stridewise.backends.cpu.blocks.decode import Decoder
+from stridewise.backends.cpu.ir import Module, link
+from stridewise.backends.cpu.target import LEVELS
+from stridewise.layout.dtypes import F32, I64
+from stridewise.layout.encodings import ENCODINGS
+
+RNG = np.random.default_rng(0)
+
+
+def normal(*shape):
+    return RNG.standard_normal(shape, np.float32)
+
+
+@sw.jit(strict=True)
+def linear(x, w):
+    return x @ w.T
+
+
+def assert_product(got, x, values):
+    """Within the bound for a float32 sum in any order, and far inside it for long ones."""
+    x, values = x.astype(float), values.astype(float)
+    assert (got.dtype, got.shape) == (np.float32, (x @ values.T).shape)
+    assert (abs(got - x @ values.T) <= 8 * 2.0**-24 * (abs(x) @ abs(values.T))).all()
+
+
+@pytest.mark.parametrize("at_end", [False, True])
+@pytest.mark.parametrize("name", FAST)
+def test_any_bits_dequantise_exactly_as_in_gguf(name, at_end):
+    w, values = sample(name, (700, 512), tame=False, at_end=at_end)
+    assert np.isnan(values).any()
+    assert_same(np.asarray(w), values)
+    assert_same(sw.jit(lambda w: w.astype(np.float32), backend="reference")(w), values)
+
+
+@pytest.mark.parametrize("name", FAST)
+def test_products_read_the_blocks(name):
+    block = block_of(name)
+    for rows, columns, depth in (1, 37, 3 * block), (1, 3, 9 * 512), (2, 5, 2 * block), (7, 21, 512), (40, 70, 768):
+        (w, values), x = sample(name, (columns, depth)), normal(rows, depth)
+        assert_product(linear(x, w), x, values)
+        report = str(linear.explain(x, w))
+        assert "1 step" in report
+        assert ("dot products with blocks" in report) == (rows < 40)
+
+
+@pytest.mark.parametrize("name", FAST)
+def test_a_unit_vector_picks_each_weight_exactly(name):
+    w, values = sample(name, (5, 2 * block_of(name)))
+    np.testing.assert_array_equal([linear(x[None], w)[0] for x in np.eye(w.shape[1], dtype=np.float32)], values.T)
+
+
+def rounded(x):
+    """As ggml's Q8_0 does it, but with a float32 scale."""
+    groups = x.reshape(len(x), -1, 32)
+    largest = np.maximum(abs(groups).max(-1, keepdims=True), np.float32(1e-45))
+    return (np.rint(groups / largest * 127) * (largest / 127)).reshape(x.shape)
+
+
+@pytest.mark.parametrize("name", FAST)
+def test_int8_products_round_only_the_activations(name):
+    for rows, columns, depth in (1, 37, 3 * block_of(name)), (1, 3, 9 * 512), (6, 21, 512):
+        (w, values), x = sample(name, (columns, depth), activations="int8"), normal(rows, depth)
+        x[:, :32], x[:, 32:64] = 0, np.sign(values[0, 32:64])  # no scale at all, and the largest sums
+        got = linear(x, w)
+        assert_same(got, rounded(x) @ values.T, rtol=1e-5)
+        assert 1e-4 < abs(got - x @ values.T).max() / abs(got).max() < 3e-2
+
+
+@pytest.mark.parametrize("value", [-128, 127])
+def test_int8_sums_never_saturate(value):
+    blocks = np.full((4, 2, 34), value, np.int8)
+    blocks.view(np.float16)[..., 0] = 1
+    w = sw.Tensor(blocks, sw.Layout((4, 64), dtype="q8_0"), activations="int8")
+    for x in (127, -127):
+        np.testing.assert_array_equal(linear(np.full((1, 64), x, np.float32), w), [[64 * x * value] * 4])
+
+
+@pytest.mark.parametrize("special", [np.nan, np.inf])
+def test_special_activations_are_not_lost(special):
+    x = normal(1, 96)
+    x[0, 40] = special
+    w, values = sample("Q4_1", (9, 96))
+    with np.errstate(invalid="ignore"):
+        assert_same(linear(x, w), x @ values.T)
+    assert np.isnan(linear(x, sample("Q4_1", (9, 96), activations="int8")[0])).all()
+
+
+IDS = np.array([[3, -1], [0, 3]])
+USES = {
+    "table": lambda w, x: w[IDS],
+    "one row": lambda w, x: w[2],
+    "elements": lambda w, x: w[IDS, IDS * 77],
+    "cast": lambda w, x: w.astype(np.float16),
+    "pointwise": lambda w, x: w * x[0] + 1,
+    "across blocks": lambda w, x: w[1:, 5:-3] - x[0, 5:-3],
+    "stepped": lambda w, x: -w[::-2, ::-3],
+    "transposed": lambda w, x: np.ascontiguousarray(w.T),
+    "reshaped": lambda w, x: w.reshape(-1, 8).max(axis=1),
+    "down columns": lambda w, x: w.sum(axis=0),
+    "on the left": lambda w, x: w @ x[0],
+    "untransposed": lambda w, x: x[:, :6] @ w,
+    "one dot": lambda w, x: w[1] @ x[0],
+    "whole blocks": lambda w, x: x[:, 256:] @ w[1:, 256:].T,
+    "parts of blocks": lambda w, x: x[:, 7:263] @ w[:, 7:263].T,
+    "chosen rows": lambda w, x: x @ w[IDS[0]].T,
+    "both sides": lambda w, x: w @ w.T,
+    "epilogue": lambda w, x: np.maximum(x @ w.T + x[:, :6], 0),
+    "float64": lambda w, x: x.astype(np.float64) @ w.T,
+    "float16": lambda w, x: x.astype(np.float16) @ w.T,
+    "einsum": lambda w, x: np.einsum("nk,mk->nm", w, x),
+    "sw.matmul": lambda w, x: sw.matmul(x, w.T, post_ops=["relu"]),
+}
+
+
+@pytest.mark.parametrize("name", ["Q5_0", "Q4_K"])
+@pytest.mark.parametrize("use", USES)
+def test_any_use_gives_numpys_answer(name, use):
+    (w, values), x, function = sample(name, (6, 512)), normal(3, 512), USES[use]
+    want = function(values, x)
+    assert_same(sw.jit(function, strict=True)(w, x), want, rtol=1e-5)
+    assert_same(function(w, x), want, rtol=1e-5)
+
+
+def test_a_stack_of_experts():
+    (w, values), x = sample("Q4_0", (4, 10, 64)), normal(2, 1, 64)
+    route = sw.jit(lambda w, x, picks: x @ w[picks].swapaxes(1, 2), strict=True)
+    assert_same(route(w, x, IDS[0]), x @ values[IDS[0]].swapaxes(1, 2), rtol=1e-5)
+    assert "dot products with blocks" in str(route.explain(w, x, IDS[0]))
+
+
+def test_layouts_with_gaps_between_rows():
+    (w, values), x = sample("Q8_0", (9, 128)), normal(1, 64)
+    part = sw.Tensor(w.storage.copy(), w.layout[::-2, 32:96])
+    assert_product(linear(x, part), x, values[::-2, 32:96])
+    assert_same(np.asarray(pickle.loads(pickle.dumps(part.T))), values[::-2, 32:96].T)
+    with pytest.raises(sw.Error, match="adjacent"):
+        sw.Tensor(w.storage.copy(), sw.Layout((4, 64), (136, 68), "q8_0"))
+
+
+def test_one_trace_serves_every_size_but_not_another_type():
+    product = sw.jit(lambda x, w: x @ w.T, strict=True)
+    traces = []
+    for name, columns, depth in ("Q4_0", 9, 64), ("Q4_0", 50, 320), ("IQ4_NL", 9, 64), ("Q5_0", 9, 64):
+        (w, values), x, before = sample(name, (columns, depth)), normal(depth), sw.stats().traces
+        if name == "IQ4_NL":  # the same bytes to a block as Q4_0
+            with pytest.raises(sw.Error, match="iq4_nl has no kernels"):
+                product(x, w)
+        else:
+            assert_product(product(x, w), x, values)
+        traces.append(sw.stats().traces - before)
+    assert traces == [1, 0, 1, 1]
+
+
+def test_the_sum_does_not_depend_on_the_threads():
+    (w, _), x, before = sample("Q5_K", (900, 1024)), normal(1, 1024), sw.get_num_threads()
+    try:
+        results = [sw.set_num_threads(count) or linear(x, w) for count in (1, 3)]
+    finally:
+        sw.set_num_threads(before)
+    assert_same(*results)
+
+
+def test_errors_are_numpys():
+    w, _ = sample("Q8_0", (6, 64))
+    for call in (lambda f: f), sw.jit:
+        with pytest.raises(IndexError, match="index 6 is out of bounds for axis 0 with size 6"):
+            call(lambda w, ids: w[ids])(w, np.array([1, 6]))
+        with pytest.raises(ValueError, match="mismatch in its core dimension"):
+            call(lambda x, w: x @ w.T)(normal(2, 32), w)
+        with pytest.raises(ValueError, match="read-only"):
+            call(lambda w: np.negative(w, out=w))(w)
+
+
+def test_empty_tensors():
+    for shape in (0, 64), (3, 0):
+        w = sw.Tensor(b"", sw.Layout(shape, dtype="q4_0"))
+        assert_same(np.asarray(w), np.zeros(shape, np.float32))
+        assert_same(linear(normal(2, shape[1]), w), np.zeros((2, shape[0]), np.float32))
+
+
+@pytest.mark.parametrize("name", ["Q2_K", "IQ4_NL"])
+def test_other_types_work_with_a_warning(name):
+    (w, values), x = sample(name, (6, 256)), normal(2, 256)
+    for use in (lambda w: x @ w.T), (lambda w: w[IDS]), (lambda w: w.astype(np.float32)):
+        for function in (use, sw.jit(use)):
+            with pytest.warns(sw.FallbackWarning, match=f"(?i){name} has no kernels.*slow"):
+                assert_same(function(w), use(values), rtol=1e-5)
+
+
+def test_a_type_that_nobody_can_read():
+    w = sw.Tensor(bytes(292), sw.Layout((1, 256), dtype="q8_K"))
+    with warnings.catch_warnings(action="ignore"), pytest.raises(sw.Error, match="can read q8_K"):
+        np.asarray(w)
+
+
+@pytest.mark.parametrize("extras", [False, True])
+@pytest.mark.parametrize("level", LEVELS, ids=lambda level: level.name)
+def test_every_type_builds_for_every_instruction_set(level, extras):
+    module = Module(type(level)(**vars(level) | {"features": level.features | level.extras} if extras else vars(level)))
+    for block_type, encoding in ENCODINGS.items():
+        k = module.function(block_type.name, I64, I64)
+        decoder, record = Decoder(k, encoding, k.args[0]), k.args[1]
+        k.store(next(decoder.elements()), record)
+        int8.round_group(k, encoding, record, record)
+        k.store(int8.Weights(k, encoding, decoder, 0).times(record, k.const(0, F32, int8.LANES)), record)
+    assembly = link.assembly(module)
+    assert not any(word in assembly for word in ("call", "\tbl\t")), "LLVM left something to a library"
