@@ -61,6 +61,12 @@ class IndexMap(NamedTuple):
         """A view of this view."""
         return IndexMap.of(view.shape, self(view.start), [self.moved(step) for step in view.steps])
 
+    def after_axes(self, leading: Shape) -> IndexMap:
+        """The same map, for a source and a view that both have these axes in front."""
+        count, rank = len(leading), len(leading) + len(self.start)
+        steps = [*(unit(axis, rank) for axis in range(count)), *(unit(None, count) + step for step in self.steps)]
+        return IndexMap.of(leading + self.shape, unit(None, count) + self.start, steps)
+
     def strides(self, source: Shape) -> tuple[Size, Shape]:
         """The offset and strides of the view, given the strides of its source."""
         return dot(self.start, source), _strides(self.steps, tuple(source))

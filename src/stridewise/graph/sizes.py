@@ -56,7 +56,7 @@ class Atom:
         if low > self.low:
             self.low = low
             for memo in (lower_bound, floor_divide, minimum, maximum):
-                memo.cache_clear()  # type: ignore[attr-defined]
+                memo.cache_clear()  # type: ignore[union-attr]
 
 
 class Symbol(Atom):

@@ -45,13 +45,14 @@ def trace_call(
     history: History,
     evaluate: Callable[[Program], Any],
 ) -> Traced | Refusal:
-    trace, by_identity = Trace(static_sizes, evaluate), history.by_identity
+    trace, restarts = Trace(static_sizes, evaluate), history.restarts
     with trace.active():
         try:
-            program = _trace(trace, function, args, kwargs, Capture(history))
+            trace.surroundings = capture = Capture(history)
+            program = _trace(trace, function, args, kwargs, capture)
         except Exception as error:
             trace.failure = trace.failure or error
-    if history.by_identity != by_identity:
+    if history.restarts != restarts:
         return trace_call(function, args, kwargs, static_sizes, history, evaluate)
     failure = trace.failure
     if failure is None:
@@ -76,9 +77,9 @@ def _trace(trace: Trace, function: Any, args: tuple[Any, ...], kwargs: dict[str,
     positional = capture.container(args, Arguments(False, label="args"), True, lambda i: names.get(i, f"args[{i}]"))
     keywords = capture.container(kwargs, Arguments(True, label="kwargs"), True, str)
     returned = shadow(*positional, **keywords)
-    capture.finish()
+    assignments = capture.finish()
     results = Results(capture.sources)
-    recipe = results.recipe(returned)
+    recipe = results.of_call(returned, assignments)
     written = guard_overlaps()
     nodes, outputs = rewrite.finish(trace.graph.nodes, written, results.outputs, trace.guards.resolve)
     return Program(tuple(trace.tests), nodes, recipe, outputs, tuple(trace.guards.values), trace.static_sizes)

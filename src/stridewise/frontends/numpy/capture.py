@@ -1,7 +1,6 @@
 """The shadow copy: a function rebuilt with stand-ins for all that it can reach, each guarded when it is read.
 
-Nothing real is within its reach, so tracing has no effects and freezes no array. A change to a shadow means that
-the function has an effect which we can't repeat, and the trace is given up.
+Nothing real is within its reach, so tracing has no effects and freezes no array.
 """
 
 from __future__ import annotations
@@ -15,14 +14,16 @@ import types
 from collections import OrderedDict
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
 from stridewise.frontends.numpy import namespaces, numbers
 from stridewise.frontends.numpy.bytecode import habits
+from stridewise.frontends.numpy.effects import Assignment, Effects, cannot_repeat
 from stridewise.frontends.numpy.inputs import Binding
 from stridewise.frontends.numpy.proxies import proxy
+from stridewise.frontends.numpy.sequences import NumberList, is_flat
 from stridewise.frontends.numpy.trace import abandon, current
 from stridewise.graph.nodes import Opaque
 from stridewise.graph.values import Attribute, Call, Equals, HasLength, HasType, Is, Item, Known, Value
@@ -30,8 +31,10 @@ from stridewise.layout import foreign
 from stridewise.layout.dtypes import kind
 
 MOST_ITEMS = 20_000
+LONG_LIST = 32  # numbers, from which a list is taken for an array
 _CONTAINERS = tuple, list, dict, OrderedDict
 _FIXED_MODULES = "numpy", "math", "operator", "functools", "itertools"  # whose attributes nobody rebinds
+_TRACED_MODULES = "__main__", "contextlib", "dataclasses"  # of the standard library
 _PARTS = {
     slice: ("start", "stop", "step"),
     types.MethodType: ("__func__", "__self__"),
@@ -59,6 +62,14 @@ class History:
 
     numbers: dict[str, str | None] = field(default_factory=dict)  # a captured one is a constant until it changes
     by_identity: bool = False  # whether any of its code compares with `is`, and so must see real types
+    lengths: dict[str, int | None] = field(default_factory=dict)  # of lists of numbers; None once one has changed
+    unpacked: set[str] = field(default_factory=set)  # the lists of numbers that are used as more than arrays
+    restarts: int = 0
+
+    def restart(self) -> NoReturn:
+        """Trace again, with what has just been found out."""
+        self.restarts += 1
+        abandon("the trace must start again")
 
 
 class Capture:
@@ -66,7 +77,7 @@ class Capture:
         self._history, self._tests = history, current().tests
         self._shadows: dict[int, tuple[Any, Value, Any]] = {}  # by id: the real thing, where it came from, its shadow
         self._cells: dict[int, types.CellType] = {}
-        self._snapshots: list[tuple[str, Callable[[], list[Any]], list[Any]]] = []
+        self.effects = Effects()
         self._globals: dict[int, _Globals] = {}
         self._items = 0
         self._handles_errors = False
@@ -124,11 +135,13 @@ class Capture:
             return Binding(source, real).tracer
         if not isinstance(source, Known):
             self._tests.append(HasType(source, cls))
+        if cls is list and self._is_like_an_array(real, source.label):
+            return NumberList(real, source, functools.partial(self._unpack, source.label))
         if cls in _CONTAINERS or is_plain_namedtuple(cls):
             return self.container(real, source, argument)
         if cls is set and _is_a_value(frozenset(real)):
             self._tests.append(Equals(source, frozenset(real)))
-            self._watch(source.label, functools.partial(list, shadow := set(real)))
+            self.effects.freeze(source.label, functools.partial(list, shadow := set(real)))
             return shadow
         if cls in _PARTS:
             first, *rest = (self.attribute(real, source, name, argument) for name in _PARTS[cls])
@@ -143,15 +156,34 @@ class Capture:
             )
         if cls is _CACHED:
             return functools.partial(self._cached, real, source)
-        if cls is types.FunctionType and _is_the_users(real.__globals__.get("__name__")):
+        if cls is types.FunctionType and _has_source(real.__globals__.get("__name__")):
             return self._function(real, source)
         if isinstance(real, type) and is_plain_namedtuple(real):
             return real
         return proxy(self, real, source, argument)
 
+    def _is_like_an_array(self, real: list[Any], label: str) -> bool:
+        if label in self._history.unpacked or not is_flat(real):
+            return False
+        if self._history.lengths.setdefault(label, len(real)) != len(real) or len(real) >= LONG_LIST:
+            self._history.lengths[label] = None
+        return self._history.lengths[label] is None
+
+    def _unpack(self, label: str) -> NoReturn:
+        self._history.unpacked.add(label)
+        self._history.restart()
+
+    def shadow_of_source(self, function: Any) -> Any:
+        """One of NumPy's functions that is written in Python, to be traced as the user's own are."""
+        known = self._shadows.get(id(function))
+        return known[2] if known else self._function(function, Known(function, label=function.__name__))
+
+    def before_fallible(self) -> None:
+        self.effects.require_none()
+
     def attribute(self, real: Any, source: Value, name: str, argument: bool = False) -> Any:
         value, label = getattr(real, name), f"{source}.{name}"
-        if isinstance(real, types.ModuleType) and real.__name__.split(".")[0] in _FIXED_MODULES:
+        if isinstance(real, types.ModuleType) and _is_fixed(real.__name__):
             return self.shadow(value, Known(value, label=label))
         return self.shadow(value, Attribute(source, name, label=label), argument)
 
@@ -172,7 +204,7 @@ class Capture:
             return tuple.__new__(type(real), items)
         shadow = self._remember(real, source, type(real)())  # it may contain itself
         shadow.update(zip(keys, items)) if is_mapping else shadow.extend(items)
-        self._watch(source.label, lambda: [*shadow, *shadow.values()] if is_mapping else [*shadow])
+        self.effects.watch(source, shadow)
         return shadow
 
     def _cached(self, real: Any, source: Value, /, *args: Any, **kwargs: Any) -> Any:
@@ -190,7 +222,7 @@ class Capture:
         self._handles_errors |= habits(code).handles_errors
         if habits(code).compares_identity and not self._history.by_identity:
             self._history.by_identity = True
-            abandon("the trace must start again, with real types")
+            self._history.restart()
         if id(real.__globals__) not in self._globals:
             self._globals[id(real.__globals__)] = _Globals(self, real.__globals__)
         closure, shared = real.__closure__ or (), self._cells if pinned else {}
@@ -204,44 +236,56 @@ class Capture:
             for contents in _contents(closure[number]):
                 place = Attribute(cell, "cell_contents", label=name)
                 cells[number].cell_contents = self.shadow(contents, place, not pinned)
-            self._watch(name, functools.partial(_contents, cells[number]))
+            self.effects.freeze(name, functools.partial(_contents, cells[number]))
         for name in ("__defaults__", "__kwdefaults__", *(vars(real).keys() - {"__wrapped__"})):
             if getattr(real, name) is not None or name in vars(real):
                 setattr(shadow, name, self.attribute(real, source, name, not pinned))
-        self._watch(source.label, lambda: [*vars(shadow).values()])
+        self.effects.freeze(source.label, lambda: [*vars(shadow).values()])
         return shadow
 
-    def _watch(self, label: str, contents: Callable[[], list[Any]]) -> None:
-        self._snapshots.append((label, contents, contents()))
-
-    def finish(self) -> None:
-        """Give up if the function changed a shadow, or might catch an error that only compiled code would raise."""
-        changed = [name for scope in self._globals.values() for name in scope.changed()]
-        for label, contents, before in self._snapshots:
-            if len(now := contents()) != len(before) or any(a is not b for a, b in zip(now, before)):
-                changed.append(label)
-        if changed:
-            reason = f"the function changes {changed[0]}, which compiled code would not do again"
-            abandon(reason, "return the new value")
+    def finish(self) -> list[Assignment]:
+        """What the function assigns. Gives up if it has other effects, or might catch an error of compiled code."""
+        assignments = self.effects.finish()
+        for name in (name for scope in self._globals.values() for name in scope.changed()):
+            cannot_repeat(name)
         if self._handles_errors and any(isinstance(node, Opaque) for node in current().graph.nodes):
             abandon("the function handles exceptions, and it has a step that may raise one, depending on values")
-        sources = [source for real, source, _ in self._shadows.values() if type(real) is not tuple]
-        if (self._history.by_identity or self.compares_objects) and len(sources) > 1:
+        if assignments:
+            self._check_assignments(assignments)
+        # Assigning to one object must not change another, but arrays have guards of their own for that.
+        by_identity = self._history.by_identity or self.compares_objects
+        exempt = (tuple,) if by_identity else (tuple, np.ndarray)
+        sources = [source for real, source, _ in self._shadows.values() if type(real) not in exempt]
+        if (by_identity or assignments) and not all(isinstance(source, Known) for source in sources):
             self._tests.append(Is(Call(_distinct, tuple(sources), label="that no two of its objects are one"), True))
+        return assignments
+
+    def _check_assignments(self, assignments: list[Assignment]) -> None:
+        """A dict that holds attributes or globals has two shadows, and neither would see a change to the other."""
+        owners = {each.owner for each in assignments}
+        holders = [(getattr(real, "__dict__", None), source) for real, source, _ in self._shadows.values()]
+        for held, holder in (*holders, *((scope.real, None) for scope in self._globals.values())):
+            if id(held) in self._shadows and owners & {holder, source := self._shadows[id(held)][1]}:
+                cannot_repeat(source.label)
+        for each in assignments:
+            if not _is_a_value(each.key):
+                cannot_repeat(each.owner.label)
 
 
 class _Globals(dict[str, Any]):
     """A module's globals, each shadowed when it is first read."""
 
     def __init__(self, capture: Capture, real: dict[str, Any]) -> None:
-        self._capture, self._real = capture, real
+        self._capture, self.real = capture, real
+        self._fixed = _is_fixed(real.get("__name__"))
         self._read = {"__builtins__": {"__import__": self._import}, "__name__": real.get("__name__")}
         super().__init__(self._read)
 
     def __missing__(self, name: str) -> Any:
-        real = Known(self._real)
-        if name in self._real:
-            shadow = self._capture.shadow(self._real[name], Item(real, name, label=name))
+        real = Known(self.real)
+        if name in self.real:
+            place = Known(self.real[name], label=name) if self._fixed else Item(real, name, label=name)
+            shadow = self._capture.shadow(self.real[name], place)
         else:
             current().tests.append(Is(Call(operator.contains, (real, Known(name)), label=f"a global {name}"), False))
             builtin = vars(builtins)[name]
@@ -250,7 +294,7 @@ class _Globals(dict[str, Any]):
         return shadow
 
     def _import(self, name: str, _: Any = None, __: Any = None, members: Any = (), level: int = 0) -> Any:
-        module = __import__(name, self._real, None, members, level)
+        module = __import__(name, self.real, None, members, level)
         return self._capture.shadow(module, Known(module, label=module.__name__))
 
     def changed(self) -> list[str]:
@@ -270,7 +314,7 @@ def is_plain_namedtuple(cls: type) -> bool:
 def _is_plain_enum(real: Any) -> bool:
     if not isinstance(real, enum.Enum):
         return False
-    own = (member for cls in type(real).__mro__ if _is_the_users(cls.__module__) for member in vars(cls).values())
+    own = (member for cls in type(real).__mro__ if cls.__module__ != "enum" for member in vars(cls).values())
     has_code = any(isinstance(x, property | types.FunctionType) and getattr(x, "__module__", "") != "enum" for x in own)
     return not has_code and _is_a_value(real.value)
 
@@ -290,9 +334,14 @@ def _has_a_name(real: Any, argument: bool) -> bool:
     return isinstance(real, type | types.ModuleType | _CACHED)
 
 
-def _is_the_users(module: str | None) -> bool:
+def _has_source(module: str | None) -> bool:
+    """Whether to trace a module's functions. Most of the standard library would only fail further in."""
     top = (module or "__main__").split(".")[0]
-    return top == "__main__" or (top != "numpy" and top not in sys.stdlib_module_names)
+    return top in _TRACED_MODULES or top not in sys.stdlib_module_names
+
+
+def _is_fixed(module: str | None) -> bool:
+    return (module or "").split(".")[0] in _FIXED_MODULES
 
 
 def _contents(cell: types.CellType) -> list[Any]:

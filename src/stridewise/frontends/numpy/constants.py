@@ -17,7 +17,8 @@ MOST_NODES, MOST_ELEMENTS = 128, 1 << 16
 def constant(node: Node) -> Any:
     """An ndarray with the node's value, guarded by fixing the sizes that it depends on; or else None."""
     trace = current()
-    pending, needed = [node], set()
+    pending = [node]
+    needed: set[Node] = set()
     while pending:
         if (each := pending.pop()) in needed:
             continue

@@ -6,19 +6,25 @@ import builtins
 import collections
 import copy
 import functools
+import inspect
 import math
 import operator
+import sys
 import types
+import typing
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from stridewise.errors import TraceError
 from stridewise.frontends.numpy import proxies
-from stridewise.frontends.numpy.numbers import Limited, Symbolic, are_numbers, derive, fixed, is_scalar, mapped
+from stridewise.frontends.numpy.constants import constant
+from stridewise.frontends.numpy.numbers import Limited, Symbolic, are_numbers, derive, fixed, is_scalar, leaves, mapped
 from stridewise.frontends.numpy.operands import holds_symbols, lift, sample
-from stridewise.frontends.numpy.trace import IMPLEMENTATIONS, abandon, implements, traced
-from stridewise.frontends.numpy.tracer import Tracer
+from stridewise.frontends.numpy.sequences import Deferred, range_of
+from stridewise.frontends.numpy.trace import IMPLEMENTATIONS, abandon, current, implements, public_name, traced
+from stridewise.frontends.numpy.tracer import Extracted, Tracer
 from stridewise.layout.dtypes import kind
 
 
@@ -29,7 +35,7 @@ def _words(text: str) -> tuple[str, ...]:
 # NumPy's functions that only look at dtypes; that make a number of numbers; and that touch files or global state.
 _ON_DTYPES = _words("result_type can_cast iscomplexobj isrealobj finfo iinfo common_type")
 _ON_NUMBERS = _words("sum prod min max amin amax mean any all argmin argmax round around clip isclose allclose norm")
-_IMPURE = _words("load save set get from genfrom print show info test apply array2string array_repr array_str")
+_IMPURE = _words("load save set get from genfrom print show info test array2string array_repr array_str")
 _NAMESPACES = np, np.linalg, np.fft, np.lib.stride_tricks, np.lib.array_utils
 
 _PLAIN_MODULES = _words("builtins itertools numbers operator collections.abc typing")
@@ -41,7 +47,7 @@ class StandIn:
 
     def __init__(self, real: Any, call: Callable[..., Any]) -> None:
         self.real, self._call = real, call
-        if isinstance(real, type) and real not in (type, np.ndarray):
+        if isinstance(real, type) and real not in (type, range, np.ndarray):
             self.dtype = np.dtype(real)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
@@ -83,24 +89,42 @@ def unwrapped(x: Any) -> Any:
 
 @implements("function")
 def call_numpy(function: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """Any of NumPy's functions. One that we lack can still run now, if its arguments are the same in every call."""
+    """Any of NumPy's functions.
+
+    One that we lack runs now, if its arguments are the same in every call. If not, NumPy's own source is traced.
+    """
     args, kwargs = mapped((args, kwargs), unwrapped)
     name = function.__name__
     for x in args:
-        if isinstance(x, Limited) and name not in _ON_DTYPES:
+        if isinstance(x, Limited) and type(x) is not Extracted and name not in _ON_DTYPES:
             return x.__array_function__(function, (), args, kwargs)
     if not kwargs and (name in _ON_NUMBERS or function not in IMPLEMENTATIONS) and are_numbers(args):
         return _as_traced(function(*mapped(args, sample)) if name in _ON_DTYPES else derive(function, *args))
     if function in IMPLEMENTATIONS:
         return IMPLEMENTATIONS[function](*args, **kwargs)
-
-    def plain(x: Any) -> Any:
-        if name in _ON_DTYPES and holds_symbols(x):
-            return sample(x)
-        return x.concrete(f"np.{name} is not compiled, and here it") if type(x) is Tracer else fixed(x)
-
-    args, kwargs = mapped((args, kwargs), plain)
+    if name in _ON_DTYPES:
+        args, kwargs = mapped((args, kwargs), lambda x: sample(x) if holds_symbols(x) else x)
+    elif not all(map(_is_constant, leaves((*args, *kwargs.values())))):
+        return _through_source(function, args, kwargs)
+    args, kwargs = mapped((args, kwargs), lambda x: x.concrete() if type(x) is Tracer else fixed(x))
     return _as_traced(function(*args, **kwargs))
+
+
+def _is_constant(x: Any) -> bool:
+    if type(x) is Tracer:
+        return constant(x.node) is not None
+    return isinstance(x, type) or not (callable(x) or isinstance(x, Limited | Deferred))
+
+
+def _through_source(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    trace, source = current(), inspect.unwrap(function)
+    earlier = trace.failure
+    try:
+        if type(source) is types.FunctionType:
+            return trace.surroundings.shadow_of_source(source)(*args, **kwargs)
+    except TraceError:
+        trace.failure = earlier  # it would name NumPy's internals
+    abandon(f"{public_name(function)} is not compiled")
 
 
 def _call_ufunc(method: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -131,7 +155,7 @@ def _convert(real: type, /, *args: Any, **kwargs: Any) -> Any:
         return converted if converted.ndim else converted[()]
     if len(args) == 1 and not kwargs and type(args[0]) is Tracer:
         return args[0].extracted(real)
-    return real(*args, **kwargs)
+    return args[0] if len(args) == 1 and args[0].__class__ is real and not kwargs else real(*args, **kwargs)
 
 
 def _errstate(**modes: Any) -> Any:
@@ -181,10 +205,11 @@ _HARMLESS = (
     *(getattr(builtins, name) for name in _words("abs all any ascii bin callable chr delattr divmod format hash hex")),
     *(getattr(builtins, name) for name in _words("iter next oct ord pow repr round setattr sorted sum")),
     *(getattr(operator, name) for name in operator.__all__),
-    *(functools.reduce, math.prod, copy.copy, copy.deepcopy, np.s_, np.index_exp),
+    *(functools.reduce, math.prod, copy.copy, copy.deepcopy, typing.cast, np.s_, np.index_exp),
 )
 _REPLACED = {
-    len: lambda x: x.length() if type(x) is Tracer else len(x),
+    len: lambda x: x.length() if isinstance(x, Tracer | Deferred) else len(x),
+    vars: lambda x: x.__dict__,
     isinstance: lambda x, classes: issubclass(_class_of(x), _real_types(classes)),
     issubclass: lambda cls, classes: issubclass(_real_types(cls), _real_types(classes)),
     getattr: _getattr,
@@ -203,21 +228,24 @@ _FIXED = {id(thing): thing for thing in _HARMLESS} | {id(thing): other for thing
 def _stand_in(real: Any) -> StandIn:
     if type(real) is np.ufunc:
         return StandIn(real, functools.partial(_call_ufunc, real))
-    special = {type: _type_of, np.ndarray: IMPLEMENTATIONS[np.ndarray]}
+    special = {type: _type_of, range: range_of, np.ndarray: IMPLEMENTATIONS[np.ndarray]}
     return StandIn(real, special.get(real, functools.partial(_convert, real)))
 
 
 @functools.cache
 def _traced_function(function: Any) -> Any:
-    through = derive if function.__module__ == "math" else call_numpy
-    return functools.wraps(function, updated=())(functools.partial(through, function))
+    if function.__module__ == "math":
+        call = IMPLEMENTATIONS.get(function, functools.partial(derive, function))
+    else:
+        call = functools.partial(call_numpy, function)
+    return functools.wraps(function, updated=())(functools.partial(call))
 
 
 def _type_counterpart(cls: type, by_identity: bool) -> Any:
     if cls is type:
         return _type_of if by_identity else _stand_in(type)
     concrete = issubclass(cls, np.generic) and cls in np.sctypeDict.values()
-    if (concrete and kind(np.dtype(cls))) or cls in (int, float, complex, np.ndarray):
+    if (concrete and kind(np.dtype(cls))) or cls in (int, float, complex, range, np.ndarray):
         return cls if by_identity else _stand_in(cls)
     if cls in (np.finfo, np.iinfo):
         return _traced_function(cls)
@@ -242,5 +270,7 @@ def counterpart(thing: Any, by_identity: bool) -> Any:
     if type(thing) not in (types.FunctionType, types.BuiltinFunctionType, type(np.sum)):
         return None
     name = thing.__name__
+    if thing is getattr(sys.modules.get("scipy.special"), name, None):
+        return IMPLEMENTATIONS.get(f"scipy.special.{name}")
     pure = any(vars(module).get(name) is thing for module in _NAMESPACES) and not name.startswith(_IMPURE)
     return _traced_function(thing) if pure or thing in IMPLEMENTATIONS or vars(math).get(name) is thing else None

@@ -163,8 +163,8 @@ def bind(recipe: Value, sample: Any) -> Any:
     return Number(recipe, sample, trace.guards.symbol(recipe.label, sample, Field(recipe, "int")))
 
 
-def _leaves(x: Any) -> list[Any]:
-    return [leaf for item in x for leaf in _leaves(item)] if type(x) in (tuple, list) else [x]
+def leaves(x: Any) -> list[Any]:
+    return [leaf for item in x for leaf in leaves(item)] if type(x) in (tuple, list) else [x]
 
 
 def mapped(x: Any, leaf: Callable[[Any], Any]) -> Any:
@@ -176,7 +176,7 @@ def mapped(x: Any, leaf: Callable[[Any], Any]) -> Any:
 
 def are_numbers(x: Any) -> bool:
     """Whether this is a scalar, or lists and tuples of nothing else."""
-    return all(map(is_scalar, _leaves(x)))
+    return all(map(is_scalar, leaves(x)))
 
 
 def _recipe(x: Any) -> Value:
@@ -189,8 +189,8 @@ def _recipe(x: Any) -> Value:
 @traced
 def derive(function: Callable[..., Any], *args: Any, **options: Any) -> Any:
     """``function(*args)`` for a pure function of scalars, or of sequences of them."""
-    leaves = _leaves(args)
-    if not options and Number in map(type, leaves) and all(is_scalar(x) or x is None for x in leaves):
+    given = leaves(args)
+    if not options and Number in map(type, given) and all(is_scalar(x) or x is None for x in given):
         sample = function(*mapped(args, lambda x: x.sample if type(x) is Number else x))
         if is_scalar(sample):
             recipes = tuple(map(_recipe, args))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,16 +12,19 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from stridewise.frontends.numpy import strides as rules
 from stridewise.frontends.numpy.inputs import literal_input, scalar_input
 from stridewise.frontends.numpy.numbers import Number, Symbolic, as_size, fixed
+from stridewise.frontends.numpy.sequences import Deferred
 from stridewise.frontends.numpy.trace import IMPLEMENTATIONS, abandon, current
-from stridewise.frontends.numpy.tracer import Tracer
+from stridewise.frontends.numpy.tracer import Extracted, Tracer
 from stridewise.graph.guards import at_least, equal
-from stridewise.graph.nodes import Node
+from stridewise.graph.nodes import Check, Node
 from stridewise.graph.sizes import Shape, Size
-from stridewise.layout.dtypes import F64, DType, kind, native
+from stridewise.layout.dtypes import BOOL, F64, DType, kind, native
 
 
 def weak_type(x: Any) -> type | None:
     """int, float or complex for a Python number, which takes the dtype of the array that it meets."""
+    if type(x) is Extracted:
+        return float if x.cls is float else None
     found = type(x.sample if type(x) is Number else x)
     return found if found in (int, float, complex) else None
 
@@ -30,13 +33,15 @@ def sample(x: Any) -> Any:
     """Something that NumPy promotes as it would `x`."""
     if isinstance(x, Number):
         return x.sample
+    if type(x) is Extracted and x.cls is float:
+        return 1.0
     return x if weak_type(x) else np.zeros((), lift(x).dtype)
 
 
 def holds_symbols(x: Any) -> bool:
     if type(x) is dict:
         x = list(x.values())
-    return any(map(holds_symbols, x)) if type(x) in (list, tuple) else isinstance(x, Symbolic)
+    return any(map(holds_symbols, x)) if type(x) in (list, tuple) else isinstance(x, Symbolic | Deferred | Extracted)
 
 
 def lift(x: Any) -> Tracer:
@@ -45,6 +50,8 @@ def lift(x: Any) -> Tracer:
         return x
     if isinstance(x, Number):
         return Tracer.new(_number_node(x), scalar=True)
+    if type(x) is Extracted:
+        return Tracer.new(node_of(x.array, np.dtype(x.cls)), scalar=True) if x.cls in (float, bool) else x.refuse()
     if holds_symbols(x):
         return IMPLEMENTATIONS[np.array](x)  # type: ignore[no-any-return]
     array = np.asanyarray(x)
@@ -79,7 +86,9 @@ def node_of(x: Any, dtype: DType, shape: Shape | None = None) -> Node:
     weak = weak_type(x)
     if isinstance(x, Number) and kind(dtype) in {float: "iu", complex: "iuf"}.get(weak, "-"):  # type: ignore[arg-type]
         x = fixed(x)  # whether it converts at all depends on its value
-    if not weak:
+    if type(x) is Extracted and kind(dtype) in "iu":
+        x.refuse()
+    if not weak or type(x) is Extracted:
         node = lift(x).node
     elif not isinstance(x, Number):
         with np.errstate(all="ignore"):
@@ -146,10 +155,19 @@ def deliver(node: Node, order: Sequence[int] | None, out: Any, casting: Any = "s
     return out
 
 
+def scalar_if_bare(x: Any) -> Any:
+    return x if x.ndim else x[()]
+
+
+def raise_if(condition: Any, error: Callable[..., Exception], *details: Tracer, sizes: Shape = ()) -> None:
+    """When the program gets here and any of `condition` is true, it raises ``error(*details, *sizes)``."""
+    current().add_fallible(Check(BOOL, (), (condition.any().node, *(x.node for x in details)), error, sizes))
+
+
 def shape_of(shape: Any) -> Shape:
     """A shape argument: sizes, each specialised if it is 0 or 1."""
     guards = current().guards
-    several = isinstance(shape, tuple | list) or getattr(shape, "ndim", 0)
+    several = isinstance(shape, tuple | list) or getattr(shape, "ndim", False)
     found = tuple(guards.extent(as_size(n)) for n in (shape if several else [shape]))
     if any(isinstance(n, int) and n < 0 for n in found):
         raise ValueError("negative dimensions are not allowed")

@@ -1,4 +1,4 @@
-"""Shadows of objects, classes and modules. Attributes are shadowed as they are read, and none may be changed.
+"""Shadows of objects, classes and modules. Attributes are shadowed as they are read, and set when the call ends.
 
 An object that the traced code makes is a proxy too, for a blank instance. Its attributes are its own to set.
 """
@@ -17,6 +17,7 @@ from typing import Any, NoReturn, Protocol
 
 import numpy as np
 
+from stridewise.frontends.numpy.effects import Effects
 from stridewise.frontends.numpy.trace import abandon, current
 from stridewise.graph.values import Attribute, Call, Is, Known, Value
 
@@ -35,6 +36,7 @@ _FIELDS = types.MemberDescriptorType, type(namedtuple("Pair", "first").first)  #
 
 class Shadower(Protocol):
     compares_objects: bool
+    effects: Effects
 
     def shadow(self, real: Any, source: Value, argument: bool = False) -> Any: ...
 
@@ -62,25 +64,34 @@ class Proxy:
 
     def __getattribute__(self, name: str) -> Any:
         state = _state(self)
-        if name in (own := made_attributes(self) or ()):
-            return own[name]
+        if (own := made_attributes(self)) is not None and name in (*own, "__dict__"):
+            return own.get(name, own)
         if name not in state.read:
             state.read[name] = state.known(type(state.real)) if name == "__class__" else _lookup(self, name)
         return _value(state.read[name])
 
     def __setattr__(self, name: str, value: Any) -> None:
         state, own = _state(self), made_attributes(self)
-        found = inspect.getattr_static(type(state.real), name, None)
-        plain = not hasattr(type(found), "__set__") or isinstance(found, types.MemberDescriptorType)
-        plain &= not isinstance(type(state.real).__setattr__, types.FunctionType) and not isinstance(state.real, tuple)
-        if plain and own is not None:
+        cls: Any = type(state.real)
+        found = inspect.getattr_static(cls, name, None)
+        if cls.__setattr__ not in (object.__setattr__, types.SimpleNamespace.__setattr__):
+            state.refuse(f"setting {name} of")
+        if type(found) is property and found.fset:
+            setter = Attribute(Attribute(Known(cls), name), "fset", label=f"{cls.__name__}.{name}")
+            state.capture.shadow(found.fset, setter)(self, value)
+        elif not _is_settable(state.real, found, name):
+            state.refuse(f"setting {name} of")
+        elif own is not None:
             own[name] = value
-        elif not (plain and state.read.get(name, _MISSING) is value and _holds(state.real, name)):
-            # The exception is `self.w += x`, which assigns the array that is there.
-            abandon(f"the function sets {state.source}.{name}, which compiled code would not do again")
+        elif state.read.get(name, _MISSING) is not value or not _holds(state.real, name):  # not just `self.w += x`
+            state.read[name] = value
+            state.capture.effects.set_attribute(state.source, name, value)
 
     def __delattr__(self, name: str) -> None:
-        _state(self).refuse(f"deleting {name} from")
+        own, state = made_attributes(self) or {}, _state(self)
+        cls: Any = type(state.real)
+        if cls.__delattr__ is not object.__delattr__ or own.pop(name, _MISSING) is _MISSING:
+            state.refuse(f"deleting {name} from")
 
     def __eq__(self, other: object) -> bool:
         _state(self).capture.compares_objects = True
@@ -106,6 +117,13 @@ def real_of(proxy: Proxy) -> Any:
 def made_attributes(proxy: Proxy) -> dict[str, Any] | None:
     """Those of an object that the traced code made; None for one that was there before."""
     return object.__getattribute__(proxy, "__dict__") if type(proxy).__dictoffset__ else None
+
+
+def _is_settable(real: Any, found: Any, name: str) -> bool:
+    """Whether setting the attribute only stores it. `found` is what the class has by that name."""
+    if isinstance(found, types.MemberDescriptorType):
+        return name in getattr(found.__objclass__, "__slots__", ())
+    return not hasattr(type(found), "__set__") and hasattr(real, "__dict__")
 
 
 def _holds(real: Any, name: str) -> bool:
@@ -155,7 +173,7 @@ def _lookup(proxy: Proxy, name: str) -> Any:
     found = inspect.getattr_static(real, name, _MISSING)
     if found is _MISSING:
         if hasattr(type(real), "__getattr__"):
-            return _member(proxy, type(real), "__getattr__")(name)
+            return _Computed(functools.partial(_member(proxy, type(real), "__getattr__"), name))
         tests.append(Is(Call(hasattr, (source, Known(name)), label=f"hasattr({source}, {name!r})"), False))
         raise AttributeError(f"{type(real).__name__!r} object has no attribute {name!r}")
     if isinstance(found, _FIELDS) and not hasattr(real, name):
@@ -181,6 +199,9 @@ def _member(proxy: Proxy, cls: type, name: str) -> Any:
     if type(found) is property and not on_class:
         getter = state.capture.shadow(found.fget, Attribute(source, "fget", label=label))
         return _Computed(functools.partial(getter, proxy))
+    if type(found) is functools.cached_property and not on_class:
+        setattr(proxy, name, value := state.capture.shadow(found.func, Attribute(source, "func", label=label))(proxy))
+        return value
     if not hasattr(type(found), "__get__"):
         return state.capture.shadow(found, source)
     if not callable(found):

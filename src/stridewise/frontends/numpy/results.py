@@ -12,7 +12,9 @@ import numpy as np
 
 from stridewise.frontends.numpy import proxies
 from stridewise.frontends.numpy.capture import is_plain_namedtuple
+from stridewise.frontends.numpy.effects import Assignment, assign
 from stridewise.frontends.numpy.numbers import Limited, Number, is_scalar
+from stridewise.frontends.numpy.sequences import Deferred
 from stridewise.frontends.numpy.trace import abandon, current
 from stridewise.frontends.numpy.tracer import Cell, Extracted, Pick, Tracer
 from stridewise.graph.nodes import Node
@@ -28,6 +30,10 @@ class Results:
         self._recipes = dict(sources)  # each keeps its object, so that no id is used twice
         self._buffers: dict[Cell, Buffer] = {}
         self.outputs: list[Node] = []
+
+    def of_call(self, returned: Any, assignments: list[Assignment]) -> Value:
+        made = [Call(None, (Known(a.setter), a.owner, Known(a.key), self.recipe(a.value))) for a in assignments]
+        return Call(assign, (self.recipe(returned), *made)) if made else self.recipe(returned)
 
     def recipe(self, x: Any) -> Value:
         if id(x) not in self._recipes:
@@ -46,6 +52,8 @@ class Results:
             return x.recipe  # type: ignore[no-any-return]
         if cls is Extracted:
             return Call(x.cls, (self._array(x.array),))
+        if issubclass(cls, Deferred):
+            return self.recipe(x.plain())
         if issubclass(cls, Limited):
             x.refuse()
         if is_scalar(x) or issubclass(cls, _IMMUTABLE):

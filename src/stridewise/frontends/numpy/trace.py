@@ -8,13 +8,15 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, NoReturn, ParamSpec, TypeVar
+from typing import Any, NoReturn, ParamSpec, Protocol, TypeVar
+
+import numpy as np
 
 from stridewise import errors
 from stridewise.errors import TraceError
 from stridewise.graph.build import Graph
 from stridewise.graph.guards import TraceGuards
-from stridewise.graph.nodes import Origin
+from stridewise.graph.nodes import Node, Opaque, Origin
 from stridewise.graph.program import Program
 
 P = ParamSpec("P")
@@ -22,10 +24,21 @@ R = TypeVar("R")
 
 BUDGET = 50_000  # nodes and guards
 _PACKAGE = os.path.dirname(errors.__file__) + os.sep
+_NUMPY = os.path.dirname(np.__file__) + os.sep
 _local = threading.local()
 
 
+class Surroundings(Protocol):
+    """What NumPy's functions need from the shadow copy."""
+
+    def shadow_of_source(self, function: Any) -> Callable[..., Any]: ...
+
+    def before_fallible(self) -> None: ...
+
+
 class Trace:
+    surroundings: Surroundings
+
     def __init__(self, static_sizes: bool, evaluate: Callable[[Program], Any]) -> None:
         self.static_sizes = static_sizes
         self.evaluate = evaluate  # runs a program that has no arguments
@@ -37,6 +50,19 @@ class Trace:
         self.depth = 0  # of calls to our own NumPy functions, which call one another
         # NumPy and user code swallow exceptions, so the first reason to give up is kept here.
         self.failure: Exception | None = None
+
+    @property
+    def spent(self) -> int:
+        return len(self.graph.nodes) + len(self.tests)
+
+    def afford(self, operations: int) -> None:
+        if operations > BUDGET:
+            abandon(f"the function unrolls to more than {BUDGET:,} operations", "work on whole arrays in long loops")
+
+    def add_fallible(self, node: Opaque) -> Node:
+        """Add a step that may raise an error when it runs."""
+        self.surroundings.before_fallible()
+        return self.graph.add(node)
 
     @contextmanager
     def active(self) -> Iterator[None]:
@@ -58,8 +84,15 @@ def current() -> Trace:
     return trace
 
 
+@functools.cache
 def is_ours(filename: str) -> bool:
-    return filename.startswith(_PACKAGE) and not filename.startswith(_PACKAGE + "cli")  # its benchmarks are user code
+    """Whether it is a part of this package or of NumPy. The benchmarks of the command line count as user code."""
+    return filename.startswith((_PACKAGE, _NUMPY)) and not filename.startswith(_PACKAGE + "cli")
+
+
+def public_name(function: Any) -> str:
+    """Such as ``np.linalg.solve``."""
+    return f"{getattr(function, '__module__', 'numpy')}.{function.__name__}".replace("numpy", "np", 1)
 
 
 def user_line() -> Origin:
@@ -85,10 +118,7 @@ def traced(function: Callable[P, R]) -> Callable[P, R]:
         trace = current()
         if not trace.depth:
             trace.graph.origin = user_line()
-            if len(trace.graph.nodes) + len(trace.tests) > BUDGET:
-                abandon(
-                    f"the function unrolls to more than {BUDGET:,} operations", "work on whole arrays in long loops"
-                )
+        trace.afford(trace.spent)
         trace.depth += 1
         try:
             return function(*args, **kwargs)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NoReturn, Protocol, TypeAlias
 
@@ -12,12 +12,14 @@ from stridewise.frontends.numpy import strides as rules
 from stridewise.frontends.numpy.constants import constant
 from stridewise.frontends.numpy.numbers import Limited, Symbolic, of_size
 from stridewise.frontends.numpy.trace import IMPLEMENTATIONS, abandon, current, traced
-from stridewise.graph import ops, sizes
+from stridewise.graph import sizes
 from stridewise.graph.indexing import IndexMap, dense_strides
 from stridewise.graph.nodes import Node, Op, Place
 from stridewise.graph.sizes import Shape, Size
 from stridewise.graph.values import Value
-from stridewise.layout.dtypes import DType, kind, native
+from stridewise.layout.dtypes import DType, kind
+
+_SOUGHT_FIRST = "__array_struct__", "__array_interface__", "__array_priority__"  # by NumPy, before it tries __array__
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,8 +30,17 @@ class Pick:
     indices: tuple[Node, ...]
 
 
-# One step from a cell towards a view: an index map, the groups of axes to merge, a part of a complex number, or a pick.
-Step: TypeAlias = IndexMap | tuple[int, ...] | Op | Pick
+@dataclass(frozen=True, eq=False)
+class Retyping:
+    """Sees the same bytes as another dtype. `write` takes the old elements and the view's new ones."""
+
+    dtype: DType
+    read: Callable[[Node], Node]
+    write: Callable[[Node, Node], Node] | None = None
+
+
+# One step from a cell towards a view. A tuple has the groups of axes to merge.
+Step: TypeAlias = IndexMap | tuple[int, ...] | Retyping | Pick
 
 
 class Owner(Protocol):
@@ -65,10 +76,10 @@ class Tracer(Symbolic):
     `is_scalar` marks a NumPy scalar, and `is_view` an array that does not own its cell.
     """
 
-    __slots__ = ("_dims", "_steps", "cell", "dtype", "is_scalar", "is_view", "offset", "path", "writeable")
+    __slots__ = ("_dims", "_dtype", "_steps", "cell", "is_scalar", "is_view", "offset", "path", "writeable")
 
     def __init__(self, cell: Cell, steps: Shape, is_scalar: bool = False) -> None:
-        self.cell, self.dtype, self.is_scalar = cell, cell.stored, is_scalar
+        self.cell, self._dtype, self.is_scalar = cell, cell.stored, is_scalar
         self._dims, self._steps = cell.value.shape, steps
         self.path: tuple[Step, ...] = ()
         self.offset: Size = 0
@@ -116,7 +127,7 @@ class Tracer(Symbolic):
     def then(self, step: Step | None, dims: Shape, steps: Shape, offset: Size = 0) -> Tracer:
         """A view, one step further on."""
         view = Tracer(self.cell, steps)
-        view.path, view._dims, view.offset, view.dtype = self.path, dims, self.offset + offset, self.dtype
+        view.path, view._dims, view.offset, view._dtype = self.path, dims, self.offset + offset, self._dtype
         view.is_view, view.writeable = True, self.writeable
         if isinstance(step, IndexMap) and self.path and isinstance(last := self.path[-1], IndexMap):
             view.path = (*self.path[:-1], last.then(step))
@@ -124,9 +135,19 @@ class Tracer(Symbolic):
             view.path += (step,)
         return view
 
+    def retyped(self, step: Retyping, dims: Shape, steps: Shape, offset: int = 0) -> Tracer:
+        view = self.then(step, dims, steps, offset)
+        view._dtype = step.dtype
+        return Tracer.new(view.node, scalar=True) if self.is_scalar else view
+
     def viewed(self, index: IndexMap) -> Tracer:
         if self.is_scalar:  # it can't be changed through a view
             return Tracer.new(self.node).viewed(index)
+        if self.path and isinstance(pick := self.path[-1], Pick):  # a[k][j] is a[:, j][k], which can be written
+            rows = pick.source.viewed(index.after_axes(pick.source.dims[: len(pick.indices)]))
+            row = rows.then(Pick(rows, pick.indices), index.shape, rows.steps[len(pick.indices) :])
+            row.writeable = self.writeable
+            return row
         offset, steps = index.strides(self.steps)
         return self.then(None if index.is_identity(self.dims) else index, index.shape, steps, offset)
 
@@ -140,14 +161,12 @@ class Tracer(Symbolic):
         graph, cell, path = current().graph, self.cell, self.path
         if (value is self.node and not op) or 0 in self.dims:
             return
-        if path and isinstance(part := path[-1], Op):
-            whole = _follow(cell.value, path := path[:-1])
-            parts = [value if part is each else graph.map(each, value.dtype, whole) for each in (ops.REAL, ops.IMAG)]
-            value = graph.map(ops.COMPLEX, whole.dtype, *parts)
-        if any(isinstance(step, Op) for step in path):
-            abandon("this writes to a selection of the real or imaginary parts of an array")
+        if path and isinstance(last := path[-1], Retyping) and last.write and not op:
+            value = last.write(_follow(cell.value, path := path[:-1]), value)
+        if any(isinstance(step, Retyping) for step in path):
+            abandon("this writes through a view that has another dtype than its array")
         if any(isinstance(step, Pick) for step in path[:-1]):
-            abandon("this writes to a part of a row that was chosen by a value in an array", "use one index: a[k, j]")
+            abandon("this writes to a selection from a row that was chosen by a value in an array", "use one index")
         if not (path or cell.owner):
             cell.value, cell.in_memory = graph.copy(value), False
             return
@@ -162,8 +181,24 @@ class Tracer(Symbolic):
         return self.dtype.type if self.is_scalar else np.ndarray
 
     @property
+    def dtype(self) -> DType:
+        return self._dtype
+
+    @dtype.setter
+    def dtype(self, _: Any) -> None:
+        abandon("setting an array's dtype is not compiled", "use view()")
+
+    @property
     def shape(self) -> tuple[Any, ...]:
         return tuple(map(of_size, self.dims))
+
+    @shape.setter
+    def shape(self, shape: Any) -> None:
+        if self.cell.owner and not self.is_view:
+            abandon("setting the shape of the caller's array is not compiled", "use reshape()")
+        view = IMPLEMENTATIONS[np.reshape](self, shape, copy=False)
+        for name in Tracer.__slots__:
+            setattr(self, name, getattr(view, name))
 
     @property
     def ndim(self) -> int:
@@ -184,7 +219,7 @@ class Tracer(Symbolic):
     def __getattr__(self, name: str) -> Any:
         if not hasattr(self.__class__, name):
             raise AttributeError(f"'numpy.{self.__class__.__name__}' object has no attribute {name!r}")
-        if name.startswith("__array"):  # NumPy looks for these before it tries __array__
+        if name in _SOUGHT_FIRST:
             raise AttributeError(name)
         if name not in IMPLEMENTATIONS:
             abandon(f"ndarray.{name} is not compiled")
@@ -244,8 +279,19 @@ for _name in ("int", "float", "complex", "index", "contains", "round", "hash"):
     setattr(Tracer, f"__{_name}__", lambda self, *args, name=f"__{_name}__": getattr(self.concrete(), name)(*args))
 
 
+for _name in ("real", "imag", "flat"):  # assigning to one of these assigns to its elements
+    setattr(
+        Tracer,
+        _name,
+        property(
+            lambda self, name=_name: IMPLEMENTATIONS[name](self),  # type: ignore[misc]
+            lambda self, value, name=_name: IMPLEMENTATIONS[name](self).__setitem__(..., value),  # type: ignore[misc]
+        ),
+    )
+
+
 class Extracted(Limited):
-    """A Python number that was taken out of an array. It may be returned, or be an index."""
+    """A Python number that was taken out of an array. It may be returned or be an index, and a float has arithmetic."""
 
     reason = "this uses a Python number that depends on the values in an array"
     hint = "keep it a NumPy scalar, without int(), float() or item()"
@@ -257,14 +303,16 @@ class Extracted(Limited):
     def __class__(self) -> type:
         return self.cls
 
+    __array_ufunc__, __array_function__ = Symbolic.__array_ufunc__, Symbolic.__array_function__
+
 
 def _follow(node: Node, path: Sequence[Step]) -> Node:
     graph = current().graph
     for step in path:
         if isinstance(step, IndexMap):
             node = graph.view(node, step)
-        elif isinstance(step, Op):
-            node = graph.map(step, np.finfo(native(node.dtype)).dtype, node)
+        elif isinstance(step, Retyping):
+            node = step.read(node)
         elif isinstance(step, Pick):
             node = graph.gather(node, step.indices)
         else:

@@ -1,29 +1,22 @@
 """NumPy's functions on tracers. Importing a module registers what it implements."""
 
-from stridewise.frontends.numpy.functions import (
+from stridewise.frontends.numpy.functions import (  # noqa: F401
     arranging,
+    attributes,
     composites,
     creation,
+    editing,
     einsum,
+    extracted,
     hosted,
     indexing,
     pointwise,
     products,
     ranges,
     reductions,
+    retyping,
+    scipy,
+    selection,
     shapes,
+    statistics,
 )
-
-__all__ = [
-    "arranging",
-    "composites",
-    "creation",
-    "einsum",
-    "hosted",
-    "indexing",
-    "pointwise",
-    "products",
-    "ranges",
-    "reductions",
-    "shapes",
-]

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from stridewise.frontends.numpy.functions.creation import array, asarray, uninitialised
-from stridewise.frontends.numpy.functions.indexing import ALL
+from stridewise.frontends.numpy.functions.indexing import ALL, at
 from stridewise.frontends.numpy.functions.pointwise import where
 from stridewise.frontends.numpy.functions.ranges import eye
 from stridewise.frontends.numpy.functions.shapes import broadcast_to, concatenate, expand_dims, pick, swapaxes
@@ -18,11 +18,6 @@ from stridewise.frontends.numpy.operands import axes_of, axis_of, lift, shape_of
 from stridewise.frontends.numpy.trace import abandon, implements
 from stridewise.frontends.numpy.tracer import Tracer
 from stridewise.graph.indexing import IndexMap, unit
-
-
-def at(axis: int, item: Any) -> tuple[Any, ...]:
-    """The index that applies `item` to one axis."""
-    return (*[ALL] * axis, item)
 
 
 def _plain(x: Any) -> Any:

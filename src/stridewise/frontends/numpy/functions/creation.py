@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from stridewise.frontends.numpy import strides as rules
+from stridewise.frontends.numpy.numbers import leaves
 from stridewise.frontends.numpy.operands import (
     dims_of,
     holds_symbols,
@@ -17,6 +18,7 @@ from stridewise.frontends.numpy.operands import (
     sample,
     shape_of,
 )
+from stridewise.frontends.numpy.sequences import Deferred
 from stridewise.frontends.numpy.trace import IMPLEMENTATIONS, abandon, current, implements
 from stridewise.frontends.numpy.tracer import Tracer
 from stridewise.graph.nodes import Place
@@ -37,8 +39,9 @@ def _filled(dims: Shape, dtype: DType, order: Sequence[int], value: Any) -> Trac
     return result
 
 
-def _new(value: Any, shape: Any, dtype: Any = None, order: Any = "C") -> Tracer:
+def _new(value: Any, shape: Any, dtype: Any = None, order: Any = "C", *, device: Any = None) -> Tracer:
     dims = shape_of(shape)
+    np.empty(0, device=device)  # refuses any but the cpu
     return _filled(dims, np.dtype(dtype), rules.named_order(order, len(dims)), value)
 
 
@@ -112,10 +115,12 @@ def array(
         x = object if unchanged and not copy else astype(object, dtype, order or "K")
     elif copy is False:
         raise ValueError("Unable to avoid copy while creating an array as requested.")
+    elif isinstance(object, Deferred):
+        x = object.as_array(None if dtype is None else np.dtype(dtype))
     elif not holds_symbols(object):
         x = lift(np.array(object, dtype, order=order))
     elif isinstance(object, list | tuple):
-        dtype = np.result_type(*(lift(leaf).dtype for leaf in _leaves(object))) if dtype is None else dtype
+        dtype = np.result_type(*(lift(leaf).dtype for leaf in leaves(object))) if dtype is None else dtype
         x = astype(
             IMPLEMENTATIONS[np.stack]([asarray(item, dtype) for item in object]), dtype, "F" if order == "F" else "C"
         )
@@ -123,10 +128,6 @@ def array(
         dtype = np.asarray(sample(object)).dtype if dtype is None else np.dtype(dtype)
         x = Tracer.new(node_of(object, dtype), dtype=dtype)
     return x[(None,) * (ndmin - x.ndim)] if ndmin > x.ndim else x
-
-
-def _leaves(nested: Any) -> list[Any]:
-    return [leaf for item in nested for leaf in _leaves(item)] if type(nested) in (list, tuple) else [nested]
 
 
 @implements(np.asarray, np.asanyarray)

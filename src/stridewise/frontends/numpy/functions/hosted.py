@@ -11,7 +11,7 @@ import numpy as np
 from stridewise.errors import Error
 from stridewise.frontends.numpy.numbers import fixed, mapped
 from stridewise.frontends.numpy.operands import axes_of, lift, shape_of
-from stridewise.frontends.numpy.trace import abandon, current, implements
+from stridewise.frontends.numpy.trace import abandon, current, implements, public_name
 from stridewise.frontends.numpy.tracer import Tracer
 from stridewise.graph.nodes import Host, Op, Result
 from stridewise.layout.classes import memory_order
@@ -25,15 +25,15 @@ def _stand_in(x: Tracer) -> Any:
     """A real array like `x`. A matrix is the identity, which every routine of LAPACK accepts."""
     order, shape = x.order(), [current().guards.value(n) for n in x.dims]
     dummy = np.empty([shape[axis] for axis in order], x.dtype).transpose(np.argsort(order))
-    dummy[...] = np.eye(*shape[-2:], dtype=bool) if x.ndim > 1 else 1
+    dummy[...] = np.eye(shape[-2], shape[-1], dtype=bool) if x.ndim > 1 else 1
     return dummy
 
 
 def run_in_numpy(function: Any, rule: Rule | None, /, *args: Any, **kwargs: Any) -> Any:
     """A trial on stand-ins gives the results' types and orders. Without a rule for their shapes, sizes are fixed."""
-    trace, name = current(), function.__name__
+    trace, name = current(), public_name(function)
     if kwargs.get("out") is not None or kwargs.get("overwrite_input"):
-        abandon(f"np.{name} is not compiled when it writes to an argument")
+        abandon(f"{name} is not compiled when it writes to an argument")
     arrays: list[Tracer] = []
 
     def slot(x: Any) -> Any:
@@ -57,7 +57,7 @@ def run_in_numpy(function: Any, rule: Rule | None, /, *args: Any, **kwargs: Any)
         if not (plain and kind(part.dtype) and part.dtype.isnative) or any(
             np.may_share_memory(part, x) for x in dummies
         ):
-            abandon(f"np.{name} is not compiled with these arguments")
+            abandon(f"{name} is not compiled with these arguments")
     shapes = [shape_of(shape) for shape in rule(*args, **kwargs)] if rule else []
     if [tuple(map(trace.guards.value, shape)) for shape in shapes] != [part.shape for part in parts]:
         for extent in (n for x in arrays for n in x.dims):
@@ -68,11 +68,11 @@ def run_in_numpy(function: Any, rule: Rule | None, /, *args: Any, **kwargs: Any)
         returned = call(*given[: len(arrays)])
         found = list(returned) if isinstance(returned, tuple | list) else [returned]
         if tuple(n for part in found for n in part.shape) != given[len(arrays) :]:
-            raise Error(f"np.{name} gave a result of an unforeseen shape")
+            raise Error(f"{name} gave a result of an unforeseen shape")
         return found
 
     extents, nodes = tuple(n for shape in shapes for n in shape), tuple(x.node for x in arrays)
-    host = trace.graph.add(Host(BOOL, (), nodes, Op(name, run), f"np.{name} has no kernel", extents))
+    host = trace.add_fallible(Host(BOOL, (), nodes, Op(name, run), f"{name} has no kernel", extents))
     results = []
     for number, (part, shape) in enumerate(zip(parts, shapes)):
         order = memory_order(part.strides) if not part.flags.c_contiguous else tuple(range(part.ndim))
@@ -150,7 +150,7 @@ def _sorted(a: Any, axis: Any = -1, *_: Any, **__: Any) -> list[tuple[Any, ...]]
 
 _fft, _linalg = np.fft, np.linalg
 RULES: list[tuple[Rule | None, list[Any]]] = [
-    (_same, [_linalg.inv, _linalg.cholesky, np.interp, np.digitize, np.isin, _fft.fftshift, _fft.ifftshift, np.unwrap]),
+    (_same, [_linalg.inv, _linalg.cholesky, np.interp, np.digitize, np.isin, np.unwrap, np.i0]),
     (_sorted, [np.sort, np.argsort]),
     (lambda a, kth, *args, **options: _sorted(a, *args, **options), [np.partition, np.argpartition]),
     (_second, [np.searchsorted]),
@@ -169,9 +169,9 @@ RULES: list[tuple[Rule | None, list[Any]]] = [
     (_convolved("valid"), [np.correlate]),
     (_covariance, [np.cov, np.corrcoef]),
     (_binned, [np.histogram]),
-    (None, [_linalg.qr, _linalg.svd, _linalg.pinv, _linalg.matrix_power, _linalg.multi_dot]),
+    (None, [_linalg.qr, _linalg.svd, _linalg.svdvals, _linalg.pinv, _linalg.cond, _linalg.matrix_rank]),
     (None, [_fft.rfft2, _fft.irfft2, _fft.rfftn, _fft.irfftn]),
-    (None, [np.percentile, np.quantile, np.gradient, np.trapezoid, np.cross, np.kron]),
+    (None, [np.percentile, np.quantile, np.nanpercentile, np.nanquantile, np.lexsort, np.packbits, np.unpackbits]),
 ]
 HOSTED = [function for _, functions in RULES for function in functions]
 

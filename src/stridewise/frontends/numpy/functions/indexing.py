@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from stridewise.frontends.numpy.functions.creation import asarray
-from stridewise.frontends.numpy.functions.selection import Mask, Selection
+from stridewise.frontends.numpy.functions.selection import Mask, Selection, with_masks
 from stridewise.frontends.numpy.functions.shapes import pick
 from stridewise.frontends.numpy.numbers import Number, as_size, of_size
 from stridewise.frontends.numpy.operands import (
@@ -19,6 +19,7 @@ from stridewise.frontends.numpy.operands import (
     holds_symbols,
     lift,
     node_of,
+    raise_if,
     require_broadcast,
     result_order,
     same_size,
@@ -29,12 +30,17 @@ from stridewise.frontends.numpy.tracer import Extracted, Pick, Tracer
 from stridewise.graph import ops, sizes
 from stridewise.graph.guards import at_least
 from stridewise.graph.indexing import IndexMap, unit
-from stridewise.graph.nodes import Check, Iota, Node, Op
+from stridewise.graph.nodes import Iota, Node, Op
 from stridewise.graph.sizes import Shape, Size
 from stridewise.layout.dtypes import BOOL, I64, kind
 
 ALL = slice(None)
 _COMBINING = np.add, np.subtract, np.multiply, np.maximum, np.minimum
+
+
+def at(axis: int, item: Any) -> tuple[Any, ...]:
+    """The index that applies `item` to one axis."""
+    return (*[ALL] * axis, item)
 
 
 def _is_integer(item: Any) -> bool:
@@ -75,7 +81,7 @@ def _range(item: slice, extent: Size) -> tuple[Size, Size, int]:
 def _items(key: Any) -> list[Any]:
     """The parts of an index, each None, an ellipsis, a slice, an integer, or a tracer of integers or bools."""
     items: list[Any] = []
-    for item in key if issubclass(type(key), tuple) else [key]:
+    for item in with_masks(key if issubclass(type(key), tuple) else [key]):
         if item is None or item is ... or type(item) is slice or _is_integer(item):
             items.append(item)
             continue
@@ -110,7 +116,8 @@ def _parse(x: Tracer, key: Any) -> _Index:
     start: list[Size] = []
     shape: list[Size] = []
     steps: list[Shape] = []
-    arrays, place = [], 0
+    arrays: list[tuple[Any, int, int]] = []
+    place = 0
 
     def walk(part: slice) -> None:
         axis = len(start)
@@ -167,8 +174,7 @@ def _in_bounds(array: Tracer, axis: int, extent: Size) -> Any:
             return indices
     if extent == 0:
         raise IndexError("index is out of bounds")
-    outside = ((indices < -limit) | (indices >= limit)).any()
-    current().graph.add(Check(BOOL, (), (outside.node, node), _out_of_bounds, (axis, extent)))
+    raise_if((indices < -limit) | (indices >= limit), _out_of_bounds, indices, sizes=(axis, extent))
     return IMPLEMENTATIONS[np.where](indices < 0, indices + limit, indices)
 
 
@@ -263,7 +269,7 @@ def take(a: Any, indices: Any, axis: Any = None, out: Any = None, mode: str = "r
         picks = asarray({"wrap": lambda: picks % extent, "clip": lambda: picks.clip(0, extent - 1)}[mode]())
     if out is not None and out.dtype != x.dtype:
         abandon("take's `out` is compiled only if it has the result's dtype")
-    taken = x[(*[ALL] * axis, picks)]
+    taken = x[at(axis, picks)]
     return deliver(taken.node, None, out) if out is not None or not taken.ndim else taken.copy()
 
 

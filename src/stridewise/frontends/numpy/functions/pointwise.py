@@ -17,6 +17,7 @@ from stridewise.frontends.numpy.operands import (
     lift,
     node_of,
     operands,
+    raise_if,
     require_broadcast,
     result_order,
     sample,
@@ -25,7 +26,7 @@ from stridewise.frontends.numpy.operands import (
 from stridewise.frontends.numpy.trace import IMPLEMENTATIONS, abandon, current, implements, traced
 from stridewise.frontends.numpy.tracer import Tracer
 from stridewise.graph import ops
-from stridewise.graph.nodes import Check, Node
+from stridewise.graph.nodes import Node
 from stridewise.layout.dtypes import BOOL, I64, U64, DType, kind, native
 
 COMPARISONS = {
@@ -128,13 +129,23 @@ def _power(base: Any, given: Any, exponent: Any, dtype: DType, shape: Any, exact
     x, y = node_of(base, dtype, shape), node_of(exponent, dtype, shape)
     if is_scalar(given) and not isinstance(given, Number) and given == 0.5 and not exact and _takes_roots(dtype):
         return graph.map(ops.of(np.sqrt), dtype, x)
+    if kind(dtype) == "c" and type(given) is int and 0 < given < 100:  # NumPy multiplies too
+        return _multiplied(x, given)
     if kind(dtype) == "i" and 0 not in shape:
         if is_scalar(given):
             if given < 0:
                 raise _negative_power()
         elif kind(exponent.dtype) == "i":
-            graph.add(Check(BOOL, (), ((exponent < 0).any().node,), _negative_power))
+            raise_if(exponent < 0, _negative_power)
     return graph.map(ops.of(np.power), dtype, x, y)
+
+
+def _multiplied(x: Node, count: int) -> Node:
+    if count == 1:
+        return x
+    graph, half = current().graph, _multiplied(x, count // 2)
+    square = graph.map(ops.MULTIPLY, x.dtype, half, half)
+    return graph.map(ops.MULTIPLY, x.dtype, x, square) if count % 2 else square
 
 
 def _negative_power() -> Exception:
@@ -156,7 +167,7 @@ def divmod_(a: Any, b: Any) -> tuple[Any, Any]:
 @implements(np.where)
 def where(condition: Any, *choices: Any) -> Tracer:
     if not choices:
-        abandon("the shape of np.where(condition) depends on the values in an array")
+        return IMPLEMENTATIONS[np.nonzero](condition)  # type: ignore[no-any-return]
     (a, b), condition = operands(*choices), lift(condition)
     dtype = native(np.result_type(sample(a), sample(b)))
     # Unlike a ufunc, np.where wraps a Python int that does not fit.

@@ -97,16 +97,20 @@ def tri(N: Any, M: Any = None, k: Any = 0, dtype: Any = float) -> Any:
     return (_offsets(N, M, k) <= 0).astype(dtype)
 
 
+def _below(x: Tracer, k: Any) -> Any:
+    return _offsets(x.shape[-min(x.ndim, 2)], x.shape[-1], k) <= 0
+
+
 @implements(np.tril)
 def tril(m: Any, k: Any = 0) -> Tracer:
     x = asarray(m)
-    return where(tri(*x.shape[-2:], k=k, dtype=bool), x, np.zeros((), x.dtype))
+    return where(_below(x, k), x, np.zeros((), x.dtype))
 
 
 @implements(np.triu)
 def triu(m: Any, k: Any = 0) -> Tracer:
     x = asarray(m)
-    return where(tri(*x.shape[-2:], k=k - 1, dtype=bool), np.zeros((), x.dtype), x)
+    return where(_below(x, k - 1), np.zeros((), x.dtype), x)
 
 
 def _along(vector: Any, axis: int, rank: int) -> Any:

@@ -2,23 +2,25 @@
 
 from __future__ import annotations
 
+import itertools
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import numpy as np
 
+from stridewise.frontends.numpy.constants import constant
 from stridewise.frontends.numpy.numbers import Limited, fixed
-from stridewise.frontends.numpy.operands import axis_of, lift, node_of, require_broadcast, weak_type
-from stridewise.frontends.numpy.trace import abandon, current, traced
+from stridewise.frontends.numpy.operands import axis_of, lift, node_of, raise_if, require_broadcast, weak_type
+from stridewise.frontends.numpy.trace import abandon, current, implements, traced
 from stridewise.frontends.numpy.tracer import Tracer
 from stridewise.graph import ops
 from stridewise.graph.nodes import Check, Node
 from stridewise.layout.dtypes import BOOL, F32, F64, is_half, kind, native
 
-_REDUCTIONS = ("sum", "prod", "mean", "min", "max", "any", "all")
+_REDUCTIONS = ("sum", "prod", "mean", "var", "std", "min", "max", "any", "all")
 
 
 @dataclass(frozen=True)
@@ -67,7 +69,7 @@ class Selection(Limited):
     def ndim(self) -> int:
         return int(self.whole.ndim - self.mask.node.rank + 1)
 
-    def astype(self, dtype: Any) -> Selection:
+    def astype(self, dtype: Any) -> Any:
         return self.map(lambda x: x.astype(dtype), self)
 
     @traced
@@ -102,13 +104,54 @@ class Selection(Limited):
             total = x.sum(axes, F32 if is_half(dtype) else dtype, where=mask)
             count = mask.sum() * (1 if axes else x.size // max(mask.size, 1))
             return (total / count.astype(F64)).astype(dtype)
+        if name in ("var", "std"):
+            if x.dtype not in (F32, F64) or x.ndim != rank:
+                self.refuse()
+            variance = ((self - self.reduce("mean")) ** 2).reduce("mean")
+            return np.sqrt(variance) if name == "std" else variance
         if name not in ("min", "max"):
             return getattr(x, name)(axes, where=mask)
         if x.dtype.kind not in "iuf" or 0 in x.dims:
             self.refuse()
-        current().graph.add(Check(BOOL, (), ((~mask.any()).node,), partial(_of_nothing, name)))
+        raise_if(~mask.any(), partial(_of_nothing, name))
         ends = (np.inf, -np.inf) if kind(x.dtype) == "f" else (np.iinfo(x.dtype).max, np.iinfo(x.dtype).min)
         return getattr(x, name)(axes, where=mask, initial=ends[name == "max"])
+
+
+class Positions(Limited):
+    """What `np.nonzero` gives for one axis. As an index, beside those for the other axes, it is the mask again."""
+
+    reason = "the number of nonzero elements depends on the values in an array"
+    hint = "index with the condition itself, or use np.where(condition, a, b)"
+
+    def __init__(self, mask: Node, axis: int) -> None:
+        self.mask, self.axis = mask, axis
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return np.ndarray
+
+
+@implements(np.nonzero, "nonzero")
+def nonzero(a: Any) -> tuple[Any, ...]:
+    mask = lift(a).astype(BOOL)
+    if not mask.ndim:
+        raise ValueError("Calling nonzero on 0d arrays is not allowed.")
+    if (known := constant(mask.node)) is not None:
+        return tuple(map(lift, known.nonzero()))
+    return tuple(Positions(mask.node, axis) for axis in range(mask.ndim))
+
+
+def with_masks(items: Sequence[Any]) -> Iterator[Any]:
+    """The parts of an index, with a mask for each full run of `Positions`."""
+    rest = iter(items)
+    for item in rest:
+        if type(item) is Positions:
+            run = [item, *itertools.islice(rest, item.mask.rank - 1)]
+            if [x.axis for x in run if type(x) is Positions and x.mask is item.mask] != list(range(item.mask.rank)):
+                item.refuse()
+            item = Tracer.new(item.mask)
+        yield item
 
 
 def _of_nothing(name: str) -> Exception:

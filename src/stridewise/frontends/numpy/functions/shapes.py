@@ -24,7 +24,7 @@ from stridewise.frontends.numpy.operands import (
 )
 from stridewise.frontends.numpy.trace import abandon, current, implements
 from stridewise.frontends.numpy.tracer import Tracer
-from stridewise.graph import ops, sizes
+from stridewise.graph import sizes
 from stridewise.graph.guards import at_least
 from stridewise.graph.indexing import IndexMap, dense_strides, unit
 from stridewise.graph.sizes import Shape, Size
@@ -102,29 +102,6 @@ def broadcast_to(array: Any, shape: Any, subok: bool = False) -> Tracer:
 @implements(np.broadcast_shapes)
 def broadcast_shapes_(*shapes: Any) -> tuple[Any, ...]:
     return tuple(map(of_size, broadcast_shapes((), *map(shape_of, shapes))))
-
-
-def _part(x: Tracer, op: Any) -> Tracer:
-    dtype = np.zeros((), x.dtype).real.dtype
-    view = x.then(op, x.dims, x.steps, dtype.itemsize * (op is ops.IMAG))
-    view.dtype = dtype
-    return Tracer.new(view.node, scalar=True) if x.is_scalar else view
-
-
-@implements(np.real, "real")
-def real(val: Any) -> Tracer:
-    x = lift(val)
-    return _part(x, ops.REAL) if x.dtype.kind == "c" else x
-
-
-@implements(np.imag, "imag")
-def imag(val: Any) -> Tracer:
-    x = lift(val)
-    if x.dtype.kind == "c":
-        return _part(x, ops.IMAG)
-    zeros = Tracer.new(node_of(0, x.dtype, x.dims), x.order("A"), x.dtype, x.is_scalar)
-    zeros.writeable = False
-    return zeros
 
 
 # Reshaping

@@ -1,0 +1,72 @@
+"""What a function changes besides arrays. Its assignments to attributes and items are made again after each run.
+
+Any other change to a shadow is an effect that we can't repeat, and the trace is given up.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple, NoReturn
+
+from stridewise.frontends.numpy.trace import abandon
+from stridewise.graph.values import Value
+
+
+class Assignment(NamedTuple):
+    setter: Callable[[Any, Any, Any], None]
+    owner: Value
+    key: Any
+    value: Any
+
+
+class Effects:
+    def __init__(self) -> None:
+        self._attributes: dict[tuple[Value, str], Any] = {}
+        self._containers: list[tuple[Value, Any, Any]] = []  # with the shadow, and a copy of it as it was
+        self._frozen: list[tuple[str, Callable[[], list[Any]], list[Any]]] = []
+
+    def set_attribute(self, owner: Value, name: str, value: Any) -> None:
+        self._attributes[owner, name] = value
+
+    def watch(self, source: Value, shadow: list[Any] | dict[Any, Any]) -> None:
+        """The function may assign to items of this shadow."""
+        self._containers.append((source, shadow, shadow.copy()))
+
+    def freeze(self, label: str, contents: Callable[[], list[Any]]) -> None:
+        """The function may not change what `contents` gives."""
+        self._frozen.append((label, contents, contents()))
+
+    def require_none(self) -> None:
+        """Before a step that may raise: the error would skip assignments that Python had made by then."""
+        for assignment in self._assignments():
+            abandon(f"this step may raise an error, and it comes after an assignment to a part of {assignment.owner}")
+
+    def finish(self) -> list[Assignment]:
+        for label, contents, before in self._frozen:
+            if len(now := contents()) != len(before) or any(map(operator.is_not, now, before)):
+                cannot_repeat(label)
+        return list(self._assignments())
+
+    def _assignments(self) -> Iterator[Assignment]:
+        for (owner, name), value in self._attributes.items():
+            yield Assignment(setattr, owner, name, value)
+        for source, now, before in self._containers:
+            if isinstance(now, dict) and list(now)[: len(before)] == list(before):
+                changed = [key for key in now if key not in before or now[key] is not before[key]]
+            elif isinstance(now, list) and len(now) == len(before):
+                changed = [key for key, item in enumerate(now) if item is not before[key]]
+            else:
+                cannot_repeat(source.label)
+            yield from (Assignment(operator.setitem, source, key, now[key]) for key in changed)
+
+
+def cannot_repeat(label: str) -> NoReturn:
+    abandon(f"the function changes {label}, which compiled code would not do again", "return the new value")
+
+
+def assign(result: Any, *assignments: tuple[Any, ...]) -> Any:
+    """The last thing that a compiled call does."""
+    for setter, owner, key, value in assignments:
+        setter(owner, key, value)
+    return result

@@ -1,0 +1,47 @@
+"""What an array says about itself."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from stridewise.frontends.numpy.numbers import is_scalar, of_size
+from stridewise.frontends.numpy.trace import abandon, implements
+from stridewise.frontends.numpy.tracer import Tracer
+
+
+@dataclass(frozen=True)
+class Flags:
+    array: Tracer
+
+    def __getattr__(self, name: str) -> Any:
+        if name in ("c_contiguous", "contiguous", "f_contiguous", "fortran"):
+            return self.array.is_contiguous(name[0].upper())
+        if name != "writeable":
+            abandon(f"flags.{name} is not compiled")
+        return self.array.is_writeable()
+
+    def __getitem__(self, key: str) -> Any:
+        return getattr(self, {"C": "contiguous", "F": "fortran", "W": "writeable"}.get(key, key.lower()))
+
+
+implements("flags")(Flags)
+implements(np.isscalar)(lambda x: x.is_scalar if type(x) is Tracer else is_scalar(x) or isinstance(x, np.ScalarType))
+
+
+@implements("strides")
+def strides(a: Tracer) -> tuple[Any, ...]:
+    if 0 in a.dims or 1 in a.dims:
+        abandon("the stride of an axis of length 0 or 1 is not known while tracing")
+    return tuple(map(of_size, a.steps))
+
+
+@implements("item")
+def item(a: Tracer, *args: Any) -> Any:
+    element = a.ravel()[args[0]] if len(args) == 1 else a[args] if args else a.reshape(())
+    return element.extracted(type(np.zeros((), a.dtype).item()))
+
+
+implements("tolist")(lambda a: a.concrete().tolist() if a.ndim else item(a))

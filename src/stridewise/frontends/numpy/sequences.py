@@ -1,0 +1,108 @@
+"""Ranges and lists of numbers whose lengths stay symbolic, for as long as they are used only as arrays."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from stridewise.frontends.numpy.inputs import Binding
+from stridewise.frontends.numpy.numbers import Number, as_size, fixed, of_size
+from stridewise.frontends.numpy.trace import BUDGET, IMPLEMENTATIONS, current, traced
+from stridewise.frontends.numpy.tracer import Tracer
+from stridewise.graph.values import Call, Value
+
+_SPECIAL = "len iter reversed contains getitem setitem delitem eq ne lt le gt ge hash add radd iadd mul rmul imul repr"
+
+
+class Deferred:
+    """Any other use is a use of `plain()`."""
+
+    def as_array(self, dtype: Any = None) -> Tracer:
+        raise NotImplementedError
+
+    def plain(self) -> Any:
+        raise NotImplementedError
+
+    def length(self) -> Any:
+        return self.as_array().length()
+
+    def __bool__(self) -> bool:
+        return bool(self.length())
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.plain(), name)
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return self.plain().__reduce_ex__(protocol)
+
+
+for _name in (f"__{name}__" for name in _SPECIAL.split()):
+    setattr(Deferred, _name, lambda self, *args, name=_name: getattr(self.plain(), name)(*args))
+
+
+class Range(Deferred):
+    def __init__(self, bounds: tuple[Any, ...]) -> None:
+        self._bounds = bounds
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return range
+
+    def as_array(self, dtype: Any = None) -> Tracer:
+        if dtype is not None or not (numbers := IMPLEMENTATIONS[np.arange](*self._bounds)).length():
+            numbers = IMPLEMENTATIONS[np.array](self.plain(), dtype)  # if it is empty, NumPy makes floats
+        return numbers  # type: ignore[no-any-return]
+
+    def plain(self) -> range:
+        return range(*map(fixed, self._bounds))
+
+    def __iter__(self) -> Iterator[int]:
+        """A loop that is plainly heading past the budget gives up early."""
+        trace, numbers = current(), self.plain()
+        start = trace.spent
+        for done, number in enumerate(numbers):
+            if done > 1 and (cost := trace.spent - start) > BUDGET // 100:
+                trace.afford(cost * len(numbers) // (3 * done))  # in a triangular nest, later turns cost less
+            yield number
+
+
+def range_of(*bounds: Any) -> range | Range:
+    """Stands for `range`."""
+    if not any(type(x) is Number for x in bounds):
+        return range(*bounds)
+    range(*(x.sample if type(x) is Number else x for x in bounds))  # raises what it must
+    return Range(tuple(of_size(as_size(x)) for x in bounds))
+
+
+def is_flat(items: list[Any]) -> bool:
+    return bool(items) and set(map(type, items)) <= {int, float}
+
+
+def _converted(dtype: Any, items: list[Any]) -> Any:
+    return np.array(items, dtype) if is_flat(items) else None
+
+
+class NumberList(Deferred):
+    """A list that the function is given, such as token ids. `unpack` starts the trace again, with a real list."""
+
+    def __init__(self, real: list[Any], source: Value, unpack: Callable[[], Any]) -> None:
+        self._real, self._source, self._unpack = real, source, unpack
+        self._arrays: dict[Any, Tracer] = {}
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return list
+
+    @traced
+    def as_array(self, dtype: Any = None) -> Tracer:
+        if dtype not in self._arrays:
+            convert = functools.partial(_converted, dtype)
+            source = Call(convert, (self._source,), label=self._source.label)
+            self._arrays[dtype] = Binding(source, convert(self._real)).tracer
+        return Tracer.new(self._arrays[dtype].node, dtype=self._arrays[dtype].dtype)
+
+    def plain(self) -> Any:
+        return self._unpack()
