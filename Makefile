@@ -1,22 +1,46 @@
 PYTHON ?= python3
 BIN := .venv/bin
-PYTEST := $(BIN)/python -m pytest -q -n auto
+PYTEST := $(BIN)/python -m pytest -q -n auto --dist worksteal
+ISA_TESTS ?= tests/kernels tests/matmul tests/gguf/test_quantized_tensors.py
+ARM_TESTS ?= tests/deployment/test_main_jobs.py
 
-.PHONY: demo test test-isa lint
+# With it, every fresh interpreter would compile our sources again.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: demo llama test test-all test-isa test-arm test-install lint
 
 demo: .venv/base
 	$(BIN)/stridewise bench
 
+llama: .venv/llama build/smollm2-q8_0.gguf
+	$(BIN)/python examples/llama.py build/smollm2-q8_0.gguf --prompt "The capital of France is"
+
+build/smollm2-q8_0.gguf: | .venv/llama
+	$(BIN)/python tools/make_gguf.py HuggingFaceTB/SmolLM2-135M-Instruct $@ --type q8_0
+
 test: .venv/test
 	$(PYTEST)
 
-# The tests of generated code, again at each lower instruction-set level of this CPU.
-test-isa: .venv/test
-	@set -e; for isa in $$($(BIN)/python -c 'from stridewise.backends.cpu.target import available; \
-	print(*(level.name for level in available()[:-1]))'); do \
-	echo "STRIDEWISE_ISA=$$isa"; STRIDEWISE_ISA=$$isa $(PYTEST) $(ISA_TESTS); done
+# With PyTorch, JAX, Dask and the rest, whose tests otherwise skip.
+test-all: .venv/test .venv/interop .venv/torch
+	$(PYTEST)
 
-lint: .venv/lint
+# The tests of generated code, again at each lower instruction-set level of this CPU, or at those in LEVELS.
+LEVELS ?= $(shell $(BIN)/python -c 'from stridewise.backends.cpu.target import available; \
+	print(*(level.name for level in available()[:-1]))')
+test-isa: .venv/test
+	set -e; for isa in $(LEVELS); do STRIDEWISE_ISA=$$isa $(PYTEST) $(ISA_TESTS); done
+
+# The whole package in an AArch64 Python under qemu-user: on a core with dot products, and on one without.
+test-arm: test-arm-neoverse-n1 test-arm-cortex-a53
+test-arm-%: .venv/arm/python
+	QEMU_CPU=$* $< -m pytest -q $(ARM_TESTS)
+
+test-install:
+	tools/check_install.sh python3.11 lowest
+	tools/check_install.sh python3.13 numba
+
+lint: .venv/lint .venv/test
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
@@ -26,6 +50,13 @@ lint: .venv/lint
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install -q -e .
 	touch $@
+
+.venv/torch: .venv/base
+	$(BIN)/python -m pip install -q torch==2.13.0
+	touch $@
+
+.venv/arm/python: tools/arm_python.sh
+	$< $(@D)
 
 .venv/%: .venv/base
 	$(BIN)/python -m pip install -q -e '.[$*]'

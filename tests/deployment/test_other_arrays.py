@@ -174,3 +174,11 @@ def test_jit_keeps_the_name_the_docstring_and_the_signature():
         assert (compiled.__name__, compiled.__doc__, compiled.__module__) == ("scale", scale.__doc__, __name__)
         assert inspect.signature(compiled) == inspect.signature(scale)
         assert typing.get_type_hints(compiled) == typing.get_type_hints(scale)
+
+
+def test_numba_and_stridewise_share_one_llvm():
+    numba = pytest.importorskip("numba")
+    x = np.arange(50.0)
+    theirs, ours = numba.njit(scale), sw.jit(scale, strict=True)
+    for y in x, x[::2].astype(np.int32):
+        assert_same(ours(theirs(y, 2.0, 1)), scale(scale(y, shift=1)))

@@ -33,7 +33,7 @@ THREADED = """
 """
 ENDLESS = """
     long = np.ones(1 << 22)
-    pairs = sw.jit(lambda x: np.sin(x[:, None] * x).sum(axis=1), strict=True)
+    pairs = sw.jit(lambda x: np.sin(x[:, None] * x[:100_000]).sum(axis=1), strict=True)
     pairs(long[:3000])
 """
 
@@ -127,11 +127,11 @@ def test_exit_with_work_under_way(work):
 
 @posix
 @pytest.mark.parametrize("threads", [1, 3])
-def test_ctrl_c_stops_work_that_would_take_hours(threads):
+def test_ctrl_c_stops_work_that_would_take_minutes(threads):
     code = '''
         def steps(x):
             for _ in range(30):
-                x = np.sin(x[:, None] * x).sum(axis=1)
+                x = np.sin(x[:, None] * x[:100_000]).sum(axis=1)
             return x
 
         plan = sw.jit(steps, strict=True)

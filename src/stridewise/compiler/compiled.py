@@ -66,14 +66,25 @@ class Compiled(Inlined, Generic[P, R]):
         return f"stridewise.jit({self.__wrapped__!r})"
 
     def __reduce__(self) -> str | tuple[Any, ...]:
-        """By name if it decorates a function. Nothing compiled goes with it, since another CPU may load it."""
-        name = getattr(self, "__qualname__", "")
-        found = functools.reduce(
-            lambda x, part: getattr(x, part, None), name.split("."), sys.modules.get(self.__module__)
-        )
-        return (
-            name if found is self else (Compiled, (self.__wrapped__, self._strict, self._static_sizes, self._backend))
-        )
+        """By name if it can be imported. Nothing compiled goes with it, since another CPU may load it."""
+        name, found = getattr(self, "__qualname__", ""), sys.modules.get(self.__module__)
+        for part in name.split("."):
+            found = getattr(found, part, None)
+        options = self._strict, self._static_sizes, self._backend
+        if found is not self:
+            return Compiled, (self.__wrapped__, *options)
+        if self.__module__ == "__main__" and isinstance(self.__wrapped__, types.FunctionType):
+            return Compiled, (self._original, *options)  # cloudpickle sends this by value, as a notebook needs
+        return name
+
+    @functools.cached_property
+    def _original(self) -> Callable[..., Any]:
+        """The function that this decorates, under a name by which pickle can find it: this has taken its own."""
+        plain: Any = self.__wrapped__
+        copy = types.FunctionType(plain.__code__, plain.__globals__, None, plain.__defaults__, plain.__closure__)
+        copy.__kwdefaults__ = plain.__kwdefaults__
+        functools.update_wrapper(copy, plain).__qualname__ += "._original"
+        return copy
 
     def explain(self, /, *args: P.args, **kwargs: P.kwargs) -> Report:
         """A printable report of how this call would run. Nothing is run, and no argument changes."""
@@ -86,7 +97,9 @@ class Compiled(Inlined, Generic[P, R]):
 
     def _in_numpy(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Other libraries' arrays reach the function as ndarrays, just as they do when it is traced."""
-        return self.__wrapped__(*map(_adopted, args), **{name: _adopted(x) for name, x in kwargs.items()})
+        if kwargs:
+            kwargs = {name: _adopted(x) for name, x in kwargs.items()}
+        return self.__wrapped__(*map(_adopted, args), **kwargs)
 
     def _capture(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Traced | Refusal:
         return trace_call(self.__wrapped__, args, kwargs, self._static_sizes, self._history, _evaluate)

@@ -1,6 +1,7 @@
 """Other libraries' arrays as ndarrays on the same memory, through DLPack or the buffer protocol."""
 
 import ctypes
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -16,15 +17,20 @@ _capsule_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(("PyCapsule
 _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_size_t, ctypes.py_object, ctypes.c_char_p)(
     ("PyCapsule_GetPointer", ctypes.pythonapi)
 )
-_has_buffer = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.py_object)(("PyObject_CheckBuffer", ctypes.pythonapi))
+_type_slot = ctypes.PYFUNCTYPE(ctypes.c_size_t, ctypes.py_object, ctypes.c_int)(("PyType_GetSlot", ctypes.pythonapi))
+_GET_BUFFER = 1  # Py_bf_getbuffer
 
 
 def is_foreign(thing: object) -> bool:
     """Whether it stands for a plain ndarray. Other subclasses than memmap have rules of their own, as pandas has."""
-    cls = type(thing)
+    return _exports_arrays(type(thing))
+
+
+@lru_cache(256)
+def _exports_arrays(cls: Any) -> bool:
     if issubclass(cls, np.ndarray | np.generic | bytes):
         return cls is np.memmap
-    return hasattr(cls, "__dlpack__") or bool(_has_buffer(ctypes.py_object(thing)))
+    return hasattr(cls, "__dlpack__") or bool(_type_slot(cls, _GET_BUFFER))
 
 
 def as_ndarray(thing: Any) -> Any:

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from functools import cache
 
 import llvmlite.binding as llvm
+import numpy as np
 
 from stridewise import settings
 from stridewise.errors import Error
@@ -43,7 +44,7 @@ LEVELS = (
     Target("sse4", "x86_64", 16, 16, _SSE4, rounds=True),
     Target("avx2", "x86_64", 32, 16, _AVX2, _names("avxvnni"), True, True, True, (4, 8)),
     Target("avx512", "x86_64", 64, 32, _AVX512, _names("avx512vbmi avx512vnni"), True, True, True, (1, 2, 4, 8)),
-    Target("neon", "aarch64", 16, 32, _names("neon"), _names("dotprod i8mm"), True, True, True),
+    Target("neon", "aarch64", 16, 32, _names("neon"), _names("dotprod"), True, True, True),
 )
 GENERIC = Target("generic", "generic", 16, 16)  # for any other architecture: plain IR, which LLVM lowers as it can
 
@@ -56,6 +57,8 @@ def available() -> tuple[Target, ...]:
         present = {name for name, on in llvm.get_host_cpu_features().items() if on}
     except RuntimeError:  # LLVM can't ask on every system; the first level is part of the architecture
         present = set()
+    if np._core._multiarray_umath.__cpu_features__.get("ASIMDDP"):  # type: ignore[attr-defined]
+        present.add("dotprod")  # which LLVM does not look for
     levels = [level for level in LEVELS if level.architecture == architecture]
     if not levels:
         return (GENERIC,)
