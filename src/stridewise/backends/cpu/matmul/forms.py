@@ -122,7 +122,7 @@ class Dots(Form):
             readers = [self.b.along_depth(each) for each in scopes]
             for span, offset in self.b.depth_spans(run):
                 right = [read(span) for read in readers]
-                for each in scopes if span.active is None and len(starts) > 1 else ():
+                for each in scopes if span.active is None else ():
                     self.b.prefetch(each, loop, len(columns), product.depth.inner, span.start)
                 for start, totals in zip(starts, sums):
                     left = k.load(start, offset, self.dtype, self.lanes)

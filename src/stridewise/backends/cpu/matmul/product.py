@@ -18,7 +18,7 @@ from stridewise.graph import sizes
 from stridewise.graph.guards import Guards
 from stridewise.graph.sizes import Shape, Size
 from stridewise.layout.dtypes import holds_every, kind
-from stridewise.planner.kernel import Apply, Kernel, Load
+from stridewise.planner.kernel import Apply, Decode, Kernel, Load
 
 Range = tuple[Vec, Vec]
 NO_LOOP = -1  # stands in for the loop of an axis that has none
@@ -118,8 +118,10 @@ class Product:
             terms, own = terms[::-1], own[::-1]
 
         def pace(loop: int, among: list[int]) -> int:
-            loads = (term for n in kernel.cone(among) if isinstance(term := kernel.terms[n], Load))
-            return sum(min(abs(guards.value(load.at.stride(loop))), 256) for load in loads)
+            cone = [kernel.terms[number] for number in kernel.cone(among)]
+            steps = [abs(guards.value(term.at.stride(loop))) for term in cone if isinstance(term, Load)]
+            steps += [256 for term in cone if isinstance(term, Decode) and loop in kernel.free[term.args[0]]]
+            return sum(min(step, 256) for step in steps)
 
         def factor(term: int, loops: list[int]) -> Factor:
             axis = Axis.of(kernel, loops)

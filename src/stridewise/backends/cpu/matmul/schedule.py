@@ -26,10 +26,12 @@ TASK_WORK = 1 << 19  # products of words: some microseconds
 EPILOGUE_BYTES = 256  # of sums in a row: few enough that their stores drain while the next tile is multiplied
 SUMS_BYTES = 1 << 14  # of a few rows' sums, which stay in the first-level cache
 PACKED_A_BYTES = 3 << 19
+SMALL = 128
 READING_ROWS = 8  # reading B costs about as much as multiplying it by this many rows
 
 
-def schedule(kernel: Kernel, guards: Guards, static: bool, target: Target) -> Job:
+def schedule(kernel: Kernel, guards: Guards, static: bool, target: Target, alone: bool = False) -> Job:
+    """If `alone`, one thread will do all of the tasks."""
     [fold] = kernel.folds.values()
     if not fold.loops or fold.dtype == BOOL:
         return _as_reduction(kernel, guards, static)
@@ -38,9 +40,12 @@ def schedule(kernel: Kernel, guards: Guards, static: bool, target: Target) -> Jo
     tiny = at_least(SHORT, maximum(rows if kernel.chunks else depth, columns))
     if product.b.axis.inner == NO_LOOP or _earns(tiny, kernel.volume(), guards):
         return _as_reduction(kernel, guards, static)
-    if _earns(at_least(SHORT, columns) & at_least(rows, 4 * SIDE) & at_least(depth, 2 * SIDE), kernel.volume(), guards):
+    narrow = at_least(SHORT, columns) & at_least(rows, 4 * SIDE) & at_least(depth, 2 * SIDE)
+    if _earns(narrow, product.batch.size * rows * depth, guards):
         product = Product.of(kernel, target, guards, swap=True)  # a few columns are a few rows of the transpose
-    return _job(product, _form(product, guards, target), guards, static, target)
+    return _job(
+        product, _form(product, guards, target), guards, static, target, 1 if alone else threads.default_count()
+    )
 
 
 def _earns(small: Condition, work: Size, guards: Guards) -> bool:
@@ -68,36 +73,51 @@ def _as_reduction(kernel: Kernel, guards: Guards, static: bool) -> Job:
 
 def _form(product: Product, guards: Guards, target: Target) -> type[Form]:
     b, rows, width = product.b, product.a.axis.size, product.arithmetic.panel(target)
+    if _is_in_panels(product, width, guards):
+        return ReadyPanels
     elements = product.batch.size * b.axis.size * product.kernel.volume(product.depth.loops)  # of B
     if b.along_depth:
-        few = at_least(FEW_ROWS, rows) & at_least(product.depth.extents[-1], rows + rows)
-        return dots_for(product, guards) if _earns(few, elements, guards) else Panels
-    if (load := product.plain_load(b)) and len(b.axis.loops) == 2:
-        ready = (
-            equal(b.axis.extents[1], width),
-            equal(load.at.stride(product.depth.inner), width * load.stored.itemsize),
-        )
-        if all(map(guards.decide, ready)):
-            return ReadyPanels
-    narrow = at_least(FEW_ROWS, rows) & at_least(4 * width, b.axis.size)
-    return Streams if any(_earns(few, elements, guards) for few in (at_least(FEW_ROWS // 2, rows), narrow)) else Panels
+        unpacked = dots_for(product, guards)
+        few = at_least(FEW_ROWS, rows) & at_least(product.depth.extents[-1], 2 * rows)
+    else:
+        unpacked = Streams
+        few = at_least(FEW_ROWS, rows) & at_least(maximum(FEW_ROWS // 2 - rows, 4 * width - b.axis.size), 0)
+    if unpacked not in (Dots, Streams):  # decoding B into panels is dear at any size
+        return unpacked if guards.decide(few) else Panels
+    # A batch of a few rows each is attention to one new token. Its B grows, and that must not compile again.
+    decoding = product.batch.inner != NO_LOOP and guards.decide(at_least(TILE_ROWS, rows))
+    return unpacked if decoding or known(at_least(FEW_ROWS // 2, rows)) or _earns(few, elements, guards) else Panels
 
 
-def _job(product: Product, form: type[Form], guards: Guards, static: bool, target: Target) -> Job:
+def _is_in_panels(product: Product, width: int, guards: Guards) -> bool:
+    b, load = product.b, product.plain_load(product.b)
+    if b.along_depth or load is None or len(b.axis.loops) != 2:
+        return False
+    pitch = load.at.stride(product.depth.inner)
+    return guards.decide(equal(b.axis.extents[1], width)) and guards.decide(equal(pitch, width * load.stored.itemsize))
+
+
+def _job(product: Product, form: type[Form], guards: Guards, static: bool, target: Target, cores: int) -> Job:
     a, arithmetic, size = product.a, product.arithmetic, product.arithmetic.total.itemsize
     tiles, tiled, dots = arithmetic.tiles(target), issubclass(form, Panels), issubclass(form, Dots)
     panel = SIDE if dots else max(arithmetic.panel(target), SIDE)
     packs_a = dots or not (a.along_depth and product.plain_load(a) and len(a.axis.loops) == 1)
 
-    if tiled:
+    if tiled and guards.decide(_is_small(product)):  # constants, since working out cuts would take as long as the work
+        depth, height, columns = Cut(SMALL, 1), tiles.rows, SMALL
+        cuts = [Cut(SMALL, 1)] * 3
+    elif tiled:
         depth = Cut.evenly(product.depth.size, tiles.depth_bytes // size, form.depth_multiple)
         height, columns = tiles.rows, minimum(tiles.block_bytes // (size * panel) // depth.length, 8) * panel
-        cuts = _tile_cuts(product, packs_a, height, panel)
+        cuts = _tile_cuts(product, cores, packs_a, height, panel)
     else:
-        depth = Cut.evenly(product.depth.size, 4 * tiles.depth_bytes // size, form.depth_multiple)
         height = next((n for n in (1, 2) if guards.decide(at_least(n, a.axis.size))), FEW_ROWS)
+        # Whole rows of B are the easiest to prefetch, so K is cut only when A would outgrow the caches.
+        depth = Cut.evenly(
+            product.depth.size, max(4 * tiles.depth_bytes, (1 << 17) // height) // size, form.depth_multiple
+        )
         columns = SUMS_BYTES // size // min(height, TILE_ROWS)
-        batches, wanted = _batch_cut(product, 8 if dots else 2)  # a stream is quicker when it is long
+        batches, wanted = _batch_cut(product, cores, 8 if dots else 2)  # a stream is quicker when it is long
         cuts = [batches, Cut(a.axis.size, 1), _cut(product.b.axis.size, wanted, SUMS_BYTES // size, panel)]
 
     parameter = Parameters(static)
@@ -118,26 +138,33 @@ def _job(product: Product, form: type[Form], guards: Guards, static: bool, targe
     return Job(chosen, parameter.args, cuts[0].count * cuts[1].count * cuts[2].count)
 
 
-def _batch_cut(product: Product, per_core: int) -> tuple[Cut, Size]:
+def _is_small(product: Product) -> Condition:
+    small = at_least(TASK_WORK, product.batch.size * product.a.axis.size * product.b.axis.size * product.depth.size)
+    for axis in product.batch, product.a.axis, product.b.axis, product.depth:
+        small &= at_least(SMALL, axis.size)
+    return small
+
+
+def _batch_cut(product: Product, cores: int, per_core: int) -> tuple[Cut, Size]:
     """The batch in pieces, and how many tasks should share each of its products."""
     batch = product.batch.size
     work = batch * (product.a.axis.size + READING_ROWS) * product.b.axis.size * product.depth.size
-    wanted = maximum(minimum(work // TASK_WORK, per_core * threads.default_count()), 1)
+    wanted = maximum(minimum(work // TASK_WORK, per_core * cores), 1) if cores > 1 else 1
     return Cut.of(batch, maximum(batch // (4 * wanted), 1)), ceil_divide(wanted, batch)
 
 
-def _tile_cuts(product: Product, packs_a: bool, height: int, panel: int) -> list[Cut]:
+def _tile_cuts(product: Product, cores: int, packs_a: bool, height: int, panel: int) -> list[Cut]:
     """Of the batch, the rows and the columns. Each task packs for itself, so cut first where that repeats least.
 
     The longest pieces bound the scratch: 3 MB of sums, under 2 MB of A, and 1 MB of B.
     """
     rows, columns, words = product.a.axis.size, product.b.axis.size, product.depth.size
-    size, cores = product.arithmetic.total.itemsize, threads.default_count()
+    size = product.arithmetic.total.itemsize
     if packs_a:  # every cut repeats some packing, so make few
-        batches, wanted = _batch_cut(product, 1 if product.batch.inner == NO_LOOP else 2)
+        batches, wanted = _batch_cut(product, cores, 1 if product.batch.inner == NO_LOOP else 2)
         tallest, widest = maximum(minimum(PACKED_A_BYTES // size // words, 1536), 384), 4096 // size
     else:
-        batches, wanted = _batch_cut(product, 8)
+        batches, wanted = _batch_cut(product, cores, 8)
         tallest, widest = 1536, 2048 // size
     # A shallow B is quick to pack again, and wide pieces write their results in long runs.
     tallest = minimum(tallest, 2 * product.arithmetic.group * words + 16 * height)
