@@ -161,3 +161,61 @@ def test_a_long_chain_is_cut_into_kernels():
     before = sw.stats().compiles + sw.stats().disk_hits
     judge(f, normal(100))
     assert sw.stats().compiles + sw.stats().disk_hits - before <= 12
+
+
+def adam(p, g, m, v):
+    m *= 0.9
+    m += 0.1 * g
+    v *= 0.999
+    v += 0.001 * g * g
+    p -= 1e-3 * m / (np.sqrt(abs(v)) + 1e-8)
+
+
+def cross(p, g, m, v):
+    a, b = p[:, :3], g[:, :3]
+    return np.stack([a[:, i - 2] * b[:, i - 1] - a[:, i - 1] * b[:, i - 2] for i in range(3)], axis=-1)
+
+
+def pairs(p, g, m, v):
+    m[:, 0], m[:, 2] = p[:, 0] - p[:, 1], p[:, 2] + p[:, 3]
+    m[:, 1], m[:, 3] = p[:, 0] * v[:, 3], m[:, 2] + m[:, 0]
+
+
+def leapfrog(p, g, m, v):
+    p += v * 0.5
+    v -= p * g
+
+
+@pytest.mark.parametrize("function", [adam, cross, pairs, leapfrog])
+def test_consecutive_updates_share_a_kernel(function):
+    arrays = normal(4, 33_001, 4)
+    judge(function, *arrays)
+    assert "1 step," in str(sw.jit(function).explain(*arrays))
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "a[1:] = b[1:] * 2; b[1:] = a[:-1]",
+        "b[1:] = a[:-1]; a[1:] = 0",
+        "a[1:] = 1; a[:-1] = b[1:]",
+        "a = a.reshape(-1, 2); a[:, 0] = a[:, 1]; a[:, 1] = a[:, 0] + a[:, 1]",
+        "a[1:] += a[:-1]; b[1:] = a[1:]",
+        "t = a + 1; a[:] = b; b[:] = t",
+        "a += 1; b[:] = a[::-1]",
+        "a += b; b += a.max()",
+    ],
+)
+@pytest.mark.parametrize("shift", [None, 0, 1])
+def test_updates_that_depend_on_each_other(source, shift):
+    exec(f"def f(a, b): {source}", namespace := {})
+    ours, theirs = (np.arange(160_000.0) % 97 for _ in range(2))
+    start = 80_000 if shift is None else shift
+    for f, x in (sw.jit(namespace["f"], strict=True), ours), (namespace["f"], theirs):
+        f(x[:80_000], x[start : start + 80_000])
+    np.testing.assert_array_equal(ours, theirs)
+
+
+@pytest.mark.parametrize("step", [-1, 2, -3])
+def test_transposes_of_stepped_rows(step):
+    judge(lambda x: np.ascontiguousarray(x.T), normal(301, 777)[:, ::step])

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from stridewise.graph import sizes
-from stridewise.graph.guards import Guards, at_least
+from stridewise.graph.guards import Guards, at_least, equal
 from stridewise.graph.nodes import (
     Dequantize,
     Dot,
@@ -22,12 +22,14 @@ from stridewise.graph.nodes import (
     Opaque,
     Place,
     Reduce,
+    Reload,
     Reshape,
     Scan,
     Update,
     View,
 )
 from stridewise.graph.sizes import Shape, Size, Symbol
+from stridewise.planner import updates
 from stridewise.planner.group import Group, Recipe
 from stridewise.planner.storage import Array, array_of
 from stridewise.planner.survey import ROUND_TRIP, Facts
@@ -35,6 +37,7 @@ from stridewise.planner.survey import ROUND_TRIP, Facts
 KERNEL_LIMIT = 192  # inlined elements; compile time grows faster than a kernel does
 CHEAP = 6  # what may be recomputed for every row that it is broadcast to
 LONG = 1 << 15  # elements that are worth a task of their own
+MOST_UPDATES = 4  # in one kernel; with more, an unrolled loop would compile much more code
 FEW_ROWS, FEW_COLUMNS = 32, 1 << 15
 
 
@@ -58,6 +61,7 @@ class Fusion:
         self.steps: list[Group | Opaque] = []
         self._demands: dict[Node, Demands] = defaultdict(dict)
         self._wanted_whole: set[Node] = set()
+        self._updating: Group | None = None  # the next kernel, if an earlier update could still join it
         for node in reversed(nodes):
             self._visit(node, self._demands.pop(node, {}))
         self.steps.reverse()
@@ -72,8 +76,9 @@ class Fusion:
             self.steps.append(node)
             self._wanted_whole.update(node.operands)
         elif isinstance(node, Update):
-            self._update(node)
+            self._update(node, demands)
         elif isinstance(node, Memory):
+            self._updating = None if isinstance(node, Reload) else self._updating
             if isinstance(node, Place) and node.operands and 0 not in node.shape:
                 self._store(node, list(node.order), demands)
         elif node in self._wanted_whole and (isinstance(node, View) or node in self.arrays):
@@ -178,12 +183,18 @@ class Fusion:
             pending += () if isinstance(x, Memory) else x.operands
         return False
 
-    def _update(self, node: Update) -> None:
+    def _update(self, node: Update, demands: Demands) -> None:
         _, region, *values = node.operands
         scatter = isinstance(region, Gather)  # where indices repeat, the last write wins, so the order is NumPy's
-        group = Group(node.position, region.shape, list(range(region.rank)) if scatter else self.facts[region].order)
+        group = self._updating
+        if group is None or not self._joins_updates(node, group, demands):
+            order = list(range(region.rank)) if scatter else self.facts[region].order
+            group = Group(node.position, region.shape, order)
+            self.steps.append(group)
+        group.position = node.position
         group.roots.append(node)
-        self.steps.append(group)
+        facts = self.facts[values[0]]
+        self._updating = group if updates.is_plain(node) and not (facts.reduces or facts.multiplies) else None
         scope = Scope(tuple(group.loops))
         if scatter:
             group.levels.add(frozenset())
@@ -192,6 +203,28 @@ class Fusion:
             self._demand(region, group, group.index, scope)
         for value in values:
             self._demand(value, group, group.index, scope)
+
+    def _joins_updates(self, node: Update, group: Group, demands: Demands) -> bool:
+        """If the update can be done by the next kernel, say where that finds the elements that it wanted from it."""
+        region, facts = node.operands[1], self.facts[node.operands[2]]
+        if group is not self.steps[-1] or len(group.roots) >= MOST_UPDATES or len(group.recipes) > KERNEL_LIMIT // 2:
+            return False
+        if not updates.is_plain(node) or facts.reduces or facts.multiplies or group.levels or group.product:
+            return False
+        if [*map(self.guards.value, region.shape)] != [*map(self.guards.value, group.shape)]:
+            return False
+        wanted = {index: scope for (other, index), scope in demands.items() if other is group}
+        recipes = updates.forwarded(node, group, wanted) if self.facts[region].order == group.order else None
+        if recipes is None or updates.reads_what_is_overwritten(node, group, self.arrays):
+            return False
+        conditions = [at_least(sizes.product(group.shape), LONG), *map(equal, region.shape, group.shape)]
+        if not all(map(self.guards.decide, conditions)):
+            return False
+        for index, recipe in recipes.items():
+            group.recipes[node, index] = recipe
+            for operand, at in recipe.operands:
+                self._demand(operand, group, at, wanted[index])
+        return True
 
     # Inlining
 

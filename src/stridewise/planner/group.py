@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import TypeAlias
@@ -16,7 +17,10 @@ Element: TypeAlias = tuple[Node, Shape]  # a node, at an index that is affine in
 
 @dataclass(frozen=True, slots=True)
 class Recipe:
-    """How an inlined element is computed: from these, and for a fold over these variables."""
+    """How an inlined element is computed: from these, and for a fold over these variables.
+
+    For an update, the first is the element before it, and the last is its value.
+    """
 
     operands: tuple[Element, ...]
     over: tuple[Symbol, ...] = ()
@@ -94,6 +98,19 @@ class Group:
             else:
                 return None
         return low, high
+
+    def never_meet(self, a: Shape, b: Shape) -> bool:
+        """Whether two indices into one array are shown to differ, in whichever iterations they are taken."""
+        for x, y in zip(a, b) if not self.flattened else ():
+            if (p := self.span(x)) is None or (q := self.span(y)) is None:
+                continue
+            if known(at_least(p[0], q[1] + 1)) or known(at_least(q[0], p[1] + 1)):
+                return True
+            numbers = [p[0] - q[0], *self.linear(x)[1].values(), *self.linear(y)[1].values()]
+            gap, *steps = [n for n in numbers if isinstance(n, int)] or [0]
+            if len(steps) + 1 == len(numbers) and steps and gap % math.gcd(*steps):  # such as even and odd places
+                return True
+        return False
 
     def digits(self, flat: Size, radices: Sequence[Size]) -> list[Size] | None:
         """A merged index as an index for each axis that was merged, with no division.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+from collections import defaultdict
 from dataclasses import replace
 
 from stridewise.graph import sizes
@@ -45,7 +46,7 @@ def arrange(kernel: Kernel, tall: tuple[int, ...], guards: Guards) -> tuple[list
         if len(kernel.terms) * SHORT <= UNROLL_LIMIT and _is_small(kernel.extents[loop], SHORT, kernel, guards):
             kernel = unroll(kernel, loop, guards.fix(kernel.extents[loop]))
     kernels, buffers = share_out(kernel, tall)
-    return [_with_small_steps(_with_lanes(kernel, guards), guards) for kernel in kernels], buffers
+    return [_with_records(_with_small_steps(_with_lanes(kernel, guards), guards)) for kernel in kernels], buffers
 
 
 def _is_small(size: Size, limit: int, kernel: Kernel, guards: Guards) -> bool:
@@ -246,3 +247,29 @@ def _with_small_steps(kernel: Kernel, guards: Guards) -> Kernel:
         return at.with_strides({loop: guards.fix(steps[loop]) for loop in small}) if small else at
 
     return kernel.map_affines(fixed)
+
+
+def _with_records(kernel: Kernel) -> Kernel:
+    """Give one base to accesses that between them cover whole records, as ``p[:, 0]`` and ``p[:, 1]`` may."""
+    fields: dict[tuple[object, ...], set[int]] = defaultdict(set)
+
+    def split(at: Affine, itemsize: int) -> tuple[tuple[object, ...], int]:
+        constant = sizes.terms_of(at.base).get((), 0)
+        return (at.base - constant, at.strides, itemsize), constant + at.offset
+
+    def is_record_step(step: Size, itemsize: int) -> bool:
+        return isinstance(step, int) and itemsize < step <= SHORT * itemsize
+
+    for access in kernel.accesses():
+        if any(is_record_step(step, access.stored.itemsize) for _, step in access.at.strides):
+            key, offset = split(access.at, access.stored.itemsize)
+            fields[key].add(offset)
+
+    def rebased(at: Affine, itemsize: int) -> Affine:
+        key, offset = split(at, itemsize)
+        first, *others = sorted(fields.get(key, [0]))
+        if not others or others[-1] - first != len(others) * itemsize:
+            return at
+        return Affine(at.base + at.offset - (offset - first), at.strides, offset - first)
+
+    return kernel.map_affines(rebased) if fields else kernel

@@ -5,7 +5,6 @@ from __future__ import annotations
 from dataclasses import replace
 
 from stridewise.graph import ops, sizes
-from stridewise.graph.guards import at_least, known
 from stridewise.graph.nodes import Const, Dequantize, Dot, Gather, Iota, Map, Node, Reduce, Scan, Update
 from stridewise.graph.sizes import Shape, Size
 from stridewise.layout.dtypes import I64
@@ -26,9 +25,8 @@ class Lowering:
         self.buffers: dict[Buffer, None] = {}
         self.tall = tuple(self._numbers[v] for v in group.leaves(group.tall or ()))
 
-        root = group.roots[0]
-        if isinstance(root, Update):
-            self.kernels = self._update(root)
+        if updates := [root for root in reversed(group.roots) if isinstance(root, Update)]:
+            self.kernels = self._update(updates)
         else:
             self.kernels = [self._kernel([store for node in reversed(group.roots) for store in self._stores(node)])]
 
@@ -50,7 +48,24 @@ class Lowering:
         array = self._arrays[node]
         return [Store(array.dtype, self._address(array, self._group.index)[0], (value,))]
 
-    def _update(self, node: Update) -> list[Kernel]:
+    def _update(self, nodes: list[Update]) -> list[Kernel]:
+        group = self._group
+        targets, stores = zip(*map(self._write, nodes))
+        if not any(self._clashes(read, target) for read in self._reads for target in targets):
+            return [self._kernel(list(stores))]
+        # NumPy's answer is as if everything were read first, so the values take a trip through a buffer.
+        first, second = [], []
+        for store in stores:
+            staged = []
+            for arg in store.args:
+                dtype = self._terms.list[arg].dtype
+                stage = self._address(Array.new(dtype, group.shape, group.order), group.index)[0]
+                first.append(Store(dtype, stage, (arg,)))
+                staged.append(self._terms.add(Load(dtype, stage)))
+            second.append(replace(store, args=tuple(staged)))
+        return [self._kernel(first), self._kernel(second, folds=False)]
+
+    def _write(self, node: Update) -> tuple[Element, Store]:
         group = self._group
         _, region, value, *mask = node.operands
         # The place to store at is where the region would be loaded from.
@@ -62,17 +77,7 @@ class Lowering:
         if isinstance(region, Gather) and not scattered:
             scattered = (self._terms.add(Index(I64, Affine(0, ()))),)
         args = (self._term((value, group.index)), *scattered, *(self._term((x, group.index)) for x in mask))
-        store = Store(array.dtype, at, args, node.op.name if node.op else None)
-        if not any(self._clashes(read, target) for read in self._reads):
-            return [self._kernel([store])]
-        # NumPy's answer is as if everything were read first, so the values take a trip through a buffer.
-        dtypes = [self._terms.list[arg].dtype for arg in args]
-        stages = [
-            (dtype, self._address(Array.new(dtype, group.shape, group.order), group.index)[0]) for dtype in dtypes
-        ]
-        first = self._kernel([Store(dtype, stage, (arg,)) for (dtype, stage), arg in zip(stages, args)])
-        staged = tuple(self._terms.add(Load(dtype, stage)) for dtype, stage in stages)
-        return [first, self._kernel([replace(store, args=staged)], folds=False)]
+        return target, Store(array.dtype, at, args, node.op.name if node.op else None)
 
     def _clashes(self, read: Element, write: Element) -> bool:
         """Whether the read could see what another iteration wrote."""
@@ -83,10 +88,7 @@ class Lowering:
         places = [group.linear(sizes.dot(index, target.strides)) for index in (read[1], write[1])]
         if places[0] == places[1] and group.gathered.keys().isdisjoint(places[0][1]):
             return False
-        for a, b in zip(map(group.span, read[1]), map(group.span, write[1])):
-            if a and b and not group.flattened and (known(at_least(a[0], b[1] + 1)) or known(at_least(b[0], a[1] + 1))):
-                return False
-        return True
+        return not group.never_meet(read[1], write[1])
 
     def _term(self, element: Element) -> int:
         if element not in self._built:
@@ -109,7 +111,7 @@ class Lowering:
             row, column = self._address(self._arrays[blocks], first), self._affine(index[-1])
             return add(Decode(node.dtype, node.type, node.int8, (self._integer(*row), self._integer(*column))))
         if not isinstance(node, Map | Reduce | Scan | Dot):
-            return self._term(recipe.operands[0])
+            return self._term(recipe.operands[-1 if isinstance(node, Update) else 0])
         args = tuple(map(self._term, recipe.operands))
         if isinstance(node, Map):
             return args[0] if node.op is ops.COPY else self._terms.apply(node.op.name, node.dtype, *args)

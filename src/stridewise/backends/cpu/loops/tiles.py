@@ -30,11 +30,12 @@ class Tiling:
 
 
 def is_crosswise(item: object, down: int, across: int) -> bool:
-    """Whether this is an access that is contiguous along `down`, and takes long steps along `across`."""
+    """Whether this is an access that takes short steps along `down`, and long ones along `across`."""
     if not isinstance(item, Load | Store) or len(item.args) != isinstance(item, Store):
         return False
-    size = item.stored.itemsize
-    return item.at.stride(down) == size and not access.is_quick(item.at.stride(across), size)
+    size, step = item.stored.itemsize, item.at.stride(down)
+    is_short = abs(step) == size if isinstance(item, Store) and isinstance(step, int) else access.is_quick(step, size)
+    return is_short and step != 0 and not access.is_quick(item.at.stride(across), size)
 
 
 class Tile:
@@ -91,4 +92,6 @@ class Tile:
         lines = sheet.origin + top * sheet.pitch + left * size, sheet.pitch
         address = self._terms.address(item.at, scope.at(sheet.down, top).at(self.loop, left))
         operand = address, self._terms.step(item.at, self.loop)
-        transpose_block(self._terms.k, size, *lines, *operand, bottom - top, right - left, isinstance(item, Store))
+        step, k = item.at.stride(sheet.down), self._terms.k
+        assert isinstance(step, int)
+        transpose_block(k, size, *lines, *operand, bottom - top, right - left, step, back=isinstance(item, Store))

@@ -39,18 +39,20 @@ def transpose_block(
     stride: Vec | int,
     rows: Vec,
     columns: Vec,
+    step: int | None = None,
     back: bool = False,
 ) -> None:
-    """Copy element (r, c) from ``operand + r * itemsize + c * stride`` to ``scratch + r * pitch + c * itemsize``.
+    """Copy element (r, c) from ``operand + r * step + c * stride`` to ``scratch + r * pitch + c * itemsize``.
 
-    Or `back` again. Nothing outside the operand is touched.
+    Or `back` again. The step is one element unless it is given. Nothing outside the operand is touched.
     """
-    name = f"transpose{itemsize}" + ".back" * back
-    function = link.share(name, lambda module: _define(module, name, itemsize, back))
+    step = step or itemsize
+    name = f"transpose{itemsize}.{step}".replace("-", "minus") + ".back" * back
+    function = link.share(name, lambda module: _define(module, name, itemsize, step, back))
     k.run(function, scratch, pitch, operand, stride, rows, columns)
 
 
-def _define(module: Module, name: str, size: int, back: bool) -> None:
+def _define(module: Module, name: str, size: int, step: int, back: bool) -> None:
     k = module.function(name, *[I64] * 6)
     scratch, pitch, operand, stride, rows, columns = k.args
     side, dtype = min(SIDE, k.target.lanes(size)), integer(size)
@@ -58,16 +60,17 @@ def _define(module: Module, name: str, size: int, back: bool) -> None:
         # Past the last column, that one is read again, and what would be written goes to a spare line.
         starts = [operand + minimum(column + c, columns - 1) * stride for c in range(side)]
         if back:
-            starts = [where(column + c < columns, start, scratch + rows * pitch) for c, start in enumerate(starts)]
+            spare = scratch + rows * (pitch + size)
+            starts = [where(column + c < columns, start, spare) for c, start in enumerate(starts)]
         for span in spans(k, k.const(0), rows, side):
             lines = accumulate([pitch] * (side - 1), initial=scratch + span.start * pitch + column * size)
             if back:
                 square = transposed([k.load(line, 0, dtype, side) for line in lines])
                 for start, values in zip(starts, square):
-                    write(k, values, start, size, span)
+                    write(k, values, start, step, span)
                 continue
-            square = [read(k, start, size, dtype, span) for start in starts]
+            square = [read(k, start, step, dtype, span) for start in starts]
             for start in starts:
-                k.prefetch(start + side * stride, span.start * size, locality=2)
+                k.prefetch(start + side * stride, span.start * step, locality=2)
             for line, values in zip(lines, transposed(square)):
                 k.store(values, line)
