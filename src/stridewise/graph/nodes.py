@@ -142,6 +142,7 @@ class Host(Opaque):
     op: Op
     reason: str
     sizes: Shape = ()
+    fills: bool = False  # whether it may be given ``out=`` the buffer of its one result, to fill and return
 
 
 @dataclass(frozen=True, eq=False, slots=True)

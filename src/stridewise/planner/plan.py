@@ -130,10 +130,12 @@ def _host_call(node: Host | Check, results: list[Result], arrays: dict[Node, Arr
 
         return HostCall(fail, operands[1:], node.sizes, operands[0], node)
     function, numbers = node.op.function, [result.number for result in results]
+    fills = node.fills and bool(results)
 
     def call(*args: Any) -> None:
-        returned = function(*args[len(numbers) :])
+        returned = function(*args[1:], out=args[0]) if fills else function(*args[len(numbers) :])
         for out, number in zip(args, numbers):
-            out[...] = returned[number]
+            if returned[number] is not out:
+                out[...] = returned[number]
 
     return HostCall(call, (*(arrays[result] for result in results), *operands), node.sizes, node=node)
