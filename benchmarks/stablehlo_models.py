@@ -101,12 +101,10 @@ def contend(contender, name, folder, inline, batches):
     for batch in batches:
         x = np.random.default_rng(1).standard_normal((batch, *MODELS[name][1]), np.float32)
         result = np.asarray(model(x, *weights))
-        first, samples = first or time.time(), []
-        while len(samples) < 5 or sum(samples) < 0.7:
-            start = time.perf_counter()
-            np.asarray(model(x, *weights))
-            samples.append(time.perf_counter() - start)
-        seconds.append(sorted(samples)[len(samples) // 4])
+        first = first or time.time()
+        from stridewise.cli.bench.timing import seconds_per_call  # only now, so that JAX does not wait for it
+
+        seconds.append(seconds_per_call(lambda x=x: np.asarray(model(x, *weights)), budget=0.7))
     np.save(folder / f"{contender}.npy", result)
     print(json.dumps([first, *seconds]))
 

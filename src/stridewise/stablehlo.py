@@ -43,7 +43,11 @@ def _read(source: Any) -> tuple[bytes, str]:
         return bytes(source), "<bytes>"
     if not isinstance(source, str | os.PathLike):
         raise TypeError(f"load takes a path, MLIR text or a jax.export.Exported, not {type(source).__name__}")
-    if isinstance(source, str) and (not source or re.search(r"[\n{]", source)) and not os.path.isfile(source[:4096]):
+    if (
+        isinstance(source, str)
+        and (not source or re.search(r"[\n{]|func\.func", source))
+        and not os.path.isfile(source[:4096])
+    ):
         return source.encode(errors="replace"), "<text>"
     try:
         return Path(source).read_bytes(), os.fsdecode(source)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -24,7 +25,7 @@ from stridewise.layout.dtypes import kind, native
 
 __all__ = ["Module", "ModuleError", "check_calls", "import_call", "is_check", "parser", "should_compile", "verify"]
 
-_IN_NUMPY = ("fft", "cholesky", "triangular_solve", "rng", "@stablehlo.dynamic_rng", "encoding of", "decoding of")
+_IN_NUMPY = re.compile(r"fft|cholesky|triangular_solve|rng|@lapack|(en|de)coding of")
 
 
 def is_check(name: str) -> bool:
@@ -34,7 +35,7 @@ def is_check(name: str) -> bool:
 def should_compile(call: Host) -> bool:
     """Whether it is a fault that this step runs in NumPy."""
     exotic = any(kind(x.dtype) in ("", "c") for x in (call, *call.operands))
-    return not (exotic or is_check(call.name) or call.name.startswith(_IN_NUMPY))
+    return not (exotic or is_check(call.name) or _IN_NUMPY.search(call.name))
 
 
 def verify(module: Module) -> None:

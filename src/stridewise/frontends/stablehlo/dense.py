@@ -12,7 +12,7 @@ import numpy as np
 
 from stridewise.frontends.stablehlo.types import Element, TensorType, unsigned
 
-PIECE = 1 << 20  # bytes of text that are converted at a time
+PIECE = 1 << 16  # bytes of text that are converted at a time
 
 _ALL_BUT_PUNCTUATION = bytes(set(range(256)) - set(b"[](),"))
 _PUNCTUATION_TO_BLANKS = bytes.maketrans(b"[](),", b"     ")

@@ -19,6 +19,7 @@ from stridewise.graph.sizes import Size, Symbol
 from stridewise.graph.values import Call, Field, Item, Known, Value
 
 MOST_ELEMENTS = 128
+FAR = 1 << 61  # beyond any size, and near enough that a guard on it does not overflow
 
 
 class Folding:
@@ -82,7 +83,7 @@ class Folding:
                 if self._b.assuming:
                     return self._b.made_up()
                 recipe = Call(int, (Item(source, index),), label=f"{source}{list(index)}")
-                if array.dtype != np.uint64 or array[index] < 1 << 63:
+                if abs(int(array[index])) < FAR:
                     return self._b.guards.symbol(recipe.label, int(array[index]), Field(recipe, "int"))
             case Input():
                 match sizes.as_symbol(node.address):
@@ -109,8 +110,10 @@ class Folding:
         elif node.op.name in _RELATIONS:
             condition, sense = _RELATIONS[node.op.name]
             return int(decide(condition(*args)) == sense)
-        elif node.op.name in ("quotient", "fmod") and decide(at_least(args[0], 0)) and decide(at_least(args[1], 1)):
-            return args[0] // args[1] if node.op is ops.QUOTIENT else args[0] % args[1]
+        elif node.op.name in ("quotient", "fmod") and not decide(equal(args[1], 0)):
+            a, b = (1 if decide(at_least(arg, 0)) else -1 for arg in args)
+            quotient = a * b * (a * args[0] // (b * args[1]))
+            result = quotient if node.op is ops.QUOTIENT else args[0] - quotient * args[1]
         elif node.op.name == "sign":
             return decide(at_least(args[0], 1)) - decide(at_least(-1, args[0]))
         else:
@@ -118,7 +121,7 @@ class Folding:
         if not self.is_known(result) or (self._b.assuming and not isinstance(result, int)):
             return result
         limits = np.iinfo(node.dtype)
-        fits = decide(at_least(result, limits.min)) and decide(at_least(limits.max, result))
+        fits = decide(at_least(result, max(limits.min, -FAR))) and decide(at_least(min(limits.max, FAR), result))
         return result if fits else self._exactly(node, args)
 
     def _exactly(self, node: Map, args: list[Size]) -> int:
@@ -142,7 +145,10 @@ _RING: dict[str, Callable[..., Size]] = {
     "cast": lambda a: a,
     "copy": lambda a: a,
 }
-_ORDER = {"minimum": sizes.minimum, "maximum": sizes.maximum}
+_ORDER: dict[str, Callable[..., Size]] = {
+    "minimum": sizes.minimum,
+    "maximum": sizes.maximum,
+}
 _RELATIONS = {
     "equal": (equal, True),
     "not_equal": (equal, False),

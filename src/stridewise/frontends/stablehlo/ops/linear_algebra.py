@@ -10,6 +10,8 @@ from stridewise.frontends.stablehlo.site import Site, rule
 from stridewise.frontends.stablehlo.tensor import Tensor
 from stridewise.frontends.stablehlo.types import element
 
+_TRANSPOSITIONS = {"N": "NO_TRANSPOSE", "T": "TRANSPOSE", "C": "ADJOINT"}
+
 
 def _double(array: Any) -> Any:
     return array.astype(np.complex128 if array.dtype.kind == "c" else np.float64)
@@ -39,28 +41,56 @@ def _require_square(site: Site, a: Tensor) -> None:
 @rule("cholesky")
 def cholesky(site: Site, a: Tensor) -> Tensor:
     """A matrix that is not positive definite gives NaN."""
+    return _cholesky(site, a, upper=not site.get("lower", int, False))[0]
+
+
+@rule(*(f"@lapack_{letter}potrf_ffi" for letter in "sdcz"))
+def potrf(site: Site, a: Tensor, *result_shapes: Tensor) -> list[Tensor]:
+    """This and `trsm` are what JAX exports for a CPU."""
+    return _cholesky(site, a, upper=_option(site, "uplo", "LU") == "U")
+
+
+def _option(site: Site, name: str, letters: str) -> str:
+    code = site.within("mhlo.backend_config").get(name, int)
+    site.require(code in map(ord, letters), f"{name} must be the code of one of {', '.join(letters)}")
+    return chr(code)
+
+
+def _cholesky(site: Site, a: Tensor, upper: bool) -> list[Tensor]:
+    """The factors, and which have failed."""
     site.of_kind("fc", a)
     _require_square(site, a)
-    upper = not site.get("lower", int, False)
 
     def factor(matrices: Any) -> list[Any]:
-        matrices = _double(matrices)
+        matrices, failed = _double(matrices), np.zeros(matrices.shape[:-2], bool)
         for index in np.ndindex(matrices.shape[:-2]):
             try:
                 matrices[index] = np.linalg.cholesky(matrices[index], upper=upper)
             except np.linalg.LinAlgError:
-                matrices[index] = np.nan
-        return [matrices]
+                matrices[index], failed[index] = np.nan, True
+        return [matrices, failed]
 
-    return site.host(factor, [a], (a.element, a.shape))[0].rounded()
+    return [x.rounded() for x in site.host(factor, [a], (a.element, a.shape), (element("i32"), a.shape[:-2]))]
 
 
 @rule("triangular_solve")
 def triangular_solve(site: Site, a: Tensor, b: Tensor) -> Tensor:
+    left, lower, unit = (bool(site.get(name, int)) for name in ("left_side", "lower", "unit_diagonal"))
+    return _solve(site, a, b, site.choice("transpose_a", *_TRANSPOSITIONS.values()), left, lower, unit)
+
+
+@rule(*(f"@lapack_{letter}trsm_ffi" for letter in "sdcz"))
+def trsm(site: Site, a: Tensor, b: Tensor, *result_shapes: Tensor) -> Tensor:
+    site.require(all(x.kind == "i" for x in result_shapes), "it takes two matrices")
+    left, lower, unit = (
+        _option(site, *each) == each[1][0] for each in (("side", "LR"), ("uplo", "LU"), ("diag", "UN"))
+    )
+    return _solve(site, a, b, _TRANSPOSITIONS[_option(site, "trans_x", "NTC")], left, lower, unit)
+
+
+def _solve(site: Site, a: Tensor, b: Tensor, transposition: str, left: bool, lower: bool, unit: bool) -> Tensor:
     site.of_kind("fc", a, b)
     _require_square(site, a)
-    left, lower, unit = (bool(site.get(name, int)) for name in ("left_side", "lower", "unit_diagonal"))
-    transposition = site.choice("transpose_a", "NO_TRANSPOSE", "TRANSPOSE", "ADJOINT")
     site.require(a.rank == b.rank, "the operands must have one rank")
     site.agree(a.shape[:-1], (*b.shape[:-2], b.shape[-2 if left else -1]), "the shapes of the matrices")
     flips = (transposition != "NO_TRANSPOSE") == left  # x a = b is a.T x.T = b.T

@@ -34,9 +34,8 @@ def _product(site: Site, a: Tensor, b: Tensor, batching: Pair, contracting: Pair
 
 
 def _factor(x: Tensor, result: Element) -> Tensor:
-    return (
-        x if x.kind == result.kind == "f" and result.bits <= 32 and x.element.bits <= 32 else converted(x, result)
-    ).widened()
+    in_f32 = x.kind == result.kind == "f" and max(x.element.bits, result.bits) <= 32
+    return (x if in_f32 else converted(x, result)).widened()
 
 
 def _pair(site: Site, what: str) -> Pair:

@@ -1,0 +1,40 @@
+"""Upstream's files and JAX's programs, where they are at hand. `stridewise check` runs all of the former."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import stridewise as sw
+from stridewise.cli import main
+
+DATA = Path(__file__).parents[3] / "shared" / "conformance"
+pytestmark = pytest.mark.skipif(not DATA.is_dir(), reason="the conformance data is absent")
+
+
+def test_the_interpreter_files(capsys):
+    assert main(["check", str(DATA / "stablehlo" / "interpret"), "--backend", "reference"]) == 0
+    assert capsys.readouterr().out.endswith("88 passed, 0 failed, 16 skipped\n")
+
+
+def test_the_dynamic_files_import():
+    assert len([sw.stablehlo.load(path) for path in (DATA / "stablehlo" / "testdata" / "dynamic").glob("*")]) == 290
+
+
+@pytest.mark.parametrize("path", sorted(DATA.glob("jax/*.mlir")), ids=lambda path: path.stem)
+def test_a_jax_program(path):
+    model, arrays = sw.stablehlo.load(path, strict=True), np.load(path.with_suffix(".npz"))
+
+    def named(prefix):
+        return [arrays[f"{prefix}{i}"] for i in range(len(arrays)) if f"{prefix}{i}" in arrays]
+
+    for case in range(3):
+        if args := named(f"case{case}_in"):
+            before, results = sw.stats(), model(*args)
+            for got, want in zip(
+                results if isinstance(results, tuple) else [results], named(f"case{case}_out"), strict=True
+            ):
+                tolerance = 1e-5 * (want.dtype.kind == "f")
+                np.testing.assert_allclose(got, want, tolerance, tolerance, strict=True)
+            if case == 2:
+                assert (sw.stats().compiles, sw.stats().disk_hits) == (before.compiles, before.disk_hits)
