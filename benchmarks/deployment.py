@@ -7,6 +7,7 @@ import sys
 import tempfile
 import timeit
 import tracemalloc
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -112,14 +113,21 @@ def tenfold(x):
     return result
 
 
-def enlarged(workload, args):
-    """The arguments that share the first one's leading axis grow with it; or if they can't, it grows alone."""
-    shared = [tenfold(x) if np.shape(x)[:1] == args[0].shape[:1] else x for x in args]
-    try:
-        workload.function(*shared)
-    except ValueError:
-        return shared[0], *args[1:]
-    return shared
+def enlarged(function, args):
+    """Ten times the steps, if they come first; or else ten times the first axis, or the last, in a way that fits."""
+    first, *rest = args
+    if isinstance(first, int):
+        return 10 * first, *rest
+    if isinstance(first, np.ndarray):
+        for make in (
+            lambda: [tenfold(x) if np.shape(x)[:1] == first.shape[:1] else x for x in args],
+            lambda: [tenfold(first), *rest],
+            lambda: [tenfold(x.T).T for x in args],
+        ):
+            with suppress(ValueError, IndexError):
+                function(*(larger := make()))
+                return larger
+    return None
 
 
 def peak_bytes(run):
@@ -130,17 +138,19 @@ def peak_bytes(run):
     return peak
 
 
+def costs(function, args):
+    ours = partial(sw.jit(function, strict=True), *args)
+    ours()
+    return np.array([seconds_per_call(ours, 0.1), seconds_per_call(partial(function, *args), 0), peak_bytes(ours)])
+
+
 def scaling(group):
     """How much time and memory grow when a workload is ten times as large. NumPy's time is a measure of the work."""
     print(f"{'':22}{'time':>8}{'NumPy':>8}{'memory':>8}")
     for name, workload in WORKLOADS.items():
-        if workload.group == group:
-            compiled, costs = sw.jit(workload.function, strict=True), []
-            for args in (small := workload.inputs(), enlarged(workload, small)):
-                ours, theirs = partial(compiled, *args), partial(workload.function, *args)
-                ours()
-                costs.append([seconds_per_call(ours, 0.1), seconds_per_call(theirs, 0), peak_bytes(ours)])
-            print(f"{name:22}" + "".join(f"{large / small:7.1f}x" for small, large in zip(*costs)))
+        if workload.group == group and (large := enlarged(workload.function, small := workload.inputs())):
+            ratios = costs(workload.function, large) / costs(workload.function, small)
+            print(f"{name:22}" + "".join(f"{ratio:7.1f}x" for ratio in ratios))
 
 
 PARTS = {part.__name__: part for part in (start, call, growth, huge)}

@@ -1,6 +1,7 @@
-"""A NumPy allocator whose every block ends at an unreadable page, and starts full of rubbish. POSIX only."""
+"""A NumPy allocator whose every block ends at an unreadable page, and starts full of rubbish."""
 
 import mmap
+import sys
 from contextlib import contextmanager
 from functools import cache
 
@@ -17,8 +18,10 @@ def _mapped_bytes(size):
     return ((size - SIZE + PAGE - 1) & -PAGE) + PAGE
 
 
-def _allocate(k):
+def _allocate(k, most):
     size, fill = k.args
+    with k.when(size > most):
+        k.ret(0)
     access, flags = mmap.PROT_READ | mmap.PROT_WRITE, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS
     start = k.call("mmap", 0, _mapped_bytes(size), access, flags, -1, 0)
     with k.when(start == -1):
@@ -46,10 +49,10 @@ def _reallocate(k):
 
 
 @cache
-def _handler():
+def _handler(most):
     cpython.expose_numpy()
     module = Module(available()[0])
-    _allocate(module.function("fenced", I64, I64))
+    _allocate(module.function("fenced", I64, I64), most)
     functions = {
         "fenced_malloc": lambda k: k.ret(k.call("fenced", k.args[1], 0xA5)),
         "fenced_calloc": lambda k: k.ret(k.call("fenced", k.args[1] * k.args[2], 0)),
@@ -63,8 +66,12 @@ def _handler():
 
 
 @contextmanager
-def fenced_allocations():
-    handler = _handler()
+def fenced_allocations(most=1 << 40):
+    """A request for more than `most` bytes raises MemoryError. On Windows, which has no mmap, this does nothing."""
+    if sys.platform == "win32":
+        yield
+        return
+    handler = _handler(most)
     previous = cpython.call("PyDataMem_SetHandler", handler)
     try:
         yield

@@ -6,6 +6,7 @@ batch in a child so that a crash is reported too, on 1 to 4 threads, and with re
 unreadable pages, as arguments always are.
 """
 
+import copy
 import ctypes
 import mmap
 import os
@@ -32,6 +33,7 @@ UNARY += " | np.sign({}) | np.ascontiguousarray({}) | np.copy({}) | np.asfortran
 BINARY = "+ + + - - * * * / // % < >= == != & | ^ << >>".split()  # noqa: SIM905
 IN_PLACE = {"+": "add", "-": "subtract", "*": "multiply"}
 LARGEST = 600_000
+MOST_BYTES = 32 * LARGEST  # of any one array; broadcasts and products can ask for far more
 BATCH = 500
 
 
@@ -93,7 +95,7 @@ class Program:
         for _ in range(20):
             name, draw = f"v{len(self.lines)}", self.rng.choice(kinds)
             try:
-                with np.errstate(all="ignore"), warnings.catch_warnings():
+                with np.errstate(all="ignore"), warnings.catch_warnings(), fenced_allocations(MOST_BYTES):
                     warnings.simplefilter("error")
                     line = draw() if draw == self._write else f"{name} = {draw()}"
                     exec(line, self.values)
@@ -206,10 +208,18 @@ class Program:
         choices = [f"{a} @ {b}.swapaxes(-1, -2)", f"{a} @ {b}", f"{a}.swapaxes(-1, -2) @ {b}"]
         return f"np.add({rng.choice(choices)}, False)"
 
+    def _is_modest(self, args):
+        try:
+            with warnings.catch_warnings(action="ignore"), fenced_allocations(MOST_BYTES):
+                self.function(*map(copy.copy, args))
+        except Exception as error:
+            return not isinstance(error, MemoryError)
+        return True
+
     def check(self, backend="cpu", wrap=lambda compiled: compiled):
         """Judge three calls: the second and third have other values and sizes, for which NumPy may raise."""
         compiled = wrap(sw.jit(self.function, strict=True, backend=backend))
-        for args in (self.first_args, self.arguments(), self.arguments()):
+        for args in filter(self._is_modest, (self.first_args, self.arguments(), self.arguments())):
             try:
                 judge(self.function, *args, compiled=compiled, at_end=self.rng.random() < 0.7, raises=None)
             except Exception as error:

@@ -23,4 +23,4 @@ chmod +x "$folder/python"
 version=$("$folder/python" -c 'import sys; print("%d.%d" % sys.version_info[:2])')
 python3 -m pip install -q --target "$folder/packages" --python-version "$version" --only-binary :all: \
     --platform manylinux_2_28_aarch64 --platform manylinux_2_27_aarch64 --platform manylinux2014_aarch64 \
-    numpy llvmlite ml_dtypes platformdirs pytest hypothesis gguf
+    numpy llvmlite ml_dtypes platformdirs rich pytest hypothesis gguf
