@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
-from stridewise.backends.cpu import ops
+from stridewise.backends.cpu import chain, ops
 from stridewise.backends.cpu.job import Job
 from stridewise.backends.cpu.loops import folds, schedule
 from stridewise.backends.cpu.matmul import schedule as matmul
@@ -16,6 +16,7 @@ from stridewise.graph.nodes import Dequantize, Map, Node, Reduce, Scan
 from stridewise.layout.dtypes import DType
 from stridewise.layout.encodings import slowness
 from stridewise.planner import complex as pairs
+from stridewise.planner.chains import Chain
 from stridewise.planner.kernel import Affine, Constant, Index, Kernel
 
 
@@ -35,12 +36,21 @@ class Cpu:
         return pairs.cost(op) if dtype.kind == "c" or op == "complex" else ops.cost(op, dtype)
 
 
-def jobs_for(kernels: Sequence[Kernel], guards: Guards, static: bool) -> list[Job]:
+def jobs_for(steps: Sequence[Kernel | Chain], guards: Guards, static: bool) -> list[Job]:
+    flat = [kernel for step in steps for kernel in (step.kernels if isinstance(step, Chain) else [step])]
+    kernels = iter(_with_varying_constants_passed(flat))
+
+    def next_job(alone: bool) -> Job:
+        kernel = next(kernels)
+        if any(fold.op == "dot" for fold in kernel.folds.values()):
+            return matmul.schedule(kernel, guards, static, host(), alone)
+        return schedule.schedule(kernel, guards, static)
+
     return [
-        matmul.schedule(kernel, guards, static, host())
-        if any(fold.op == "dot" for fold in kernel.folds.values())
-        else schedule.schedule(kernel, guards, static)
-        for kernel in _with_varying_constants_passed(kernels)
+        chain.schedule(step, [next_job(alone=True) for _ in step.kernels], static)
+        if isinstance(step, Chain)
+        else next_job(alone=False)
+        for step in steps
     ]
 
 

@@ -15,8 +15,10 @@ from stridewise.backends.cpu.loops.terms import cost_of, lanes_for
 from stridewise.backends.cpu.target import host
 from stridewise.cli.bench.timing import seconds_per_call
 from stridewise.compiler.pipeline import Scheduled
+from stridewise.graph import sizes
 from stridewise.graph.guards import Guards
 from stridewise.layout.dtypes import F32, I64, kind
+from stridewise.planner.chains import Chain
 from stridewise.planner.kernel import Apply, Fold, Kernel, Load
 
 BUDGET = 0.05  # seconds for each measurement
@@ -66,8 +68,11 @@ def _touched(x: Any) -> int:
     return int(min(high - low, x.size * min(step, 64)))
 
 
-def _instructions(kernel: Kernel, guards: Guards) -> float:
+def _instructions(kernel: Kernel | Chain, guards: Guards) -> float:
     """Of arithmetic, by the op table's estimates. Integer products count as dot-product instructions do them."""
+    if isinstance(kernel, Chain):
+        blocks = guards.value(sizes.product(kernel.axes)) / guards.value(kernel.height)
+        return blocks * sum(_instructions(each, guards) for each in kernel.kernels)
     total = 0.0
     for number, term in enumerate(kernel.terms):
         if isinstance(term, Fold) and term.op == "dot":
