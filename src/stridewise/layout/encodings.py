@@ -90,24 +90,20 @@ def _six_bits(byte: int, shift: int) -> Integers:
 
 _K_COEFFICIENTS = Coefficient(0, _six_bits(4, 0)), Coefficient(2, _six_bits(8, 4), negated=True)
 
-ENCODINGS = {
-    BLOCK_TYPES[name]: Encoding(Integers(planes, zero), *coefficients)
-    for name, planes, zero, *coefficients in (
-        ("q8_0", (plane(2, 32, 8),), 0, Coefficient(0)),
-        ("q4_0", (plane(2, 32, 4, run=16),), 8, Coefficient(0)),
-        ("q4_1", (plane(4, 32, 4, run=16),), 0, Coefficient(0), Coefficient(2)),
-        ("q5_0", (plane(6, 32, 4, run=16), plane(2, 32, 1)), 16, Coefficient(0)),
-        ("q5_1", (plane(8, 32, 4, run=16), plane(4, 32, 1)), 0, Coefficient(0), Coefficient(2)),
-        ("q4_k", (plane(16, 256, 4, run=32),), 0, *_K_COEFFICIENTS),
-        ("q5_k", (plane(48, 256, 4, run=32), plane(16, 256, 1, run=32)), 0, *_K_COEFFICIENTS),
-        (
-            "q6_k",
-            (plane(0, 256, 4, run=64), plane(128, 256, 2, run=32)),
-            32,
-            Coefficient(208, Integers((plane(192, 16, 8),))),
-        ),
-    )
+_BY_NAME = {
+    "q8_0": Encoding(Integers((plane(2, 32, 8),)), Coefficient(0)),
+    "q4_0": Encoding(Integers((plane(2, 32, 4, run=16),), zero=8), Coefficient(0)),
+    "q4_1": Encoding(Integers((plane(4, 32, 4, run=16),)), Coefficient(0), Coefficient(2)),
+    "q5_0": Encoding(Integers((plane(6, 32, 4, run=16), plane(2, 32, 1)), zero=16), Coefficient(0)),
+    "q5_1": Encoding(Integers((plane(8, 32, 4, run=16), plane(4, 32, 1))), Coefficient(0), Coefficient(2)),
+    "q4_k": Encoding(Integers((plane(16, 256, 4, run=32),)), *_K_COEFFICIENTS),
+    "q5_k": Encoding(Integers((plane(48, 256, 4, run=32), plane(16, 256, 1, run=32))), *_K_COEFFICIENTS),
+    "q6_k": Encoding(
+        Integers((plane(0, 256, 4, run=64), plane(128, 256, 2, run=32)), zero=32),
+        Coefficient(208, steps=Integers((plane(192, 16, 8),))),
+    ),
 }
+ENCODINGS = {BLOCK_TYPES[name]: encoding for name, encoding in _BY_NAME.items()}
 
 
 def slowness(block_type: BlockType) -> str | None:
