@@ -61,7 +61,7 @@ def kernels():
         (7, 4200, 83, by_columns, "dot products"),
         (570, 70, 3, np.asarray, "dot products"),
         (53, 37, 83, np.asarray, "packed panels"),
-        (53, 1100, 600, by_columns, "packed panels"),
+        (253, 1100, 600, by_columns, "packed panels"),
     ],
 )
 @pytest.mark.parametrize(("function", "dtype"), [(product, np.float32), (as_int32, np.int8)])
@@ -69,6 +69,13 @@ def test_each_form(function, dtype, m, k, n, lay, form):
     a, b, compiled = values((m, k), dtype), lay(values((k, n), dtype)), sw.jit(function, strict=True)
     assert form in str(compiled.explain(a, b))
     judge(function, a, b, compiled=compiled)
+
+
+@pytest.mark.parametrize(("m", "k", "dtype"), [(29, 300, np.float32), (80, 1100, np.float32), (39, 300, np.float64)])
+def test_a_wide_transposed_operand_is_not_packed(m, k, dtype):
+    a, b, compiled = values((m, k)), values((531, k), dtype).T, sw.jit(product, strict=True)
+    assert "panels of the left operand" in str(compiled.explain(a, b))
+    judge(product, a, b, compiled=compiled)
 
 
 @pytest.mark.parametrize("lay", [np.asarray, by_columns])
@@ -106,7 +113,6 @@ def test_small_products_share_one_kernel():
         (product, np.float64, np.float64),
         (product, np.float16, np.float16),
         (product, np.float32, np.float64),
-        (product, np.complex64, np.complex64),
         (product, np.int8, np.uint8),
         (product, np.int32, np.int32),
         (product, np.uint64, np.uint64),
@@ -166,6 +172,11 @@ def test_infinities_stay_in_their_own_sums(m, lay, every_form):
 )
 def test_shapes(left, right):
     judge(product, values(left), values(right))
+
+
+@pytest.mark.parametrize(("left", "right"), [((2, 21, 35), (35,)), ((35,), (35, 21)), ((9, 35), (35, 21))])
+def test_complex_numbers(left, right):
+    judge(product, values(left) + 1j * values(left), values(right) + 1j * values(right))
 
 
 @pytest.mark.parametrize(("function", "dtype"), [(product, np.float64), (as_int32, np.int8)])
@@ -233,13 +244,19 @@ def test_mismatched_depth_is_numpys_error():
 def test_scratch_is_bounded(dtype, monkeypatch):
     needs, choose = [], schedule.schedule
 
-    def recording(kernel, guards, static, cpu):
-        work = choose(kernel, guards, static, cpu)
+    def recording(kernel, guards, static, cpu, alone):
+        work = choose(kernel, guards, static, cpu, alone)
         needs.append(guards.value(job.code_for(work.schedule, cpu).scratch(work)))
         return work
 
     monkeypatch.setattr(schedule, "schedule", recording)
-    for m, k, n in [(8, 10**5, 10**5), (10**5, 10**5, 10**5), (10**6, 9, 10**6), (10**6, 10**4, 9)]:
+    for m, k, n in [
+        (8, 10**5, 10**5),
+        (128, 10**5, 10**5),
+        (10**5, 10**5, 10**5),
+        (10**6, 9, 10**6),
+        (10**6, 10**4, 9),
+    ]:
         for a, b in [(huge((m, k), dtype), huge((k, n), dtype)), (huge((k, m), dtype).T, huge((n, k), dtype).T)]:
             sw.jit(product, strict=True).explain(a, b)
     assert 0 < max(needs) <= 8 << 20

@@ -1,4 +1,4 @@
-"""Chains: kernels that run in turn on one block of rows and then on the next, so what passes between them stays in cache.
+"""Chains: kernels that run in turn on each block of rows, so that what passes between them stays in cache.
 
 Fusion can't put a reduction after a product, or one product after another. Attention is both: its scores would go to
 memory and back twice. In a chain they exist only a block at a time, in each thread's scratch.

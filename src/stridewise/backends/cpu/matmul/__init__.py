@@ -1,1 +1,1 @@
-"""Matrix products: one loop nest, round one of three ways to multiply a block."""
+"""Matrix products: one loop nest, round one of a few ways to multiply a block."""

@@ -60,9 +60,14 @@ class Arithmetic:
         return str(self.total) if self.group == 1 else f"{self.left} by {self.right} in {self.total}"
 
     @property
+    def size(self) -> int:
+        """The bytes in a word."""
+        return self.total.itemsize
+
+    @property
     def group(self) -> int:
         """The elements in a word."""
-        return self.total.itemsize // self.left.itemsize
+        return self.size // self.left.itemsize
 
     def tiles(self, target: Target) -> Tiles:
         if target.name in TILES:
@@ -71,7 +76,7 @@ class Arithmetic:
 
     def panel(self, target: Target) -> int:
         """The columns in a panel."""
-        return self.tiles(target).vectors * target.lanes(self.total.itemsize)
+        return self.tiles(target).vectors * target.lanes(self.size)
 
     def accumulate(self, total: Vec, a: Vec, b: Vec) -> Vec:
         """`total` plus the product of the words in each lane."""

@@ -1,4 +1,4 @@
-"""Three ways to multiply a few rows of A by a block of B, into sums in scratch."""
+"""Ways to multiply a few rows of A by a block of B, into sums in scratch."""
 
 from __future__ import annotations
 
@@ -9,11 +9,12 @@ from stridewise.backends.cpu.ir import Var, Vec, concatenate, minimum, where
 from stridewise.backends.cpu.loops import access
 from stridewise.backends.cpu.loops.access import Span
 from stridewise.backends.cpu.loops.terms import Scope, TermEmitter
-from stridewise.backends.cpu.loops.transpose import SIDE
+from stridewise.backends.cpu.loops.transpose import SIDE, transposed
 from stridewise.backends.cpu.matmul.microkernel import multiply_tile
-from stridewise.backends.cpu.matmul.packing import Block, Source
+from stridewise.backends.cpu.matmul.packing import Block, Room, Source
 from stridewise.backends.cpu.matmul.product import Product, Range
 from stridewise.graph.sizes import Size
+from stridewise.layout.dtypes import BOOL
 
 TILE_ROWS = 4  # the most that are in registers at once, when B is not packed
 BAND = 16  # the most rows of B that are streamed side by side
@@ -32,8 +33,12 @@ class Form:
     def __init__(self, terms: TermEmitter, product: Product, words: Size, columns: Size, height: int) -> None:
         self.frame, self.k, self.product, self.arithmetic = terms.frame, terms.k, product, product.arithmetic
         self.b, self.dtype = Source(terms, product, product.b), product.arithmetic.total
-        self.lanes, self.most_words, self.most_columns = self.k.target.lanes(self.dtype.itemsize), words, columns
-        self.height = height
+        self.a, self.room, self.height = Source(terms, product, product.a), Room(columns, words), height
+        self.lanes = self.k.target.lanes(self.dtype.itemsize)
+
+    def rows_of_a(self, scope: Scope, rows: Range, depth: Range, room: Room) -> Block:
+        """A task's share of A, as `multiply` wants it."""
+        return self.a.in_rows(scope, rows, depth, room)
 
     def take(self, scope: Scope, depth: Range, columns: Range) -> None:
         """Start on a block of B."""
@@ -60,12 +65,7 @@ class Panels(Form):
 
     def take(self, scope: Scope, depth: Range, columns: Range) -> None:
         super().take(scope, depth, columns)
-        k, (left, right), width = self.k, columns, self.arithmetic.panel(self.k.target)
-        column_bytes = (self.most_words + SIDE) * self.dtype.itemsize
-        self._packed = Block(self.frame.reserve(column_bytes * self.most_columns), self.frame.size(column_bytes))
-        with k.loop(left, right, width) as column:
-            panel = Block(self._packed.line(column - left), k.const(width * self.dtype.itemsize))
-            self.b.pack(scope, (column, minimum(column + width, right)), depth, panel, False, self.most_words)
+        self._packed = self.b.in_panels(scope, columns, depth, self.room)
 
     def panel(self, column: Vec) -> Vec:
         return self._packed.line(column - self.columns[0])
@@ -90,10 +90,41 @@ class ReadyPanels(Panels):
         return self.b.in_place(scope, self.k.const(0), self.depth[0]).address
 
 
+class Turned(Form):
+    """For some rows, and a wide B that runs along K. Packing B would transpose it, so the factors trade places.
+
+    A goes in panels, B is read as it lies, and it is the sums, which are far fewer, that are transposed.
+    """
+
+    description = "panels of the left operand"
+
+    def rows_of_a(self, scope: Scope, rows: Range, depth: Range, room: Room) -> Block:
+        return self.a.in_panels(scope, rows, depth, room)
+
+    def multiply(self, c: Block, a: Block, rows: Vec, columns: Range, adds: Vec) -> None:
+        k, lanes, size, count = self.k, self.lanes, self.dtype.itemsize, columns[1] - columns[0]
+        step, words = self.arithmetic.tiles(k.target).rows, self.depth[1] - self.depth[0]
+        turned = Block(self.frame.reserve((self.room.lines + SIDE) * self.height * size), k.const(self.height * size))
+        with k.loop(0, count, step) as column:
+            tile, b = (
+                Block(turned.line(column), turned.pitch),
+                self.b.in_place(self.scope, columns[0] + column, self.depth[0]),
+            )
+            shape = minimum(count - column, step), words, rows
+            multiply_tile(k, self.arithmetic, tile, b, a.address, shape, k.const(False, BOOL))
+        with k.loop(0, rows, lanes) as row, k.loop(0, count, lanes) as column:
+            square = [k.load(turned.line(column + n), row * size, self.dtype, lanes) for n in range(lanes)]
+            for n, sums in enumerate(transposed(square)):
+                self.put(sums, c.line(row + n), column, adds)
+
+
 class Dots(Form):
     """For few rows, and a B that runs along K: so do the vectors, and each sum's lanes are added at the end."""
 
     description = "dot products along K"
+
+    def rows_of_a(self, scope: Scope, rows: Range, depth: Range, room: Room) -> Block:
+        return self.a.in_rows(scope, rows, depth, room, copy=True)  # aligned, and with room for a whole last vector
 
     def multiply(self, c: Block, a: Block, rows: Vec, columns: Range, adds: Vec) -> None:
         k, height = self.k, min(self.height, TILE_ROWS)

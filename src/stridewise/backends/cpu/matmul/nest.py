@@ -14,7 +14,7 @@ from stridewise.backends.cpu.loops.terms import Scope, TermEmitter
 from stridewise.backends.cpu.loops.transpose import SIDE
 from stridewise.backends.cpu.matmul.arithmetic import FLIP
 from stridewise.backends.cpu.matmul.forms import Form, lane_sums
-from stridewise.backends.cpu.matmul.packing import Block, Source, vector_scope
+from stridewise.backends.cpu.matmul.packing import Block, Room, vector_scope
 from stridewise.backends.cpu.matmul.product import Product, Range
 from stridewise.graph.sizes import Size
 
@@ -25,7 +25,6 @@ class ProductSchedule:
 
     product: Product
     form: type[Form]
-    packs_a: bool
     cuts: tuple[Cut, ...]  # of the batch, the rows and the columns
     words: Size  # in a block of K. They decide the order of each sum, so they depend on K alone.
     columns: Size  # in a block of B
@@ -69,7 +68,9 @@ class _Nest:
         with product.batch.each(frame, Scope(), *batches) as (scope, _):
             total = product.words(frame, scope)
             for depth in _pieces(k, (k.const(0), total), words):
-                a = self._rows_of_a(scope, (top, bottom), depth)
+                a = form.rows_of_a(scope, (top, bottom), depth, Room(schedule.room, schedule.words))
+                if self._excess is not None:
+                    self._add_excess(self._excess, a, bottom - top, depth)
                 for held in _pieces(k, (left, right), block):
                     form.take(scope, depth, held)
                     for rows in _pieces(k, (top, bottom), schedule.height):
@@ -79,17 +80,6 @@ class _Nest:
                             form.multiply(c, Block(a.line(row), a.pitch), rows[1] - rows[0], columns, depth[0] != 0)
                             with k.when(depth[1] == total):
                                 self._epilogue(scope, c, rows, columns, row)
-
-    def _rows_of_a(self, scope: Scope, rows: Range, depth: Range) -> Block:
-        schedule, source = self.schedule, Source(self.terms, self.product, self.product.a)
-        if not schedule.packs_a:
-            return source.in_place(scope, rows[0], depth[0])
-        pitch = (schedule.words + SIDE) * self.dtype.itemsize
-        block = Block(self.frame.reserve(pitch * schedule.room), self.frame.size(pitch))
-        source.pack(scope, rows, depth, block, True, schedule.room)
-        if self._excess is not None:
-            self._add_excess(self._excess, block, rows[1] - rows[0], depth)
-        return block
 
     def _add_excess(self, excesses: Vec, a: Block, rows: Vec, depth: Range) -> None:
         """A row's excess is its product with a column of flipped zeros."""

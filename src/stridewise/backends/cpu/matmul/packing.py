@@ -33,6 +33,13 @@ class Block(NamedTuple):
         return self.address + self.pitch * number
 
 
+class Room(NamedTuple):
+    """The most that a block holds."""
+
+    lines: Size
+    words: Size
+
+
 def vector_scope(terms: TermEmitter, scope: Scope, lane: int, needs: list[int], written: list[Affine]) -> Scope:
     """A scope for a vector loop, with all that does not depend on the loop computed before it."""
     kernel, scope = terms.kernel, scope.inner()
@@ -115,7 +122,28 @@ class Source:
         pitch = self._terms.step(load.at, axis.inner if self._factor.along_depth else self._depth.inner)
         return Block(address, self._k.int64(pitch))
 
-    def pack(self, scope: Scope, outer: Range, depth: Range, target: Block, by_depth: bool, longest: Size) -> None:
+    def in_rows(self, scope: Scope, outer: Range, depth: Range, room: Room, copy: bool = False) -> Block:
+        """A block in lines along K: where it is if it lies so, and otherwise in scratch."""
+        if self._product.lies_in_rows(self._factor) and not copy:
+            return self.in_place(scope, outer[0], depth[0])
+        block = self._reserve(room)
+        self._pack(scope, outer, depth, block, True, room.lines)
+        return block
+
+    def in_panels(self, scope: Scope, outer: Range, depth: Range, room: Room) -> Block:
+        """A block in scratch, as the microkernel reads it. Each panel starts at the line of its first column."""
+        k, (left, right), width = self._k, outer, self._product.arithmetic.panel(self._k.target)
+        block = self._reserve(room)
+        with k.loop(left, right, width) as column:
+            panel = Block(block.line(column - left), k.const(width * self._word.itemsize))
+            self._pack(scope, (column, minimum(column + width, right)), depth, panel, False, room.words)
+        return block
+
+    def _reserve(self, room: Room) -> Block:
+        pitch = (room.words + SIDE) * self._word.itemsize
+        return Block(self._frame.reserve(pitch * room.lines), self._frame.size(pitch))
+
+    def _pack(self, scope: Scope, outer: Range, depth: Range, target: Block, by_depth: bool, longest: Size) -> None:
         """Copy a block, in lines that run along K if `by_depth`, and across it if not.
 
         The target has room for a square of `SIDE` words past each edge. It has at most `longest` lines.

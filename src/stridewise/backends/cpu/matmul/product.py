@@ -155,6 +155,10 @@ class Product:
         fastest = self.depth.inner if factor.along_depth else factor.axis.inner
         return load if load.at.stride(fastest) == total.itemsize else None
 
+    def lies_in_rows(self, factor: Factor) -> bool:
+        """Whether the factor's memory is already lines of words along K, evenly spaced."""
+        return factor.along_depth and len(factor.axis.loops) == 1 and self.plain_load(factor) is not None
+
     def abstracted(self, kernel: Kernel, parameter: Callable[[Size], Size]) -> Product:
         """With its sizes as parameters, given the kernel in that form."""
 

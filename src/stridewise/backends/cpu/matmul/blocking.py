@@ -1,0 +1,106 @@
+"""Cutting a product into tasks for threads, and blocks for caches. No size lets a thread's scratch pass 8 MB."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from stridewise.backends.cpu.loops.schedule import Cut
+from stridewise.backends.cpu.loops.transpose import SIDE
+from stridewise.backends.cpu.matmul.forms import TILE_ROWS, Dots, Form
+from stridewise.backends.cpu.matmul.product import NO_LOOP, Product
+from stridewise.backends.cpu.target import Target
+from stridewise.graph.guards import Condition, at_least
+from stridewise.graph.sizes import Size, ceil_divide, maximum, minimum
+
+TASK_WORK = 1 << 19  # products of words: some microseconds
+READING_ROWS = 8  # reading B costs about as much as multiplying it by this many rows
+SMALL = 128  # the longest axis of a product that is not cut at all
+TALLEST = 1536  # rows in a task
+KEPT_BYTES = 3 << 20  # of a task's sums, between one block of K and the next
+PACKED_A_BYTES = 3 << 19
+FEW_SUMS_BYTES = 1 << 14  # of the sums of a few rows, which stay in the first-level cache
+EPILOGUE_BYTES = 256  # of sums in a row: few enough that their stores drain while the next tile is multiplied
+TURNED_ROWS = 128  # at most, so that packed A stays in the second-level cache
+TURNED_COLUMNS = 48  # whole tiles, and whole squares to transpose
+
+
+class Blocking(NamedTuple):
+    cuts: list[Cut]  # of the batch, the rows and the columns
+    depth: Cut  # it decides the order of each sum, so it never depends on the cores
+    columns: Size  # in a block of B
+    height: int  # the rows that are multiplied at once
+    width: int | None  # and the columns, if not the whole block
+
+
+def is_small(product: Product) -> Condition:
+    axes = product.batch, product.a.axis, product.b.axis, product.depth
+    condition = at_least(TASK_WORK, product.batch.size * product.a.axis.size * product.b.axis.size * product.depth.size)
+    for axis in axes:
+        condition &= at_least(SMALL, axis.size)
+    return condition
+
+
+def small(product: Product, target: Target) -> Blocking:
+    """Constants: working out cuts on each call would take as long as the product."""
+    whole, arithmetic = Cut(SMALL, 1), product.arithmetic
+    return Blocking([whole] * 3, whole, SMALL, arithmetic.tiles(target).rows, EPILOGUE_BYTES // arithmetic.size)
+
+
+def in_panels(product: Product, target: Target, cores: int) -> Blocking:
+    """Each task packs for itself, so the cuts fall first where that repeats least."""
+    rows, words, arithmetic = product.a.axis.size, product.depth.size, product.arithmetic
+    tiles, size, panel = arithmetic.tiles(target), arithmetic.size, max(arithmetic.panel(target), SIDE)
+    tallest: Size
+    if product.lies_in_rows(product.a):
+        batches, wanted = _batches(product, cores, 8)
+        tallest, widest = TALLEST, KEPT_BYTES // TALLEST // size
+    else:  # every cut repeats some packing, so make few
+        batches, wanted = _batches(product, cores, 1 if product.batch.inner == NO_LOOP else 2)
+        tallest, widest = maximum(minimum(PACKED_A_BYTES // size // words, TALLEST), TALLEST // 4), 4096 // size
+    # A shallow B is quick to pack again, and wide pieces write their results in long runs.
+    tallest = minimum(tallest, 2 * arithmetic.group * words + 16 * tiles.rows)
+    down = ceil_divide(rows, tallest)
+    across = _cut(product.b.axis.size, ceil_divide(wanted, down), widest, panel)
+    down = maximum(down, ceil_divide(minimum(wanted, 2 * cores), across.count))
+    team = ceil_divide(minimum(wanted, cores), across.count)
+    down = ceil_divide(down, team) * team  # so that no core is left with one piece more than the others
+    cuts = [batches, _cut(rows, minimum(down, ceil_divide(rows, 4 * tiles.rows)), tallest, tiles.rows), across]
+
+    depth = Cut.evenly(words, tiles.depth_bytes // size, SIDE)
+    columns = minimum(tiles.block_bytes // (size * panel) // depth.length, 8) * panel
+    return Blocking(cuts, depth, minimum(columns, across.length), tiles.rows, EPILOGUE_BYTES // size)
+
+
+def turned(product: Product, target: Target, cores: int) -> Blocking:
+    """Each task packs all of A."""
+    rows, arithmetic = product.a.axis.size, product.arithmetic
+    batches, wanted = _batches(product, cores, 2)
+    across = _cut(product.b.axis.size, wanted, KEPT_BYTES // arithmetic.size // TURNED_ROWS, TURNED_COLUMNS)
+    depth = Cut.evenly(product.depth.size, arithmetic.tiles(target).depth_bytes // arithmetic.size, SIDE)
+    height = arithmetic.panel(target)
+    return Blocking([batches, Cut.evenly(rows, rows, height), across], depth, TURNED_COLUMNS, height, None)
+
+
+def unpacked(product: Product, target: Target, cores: int, form: type[Form], height: int) -> Blocking:
+    """All the rows at once, and there are at most `height`."""
+    arithmetic, size, dots = product.arithmetic, product.arithmetic.size, issubclass(form, Dots)
+    batches, wanted = _batches(product, cores, 8 if dots else 2)  # a stream is quicker when it is long
+    multiple = SIDE if dots else max(arithmetic.panel(target), SIDE)
+    across = _cut(product.b.axis.size, wanted, FEW_SUMS_BYTES // size, multiple)
+    # Whole rows of B are the easiest to prefetch, so K is cut only when A would outgrow the caches.
+    depth_bytes = max(4 * arithmetic.tiles(target).depth_bytes, (1 << 17) // height)
+    depth = Cut.evenly(product.depth.size, depth_bytes // size, form.depth_multiple)
+    columns = minimum(FEW_SUMS_BYTES // size // min(height, TILE_ROWS), across.length)
+    return Blocking([batches, Cut(product.a.axis.size, 1), across], depth, columns, height, None)
+
+
+def _batches(product: Product, cores: int, tasks_per_core: int) -> tuple[Cut, Size]:
+    """The batch in pieces, and how many tasks should share each of its products."""
+    batch = product.batch.size
+    work = batch * (product.a.axis.size + READING_ROWS) * product.b.axis.size * product.depth.size
+    wanted = maximum(minimum(work // TASK_WORK, tasks_per_core * cores), 1) if cores > 1 else 1
+    return Cut.of(batch, maximum(batch // (4 * wanted), 1)), ceil_divide(wanted, batch)
+
+
+def _cut(extent: Size, pieces: Size, longest: Size, multiple: int) -> Cut:
+    return Cut.evenly(extent, minimum(ceil_divide(extent, pieces), longest), multiple)
