@@ -13,6 +13,7 @@ from stridewise.graph.program import Program
 from stridewise.graph.rewrite import rebuild
 from stridewise.graph.sizes import Shape, Size
 from stridewise.planner.backend import Backend, Evaluator
+from stridewise.planner.chains import Chain, chains_in
 from stridewise.planner.complex import as_pairs
 from stridewise.planner.fusion import Fusion
 from stridewise.planner.group import Group
@@ -26,7 +27,7 @@ from stridewise.planner.survey import survey
 
 @dataclass(frozen=True, eq=False)
 class Launch:
-    kernel: Kernel
+    kernel: Kernel | Chain
     fused: tuple[Node, ...]  # for reports
 
 
@@ -70,7 +71,7 @@ class Plan:
 
 def make_plan(program: Program, backend: Backend, evaluate: Evaluator, guards: Guards) -> Plan:
     steps: list[Step] = []
-    uses: list[list[Buffer]] = []
+    uses: list[list[Buffer]] = []  # by step
 
     def plan(nodes: Sequence[Node]) -> Callable[[Node], Array]:
         """Add the steps of a graph. Returns where each of its stored nodes is."""
@@ -94,11 +95,12 @@ def make_plan(program: Program, backend: Backend, evaluate: Evaluator, guards: G
     def launch(group: Group, arrays: dict[Node, Array]) -> None:
         lowered = Lowering(group, arrays)
         fused = tuple(sorted({*group.roots, *(node for node, _ in group.recipes)}, key=lambda node: node.position))
-        uses.append(list(lowered.buffers))
+        used = list(lowered.buffers)
         for whole in lowered.kernels:
             kernels, buffers = arrange(as_pairs(whole), lowered.tall, guards)
             steps.extend(Launch(kernel, fused) for kernel in kernels)
-            uses[-1] += buffers
+            used += buffers
+            uses.extend([used] * len(kernels))
 
     def control(node: Control, operands: list[Array]) -> None:
         def bound(graph: Graph, x: Node) -> Node:
@@ -116,6 +118,11 @@ def make_plan(program: Program, backend: Backend, evaluate: Evaluator, guards: G
     place_of = plan(program.nodes)
     outputs = {key: place_of(node) for key, node in program.outputs.items()}
     returned = {array.buffer for array in outputs.values()}
+    kernels = [step.kernel if isinstance(step, Launch) and isinstance(step.kernel, Kernel) else None for step in steps]
+    for run, chain, gone in reversed(list(chains_in(kernels, uses, returned, guards))):
+        fused = {node for step in steps[run] if isinstance(step, Launch) for node in step.fused}
+        steps[run] = [Launch(chain, tuple(sorted(fused, key=lambda node: node.position)))]
+        uses[run] = [[buffer for used in uses[run] for buffer in used if buffer not in gone]]
     temporary = [[b for b in dict.fromkeys(used) if b.nbytes is not None and b not in returned] for used in uses]
     return Plan(program, guards, steps, outputs, *assign_arena(temporary, guards))
 
