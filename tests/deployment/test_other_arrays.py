@@ -51,6 +51,16 @@ def test_any_exporter_of_dlpack():
         sw.jit(double)(Exporter(x))
 
 
+def test_a_write_to_an_exporters_copy_is_refused_rather_than_lost():
+    class Copier(Exporter):
+        def __dlpack__(self, **options):
+            return super().__dlpack__(**options | {"copy": True})
+
+    assert_same(same(Copier(np.ones(3))), np.ones(3))
+    with pytest.raises(ValueError, match="read-only"):
+        sw.jit(double)(Copier(np.ones(3)))
+
+
 def test_an_array_on_a_gpu_is_refused_also_when_warm():
     compiled = sw.jit(spread)
     for _ in range(2):

@@ -67,7 +67,8 @@ class Compiled(Inlined, Generic[P, R]):
 
     def __reduce__(self) -> str | tuple[Any, ...]:
         """By name if it can be imported. Nothing compiled goes with it, since another CPU may load it."""
-        name, found = getattr(self, "__qualname__", ""), sys.modules.get(self.__module__)
+        name = getattr(self, "__qualname__", "")
+        found: object = sys.modules.get(self.__module__)
         for part in name.split("."):
             found = getattr(found, part, None)
         options = self._strict, self._static_sizes, self._backend

@@ -10,7 +10,8 @@ from stridewise.errors import Error
 
 # From dlpack.h.
 _HOST_DEVICES = 1, 3, 11  # the CPU, and its memory when CUDA or ROCm has pinned it
-_TYPE_CODE_AT = {b"dltensor": 20, b"dltensor_versioned": 52}  # by the capsule's name
+_TYPE_CODE, _FLAGS, _VERSIONED_HEADER = 20, 24, 32  # offsets; a versioned tensor has its header first
+_IS_COPIED = 2
 _BFLOAT, _UINT = 4, 1
 
 _capsule_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(("PyCapsule_GetName", ctypes.pythonapi))
@@ -21,7 +22,7 @@ _type_slot = ctypes.PYFUNCTYPE(ctypes.c_size_t, ctypes.py_object, ctypes.c_int)(
 _GET_BUFFER = 1  # Py_bf_getbuffer
 
 
-def is_foreign(thing: object) -> bool:
+def is_foreign(thing: Any) -> bool:
     """Whether it stands for a plain ndarray. Other subclasses than memmap have rules of their own, as pandas has."""
     return _exports_arrays(type(thing))
 
@@ -51,7 +52,7 @@ def _from_dlpack(tensor: Any) -> Any:
     if (device := tensor.__dlpack_device__()[0]) not in _HOST_DEVICES:
         raise BufferError(f"it is on a GPU or another device (DLPack type {int(device)}); copy it to the CPU first")
     array = np.from_dlpack(export := _Export(tensor))
-    if not export.versioned:  # the older protocol can't say whether writes are allowed, and JAX's are not
+    if not export.takes_writes:
         array.flags.writeable = False
     if export.is_bfloat:
         import ml_dtypes
@@ -69,8 +70,11 @@ class _Export:
     def __dlpack__(self, /, **options: Any) -> Any:
         capsule = self._tensor.__dlpack__(**options)
         name = _capsule_name(capsule)
-        code = ctypes.c_uint8.from_address(_capsule_pointer(capsule, name) + _TYPE_CODE_AT[name])
-        self.versioned, self.is_bfloat = name.endswith(b"versioned"), code.value == _BFLOAT
+        address, versioned = _capsule_pointer(capsule, name), name == b"dltensor_versioned"
+        # The older protocol can't say whether writes are allowed, and JAX's are not. Writes to a copy would be lost.
+        self.takes_writes = versioned and not ctypes.c_uint64.from_address(address + _FLAGS).value & _IS_COPIED
+        code = ctypes.c_uint8.from_address(address + versioned * _VERSIONED_HEADER + _TYPE_CODE)
+        self.is_bfloat = code.value == _BFLOAT
         if self.is_bfloat:
             code.value = _UINT
         return capsule

@@ -25,6 +25,8 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
 
 PASSES = "sroa", "simplify_cfg"  # the IR is already vectorised and hoisted, so few passes pay for their time
+# LLVM may itself call these; any other unresolved symbol makes the link fail.
+_IMPLICIT = ["memcpy", "memset", "memmove"] + (["__chkstk"] if sys.platform == "win32" else [])
 
 _library_numbers = itertools.count()
 _shared: dict[tuple[Target, str], "Library"] = {}
@@ -43,8 +45,7 @@ class Library:
                 _unused.pop().close()
             code, self.from_disk = _cached_object(module)
             builder = llvm.JITLibraryBuilder().add_object_img(code)
-            # LLVM may itself call these; any other unresolved symbol makes the link fail.
-            for name in {*module.imports, "memcpy", "memset", "memmove"}:
+            for name in {*module.imports, *_IMPLICIT}:
                 builder.import_symbol(name, _resolve(name, module.target))
             for name in module.exports:
                 builder.export_symbol(name)
@@ -115,7 +116,8 @@ def _define(name: str, target: Target) -> Module:
 
 @cache
 def _c_libraries() -> list[ctypes.CDLL]:
-    return [ctypes.pythonapi, ctypes.CDLL("ucrtbase" if sys.platform == "win32" else None)]
+    names = ["ucrtbase", "ntdll"] if sys.platform == "win32" else [None]
+    return [ctypes.pythonapi, *map(ctypes.CDLL, names)]
 
 
 def _triple(target: Target) -> str:

@@ -13,7 +13,8 @@ from stridewise.backends.cpu.ir.link import Library
 from stridewise.backends.cpu.runtime import cpython
 from stridewise.layout.dtypes import I32, I64
 
-SMALLEST = 1 << 15  # NumPy's own allocator serves anything less
+_HAS_GIL = getattr(sys, "_is_gil_enabled", lambda: True)()
+SMALLEST = 1 << 15 if _HAS_GIL else sys.maxsize  # NumPy's own allocator serves anything less
 LIMIT, BLOCKS = 256 << 20, 64  # what the pool may hold
 PAGE, HUGE = 4096, 4 << 20
 
@@ -143,7 +144,10 @@ def _new_array(k: Builder) -> None:
     with k.when(previous == 0):
         k.ret(0)
     array = _make(k, dtype, rank, layout, 0, k.const(0, I32))
+    error = k.stack(24)  # the C API must not be called with a MemoryError pending
+    k.run("PyErr_Fetch", error, error + 8, error + 16)
     k.run("Py_DecRef", k.call("PyDataMem_SetHandler", previous))
+    k.run("PyErr_Restore", k.load(error), k.load(error, 8), k.load(error, 16))
     k.run("Py_DecRef", previous)
     k.ret(array)
 
