@@ -6,7 +6,7 @@ import linecache
 import os
 import textwrap
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
@@ -16,11 +16,14 @@ from stridewise.backends.cpu.target import host
 from stridewise.compiler.pipeline import Scheduled
 from stridewise.errors import TraceError
 from stridewise.graph import sizes
+from stridewise.graph.guards import Condition
 from stridewise.graph.nodes import Const, Host, Input, Iota, Node, Origin, Place, Reshape, View
 from stridewise.layout.classes import classify
-from stridewise.planner.plan import HostCall, Launch
+from stridewise.planner.plan import Enter, HostCall, Launch, Leave
 
-MOST_LINES = 60  # of steps, and of guards
+MOST_LINES = 60  # of a section; what runs in NumPy is always listed
+MOST_STEPS = 12  # that are listed with their repeats
+_CHECK = "check: raises the error of a bad index or value"
 
 
 class Report:
@@ -45,14 +48,14 @@ class Report:
         outcome = self._outcome
         if isinstance(outcome, TraceError):
             lines = [f"{self._name} runs in NumPy: {outcome}", *_source([outcome.at])]
-            return "\n".join([*lines, *_section("guards", list(map(str, self._tests)))])
+            return "\n".join([*lines, *_section("guards", _guards(self._tests))])
         plan, count = outcome.plan, len(self._kernels)
         lines = [f"{self._name}: {_some(len(plan.steps), 'step')}, {_some(count, 'kernel')} for {host().name}"]
         inputs = [self._input(node, outcome) for node in plan.program.nodes if isinstance(node, Input) and node.label]
         arena = sum(plan.guards.value(slot) for slot in plan.slots)
-        lines += _section("inputs", inputs) + _section("steps", [self._step(step, outcome) for step in plan.steps])
+        lines += _section("inputs", inputs) + _section("steps", _without_repeats(self._steps(outcome)))
         lines += _section("temporary memory", [f"{arena:,} bytes"] * bool(arena))
-        lines += _section("guards", list(dict.fromkeys(map(str, self._tests))))
+        lines += _section("guards", _guards(self._tests))
         return "\n".join(lines + _section("sizes that this schedule suits", list(map(str, plan.guards.log))))
 
     @staticmethod
@@ -67,11 +70,23 @@ class Report:
                 notes.append(f"{word} along {', '.join(axes)}")
         return f"{node.label}: {node.stored}{shape}, {', '.join(notes)}"
 
+    def _steps(self, scheduled: Scheduled) -> Iterator[str]:
+        depth = 0
+        for step in scheduled.plan.steps:
+            if isinstance(step, Leave):
+                depth -= 1
+            elif isinstance(step, Enter):
+                title = "compiled loop" if step.node.repeats else "compiled branch"
+                yield textwrap.indent("\n".join([title, *_source([step.node.origin])]), "    " * depth)
+                depth += 1
+            else:
+                yield textwrap.indent(self._step(step, scheduled), "    " * depth)
+
     def _step(self, step: Launch | HostCall, scheduled: Scheduled) -> str:
         if isinstance(step, HostCall):
             if step.node is None:
                 return "NumPy: the reference back end evaluates the whole graph"
-            title = f"NumPy: {step.node.name}, because {step.node.reason}" if isinstance(step.node, Host) else "check"
+            title = f"NumPy: {step.node.name}, because {step.node.reason}" if isinstance(step.node, Host) else _CHECK
             return "\n".join([title, *_source([step.node.origin])])
         job = scheduled.jobs[step]
         tasks = _some(sizes.evaluate(job.tasks, scheduled.plan.guards.values), "task")
@@ -96,7 +111,27 @@ def _source(origins: Sequence[Origin | None]) -> list[str]:
     ]
 
 
+def _guards(tests: Sequence[object]) -> list[str]:
+    """Of several lower bounds on one size, only the last and tightest is shown."""
+    lines: dict[object, str] = {}
+    for test in tests:
+        if isinstance(test, Condition) and test.relation == ">=":
+            lines[test.size - sizes.terms_of(test.size).get((), 0)] = str(test)
+        else:
+            lines[str(test)] = str(test)
+    return list(lines.values())
+
+
+def _without_repeats(steps: Iterable[str]) -> list[str]:
+    """In a long plan, such as an unrolled loop, each step is listed where it first runs."""
+    steps = list(steps)
+    if len(steps) <= MOST_STEPS:
+        return steps
+    return [step if count == 1 else step + f"\n  runs {count} times" for step, count in Counter(steps).items()]
+
+
 def _section(title: str, entries: list[str]) -> list[str]:
-    if len(entries) > MOST_LINES:
-        entries = [*entries[:MOST_LINES], f"and {len(entries) - MOST_LINES} more"]
+    kept = entries[:MOST_LINES] + [entry for entry in entries[MOST_LINES:] if entry.lstrip().startswith("NumPy")]
+    if len(kept) < len(entries):
+        entries = [*kept, f"and {len(entries) - len(kept)} more"]
     return [title, *(textwrap.indent(entry, "  ") for entry in entries)] if entries else []

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -90,6 +91,52 @@ def _exp(a: Real, b: Real) -> Parts:
     return (lost & explodes).choose(a, real), b.test("equal", 0).choose(b, imag)
 
 
+def _scaled(a: Real, b: Real) -> tuple[Real, Real]:
+    """A power of two whose square brings the parts well clear of overflow and of subnormals; and the larger part."""
+    larger, limits = abs(a)("maximum", abs(b)), np.finfo(a.dtype)
+    small = larger.test("less", float(limits.tiny / limits.eps)).choose(a.like(float(1 / limits.eps)), a.like(1))
+    return larger.test("greater", float(limits.max / 4)).choose(a.like(0.5), small), larger
+
+
+def _sqrt(a: Real, b: Real) -> Parts:
+    scale, _ = _scaled(a, b)
+    x, y = abs(a) * scale * scale, abs(b) * scale * scale
+    major = ((x + x("hypot", y)) * 0.5)("sqrt") / scale
+    minor = major.test("equal", 0).choose(major, abs(b) / (major * 2))
+    steep, left = b.test("isinf"), a.test("less", 0)
+    real, imag = left.choose(minor, major), left.choose(major, minor)
+    return steep.choose(abs(b), real), steep.choose(b, imag("copysign", b))
+
+
+def _log(a: Real, b: Real) -> Parts:
+    """Near the unit circle the real part is small, and log1p keeps its digits."""
+    scale, larger = _scaled(a, b)
+    smaller = abs(a)("minimum", abs(b))
+    near = ((larger + -1) * (larger + 1) + smaller * smaller)("log1p") * 0.5
+    far = (a * scale)("hypot", b * scale)("log") - scale("log")
+    return (larger.test("greater", 0.5) & larger.test("less", 2)).choose(near, far), b("arctan2", a)
+
+
+def _hyperbolic(first: str, second: str, a: Real, b: Real) -> Parts:
+    """sinh or cosh. As in `_exp`, a large factor comes in two halves, and the axes map to the axes."""
+    large = abs(a).test("greater", 80)
+    half = large.choose(abs(a) * 0.5, a.like(0))("exp")
+
+    def part(name: str, wave: Real) -> Real:
+        sign = a.like(0.5)("copysign", a) if name == "sinh" else a.like(0.5)
+        factor = large.choose(sign * half, a(name))
+        product = wave * factor * half
+        return (product.test("isnan") & (factor.test("equal", 0) | wave.test("equal", 0))).choose(a.like(0), product)
+
+    explodes = a.test("isinf") & b.test("isfinite").test("logical_not")
+    return explodes.choose(abs(a), part(first, b("cos"))), part(second, b("sin"))
+
+
+def _sin(a: Real, b: Real) -> Parts:
+    real, imag = _hyperbolic("sinh", "cosh", -b, a)
+    return imag, -real
+
+
 # Each row takes the parts of its operands, one after another, and gives those of its result. Then comes its cost.
 RULES: dict[str, tuple[Callable[..., Parts], int]] = {
     "add": (lambda a, b, c, d: (a + c, b + d), 2),
@@ -103,6 +150,12 @@ RULES: dict[str, tuple[Callable[..., Parts], int]] = {
     "conjugate": (lambda a, b: (a, -b), 1),
     "absolute": (lambda a, b: (a("hypot", b),), 20),
     "exp": (_exp, 90),
+    "sqrt": (_sqrt, 70),
+    "log": (_log, 150),
+    "sinh": (partial(_hyperbolic, "sinh", "cosh"), 140),
+    "cosh": (partial(_hyperbolic, "cosh", "sinh"), 140),
+    "sin": (_sin, 140),
+    "cos": (lambda a, b: _hyperbolic("cosh", "sinh", -b, a), 140),
     "rint": (lambda a, b: (a("rint"), b("rint")), 2),
     "real": (lambda a, b: (a,), 0),
     "imag": (lambda a, b: (b,), 0),

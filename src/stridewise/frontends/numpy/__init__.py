@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,7 +14,7 @@ from stridewise.frontends.numpy.inputs import guard_overlaps
 from stridewise.frontends.numpy.results import Results
 from stridewise.frontends.numpy.trace import Trace, is_ours
 from stridewise.graph import rewrite
-from stridewise.graph.nodes import Origin
+from stridewise.graph.nodes import Const, Host, Input, Node, Origin, Place, Result, View
 from stridewise.graph.program import Program
 from stridewise.graph.sizes import Symbol
 from stridewise.graph.values import Arguments, Known, Test
@@ -82,4 +82,12 @@ def _trace(trace: Trace, function: Any, args: tuple[Any, ...], kwargs: dict[str,
     recipe = results.of_call(returned, assignments)
     written = guard_overlaps()
     nodes, outputs = rewrite.finish(trace.graph.nodes, written, results.outputs, trace.guards.resolve)
+    _require_a_kernel(nodes)
     return Program(tuple(trace.tests), nodes, recipe, outputs, tuple(trace.guards.values), trace.static_sizes)
+
+
+def _require_a_kernel(nodes: Sequence[Node]) -> None:
+    """With nothing to compile between its library calls, the plain function is the quicker."""
+    calls = [node for node in nodes if isinstance(node, Host)]
+    if calls and all(isinstance(x, Input | Const | View | Place | Host | Result) or x.name == "copy" for x in nodes):
+        raise TraceError(calls[0].reason, calls[0].origin)

@@ -156,7 +156,7 @@ class Capture:
             )
         if cls is _CACHED:
             return functools.partial(self._cached, real, source)
-        if cls is types.FunctionType and _has_source(real.__globals__.get("__name__")):
+        if cls is types.FunctionType and _has_source(real):
             return self._function(real, source)
         if isinstance(real, type) and is_plain_namedtuple(real):
             return real
@@ -219,7 +219,7 @@ class Capture:
         code, pinned = real.__code__, isinstance(source, Known)
         for name in ("__code__",) if pinned else ("__code__", "__globals__"):
             self._pinned(getattr(real, name), Attribute(source, name, label=f"{source}.{name}"))
-        self._handles_errors |= habits(code).handles_errors
+        self._handles_errors |= habits(code).handles_errors and not _is_fixed(real.__module__)
         if habits(code).compares_identity and not self._history.by_identity:
             self._history.by_identity = True
             self._history.restart()
@@ -287,7 +287,9 @@ class _Globals(dict[str, Any]):
             place = Known(self.real[name], label=name) if self._fixed else Item(real, name, label=name)
             shadow = self._capture.shadow(self.real[name], place)
         else:
-            current().tests.append(Is(Call(operator.contains, (real, Known(name)), label=f"a global {name}"), False))
+            current().tests.append(
+                Is(Call(operator.contains, (real, Known(name)), label=f"({name!r} in globals())"), False)
+            )
             builtin = vars(builtins)[name]
             shadow = self._capture.shadow(builtin, Known(builtin, label=name))
         self[name] = self._read[name] = shadow
@@ -334,10 +336,10 @@ def _has_a_name(real: Any, argument: bool) -> bool:
     return isinstance(real, type | types.ModuleType | _CACHED)
 
 
-def _has_source(module: str | None) -> bool:
-    """Whether to trace a module's functions. Most of the standard library would only fail further in."""
-    top = (module or "__main__").split(".")[0]
-    return top in _TRACED_MODULES or top not in sys.stdlib_module_names
+def _has_source(function: types.FunctionType) -> bool:
+    """Whether to trace it. Most of the standard library would only fail further in, but not the code it generates."""
+    top = (function.__globals__.get("__name__") or "__main__").split(".")[0]
+    return top in _TRACED_MODULES or top not in sys.stdlib_module_names or function.__code__.co_filename == "<string>"
 
 
 def _is_fixed(module: str | None) -> bool:

@@ -9,7 +9,6 @@ import functools
 import inspect
 import math
 import operator
-import sys
 import types
 import typing
 from collections.abc import Callable
@@ -270,7 +269,7 @@ def counterpart(thing: Any, by_identity: bool) -> Any:
     if type(thing) not in (types.FunctionType, types.BuiltinFunctionType, type(np.sum)):
         return None
     name = thing.__name__
-    if thing is getattr(sys.modules.get("scipy.special"), name, None):
-        return IMPLEMENTATIONS.get(f"scipy.special.{name}")
+    if (ours := IMPLEMENTATIONS.get(f"scipy.special.{name}")) and thing.__module__.startswith("scipy.special"):
+        return ours
     pure = any(vars(module).get(name) is thing for module in _NAMESPACES) and not name.startswith(_IMPURE)
     return _traced_function(thing) if pure or thing in IMPLEMENTATIONS or vars(math).get(name) is thing else None

@@ -127,7 +127,7 @@ def broadcast_shapes(*shapes: Shape) -> Shape:
 
 def require_broadcast(source: Shape, target: Shape) -> None:
     shape = broadcast_shapes(source, target)
-    if shape != tuple(map(current().guards.resolve, target)):
+    if len(shape) != len(target) or not all(map(same_size, shape, target)):
         raise ValueError("could not broadcast an array into the shape of its destination")
 
 

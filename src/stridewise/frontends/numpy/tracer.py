@@ -129,11 +129,18 @@ class Tracer(Symbolic):
         view = Tracer(self.cell, steps)
         view.path, view._dims, view.offset, view._dtype = self.path, dims, self.offset + offset, self._dtype
         view.is_view, view.writeable = True, self.writeable
-        if isinstance(step, IndexMap) and self.path and isinstance(last := self.path[-1], IndexMap):
-            view.path = (*self.path[:-1], last.then(step))
-        elif step is not None:
-            view.path += (step,)
+        if step is not None:
+            view.path = _extended(self.path, step)
         return view
+
+    def picked(self, indices: Sequence[Node]) -> Tracer:
+        """The rows that indices from data select. It is a view to us, though to NumPy only if they are scalars."""
+        if self.path and isinstance(pick := self.path[-1], Pick):  # a[k][j] is a[k, j]
+            return pick.source.picked(
+                [*(current().graph.broadcast(k, indices[0].shape) for k in pick.indices), *indices]
+            )
+        count, shape = len(indices), indices[0].shape
+        return self.then(Pick(self, tuple(indices)), shape + self.dims[count:], (0,) * len(shape) + self.steps[count:])
 
     def retyped(self, step: Retyping, dims: Shape, steps: Shape, offset: int = 0) -> Tracer:
         view = self.then(step, dims, steps, offset)
@@ -145,7 +152,7 @@ class Tracer(Symbolic):
             return Tracer.new(self.node).viewed(index)
         if self.path and isinstance(pick := self.path[-1], Pick):  # a[k][j] is a[:, j][k], which can be written
             rows = pick.source.viewed(index.after_axes(pick.source.dims[: len(pick.indices)]))
-            row = rows.then(Pick(rows, pick.indices), index.shape, rows.steps[len(pick.indices) :])
+            row = rows.picked(pick.indices)
             row.writeable = self.writeable
             return row
         offset, steps = index.strides(self.steps)
@@ -304,6 +311,16 @@ class Extracted(Limited):
         return self.cls
 
     __array_ufunc__, __array_function__ = Symbolic.__array_ufunc__, Symbolic.__array_function__
+
+
+def _extended(path: tuple[Step, ...], step: Step) -> tuple[Step, ...]:
+    """Index maps merge. A retyping that can be written through stays last, where `write` looks for it."""
+    match path:
+        case (*rest, IndexMap() as last) if isinstance(step, IndexMap):
+            return (*rest, last.then(step))
+        case (*rest, Retyping(write=write) as last) if write and not isinstance(step, Retyping | Pick):
+            return (*_extended(tuple(rest), step), last)
+    return (*path, step)
 
 
 def _follow(node: Node, path: Sequence[Step]) -> Node:

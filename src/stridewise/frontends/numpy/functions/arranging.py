@@ -225,7 +225,7 @@ def _diagonal(x: Tracer, offset: Any, first: int, second: int) -> Tracer:
     if first == second:
         raise ValueError("axis1 and axis2 cannot be the same")
     x = pick(x, [*rest, first, second])
-    x = x[..., offset:] if offset >= 0 else x[..., -offset:, :]
+    x = lift(x[..., offset:] if offset >= 0 else x[..., -offset:, :])
     length = as_size(min(x.shape[-2:]))
     steps = [*(unit(axis, x.ndim) for axis in range(len(rest))), (*unit(None, len(rest)), 1, 1)]
     return x.viewed(IndexMap.of((*x.dims[:-2], length), unit(None, x.ndim), steps))
@@ -277,6 +277,6 @@ def sliding_window_view(x: Any, window_shape: Any, axis: Any = None, *, writeabl
         if places[each] < 1:
             raise ValueError("window shape cannot be larger than input array shape")
     steps = [unit(each, x.ndim) for each in (*range(x.ndim), *axes)]
-    view = x.viewed(IndexMap.of((*shape_of(places), *window), unit(None, x.ndim), steps))
+    view: Tracer = x.viewed(IndexMap.of((*shape_of(places), *window), unit(None, x.ndim), steps))
     view.writeable = False
     return view

@@ -120,9 +120,11 @@ class Flat(Limited):
         return ravel(self.array)[self._checked(key)].copy()
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        view = ravel(self.array)
-        if not self.array.is_contiguous() or lift(value).shape not in ((), view[self._checked(key)].shape):
-            abandon("assigning to `flat` is compiled only for a C-contiguous array, and values that need no repeating")
+        view = self.array.reshape(-1)
+        if view.cell is not self.array.cell or lift(value).shape not in ((), view[self._checked(key)].shape):
+            abandon(
+                "assigning to `flat` is compiled only for evenly spaced elements, and values that need no repeating"
+            )
         if type(value) is Tracer and value.cell is view.cell:  # NumPy would read what it had just written
             self.refuse()
         view[self._checked(key)] = value

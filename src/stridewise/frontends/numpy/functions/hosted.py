@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -26,53 +27,87 @@ def _stand_in(x: Tracer) -> Any:
     order, shape = x.order(), [current().guards.value(n) for n in x.dims]
     dummy = np.empty([shape[axis] for axis in order], x.dtype).transpose(np.argsort(order))
     dummy[...] = np.eye(shape[-2], shape[-1], dtype=bool) if x.ndim > 1 else 1
+    dummy.flags.writeable = False  # so a call that writes to an argument is found out
     return dummy
 
 
-def run_in_numpy(function: Any, rule: Rule | None, /, *args: Any, **kwargs: Any) -> Any:
-    """A trial on stand-ins gives the results' types and orders. Without a rule for their shapes, sizes are fixed."""
-    trace, name = current(), public_name(function)
-    if kwargs.get("out") is not None or kwargs.get("overwrite_input"):
-        abandon(f"{name} is not compiled when it writes to an argument")
-    arrays: list[Tracer] = []
+class _Call:
+    """A call with holes where its arrays go."""
 
-    def slot(x: Any) -> Any:
+    def __init__(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        self.function, self.name = function, public_name(function)
+        self.arrays: list[Tracer] = []
+        self._args, self._kwargs = mapped((args, kwargs), self._hole)
+        self._holes_lead = all(type(x) is _Hole and not x.scalar for x in self._args[: len(self.arrays)])
+        self._holes_lead &= len(self._args) >= len(self.arrays)
+
+    def _hole(self, x: Any) -> Any:
         if type(x) is not Tracer:
             return fixed(x)
-        arrays.append(x)
-        return _Slot(len(arrays) - 1, x.is_scalar)
+        self.arrays.append(x)
+        return _Hole(len(self.arrays) - 1, x.is_scalar)
 
-    template = mapped((args, kwargs), slot)
+    def __call__(self, arrays: Sequence[Any], **more: Any) -> Any:
+        if self._holes_lead:  # the usual case, kept quick for small arrays
+            return self.function(*arrays, *self._args[len(arrays) :], **self._kwargs, **more)
+        args, kwargs = mapped((self._args, self._kwargs), lambda x: x.fill(arrays) if type(x) is _Hole else x)
+        return self.function(*args, **kwargs, **more)
 
-    def call(*given: Any) -> Any:
-        positional, named = mapped(template, lambda x: x.fill(given) if type(x) is _Slot else x)
-        return function(*positional, **named)
 
-    dummies = list(map(_stand_in, arrays))
+@dataclass(frozen=True)
+class _Hole:
+    number: int
+    scalar: bool
+
+    def fill(self, arrays: Sequence[Any]) -> Any:
+        return arrays[self.number][()] if self.scalar else arrays[self.number]
+
+
+def _parts(returned: Any) -> Sequence[Any]:
+    return returned if isinstance(returned, tuple | list) else [returned]
+
+
+def _trial(call: _Call) -> Any:
+    """What the call gives for stand-ins, which tells the types and orders of its results."""
+    dummies = list(map(_stand_in, call.arrays))
     with np.errstate(all="ignore"):
-        trial = call(*dummies)
-    parts = list(trial) if isinstance(trial, tuple | list) else [trial]
-    for part in parts:
-        plain = type(part) is np.ndarray or isinstance(part, np.generic)
-        if not (plain and kind(part.dtype) and part.dtype.isnative) or any(
-            np.may_share_memory(part, x) for x in dummies
-        ):
-            abandon(f"{name} is not compiled with these arguments")
+        trial = call(dummies)
+    for part in _parts(trial):
+        plain = (type(part) is np.ndarray or isinstance(part, np.generic)) and kind(part.dtype) and part.dtype.isnative
+        if not plain or any(np.may_share_memory(part, x) for x in dummies):
+            abandon(f"{call.name} is not compiled with these arguments")
+    return trial
+
+
+def _runner(call: _Call) -> Callable[..., Sequence[Any]]:
+    """Takes the arrays, then the extents that the results must have."""
+    count, call.arrays = len(call.arrays), []  # the plan outlives the trace
+
+    def run(*given: Any, out: Any = None) -> Sequence[Any]:
+        if out is not None:
+            return [call(given[:count], out=out)]
+        parts = _parts(call(given[:count]))
+        if sum([part.shape for part in parts], ()) != given[count:]:
+            raise Error(f"{call.name} gave a result of an unforeseen shape")
+        return parts
+
+    return run
+
+
+def run_in_numpy(function: Any, rule: Rule | None, /, *args: Any, **kwargs: Any) -> Any:
+    """Without a rule for the shapes of the results, the sizes of the operands are fixed."""
+    trace, call = current(), _Call(function, args, kwargs)
+    parts = _parts(trial := _trial(call))
     shapes = [shape_of(shape) for shape in rule(*args, **kwargs)] if rule else []
     if [tuple(map(trace.guards.value, shape)) for shape in shapes] != [part.shape for part in parts]:
-        for extent in (n for x in arrays for n in x.dims):
+        for extent in (n for x in call.arrays for n in x.dims):
             trace.guards.fix(extent)
         shapes = [part.shape for part in parts]
 
-    def run(*given: Any) -> list[Any]:
-        returned = call(*given[: len(arrays)])
-        found = list(returned) if isinstance(returned, tuple | list) else [returned]
-        if tuple(n for part in found for n in part.shape) != given[len(arrays) :]:
-            raise Error(f"{name} gave a result of an unforeseen shape")
-        return found
-
-    extents, nodes = tuple(n for shape in shapes for n in shape), tuple(x.node for x in arrays)
-    host = trace.add_fallible(Host(BOOL, (), nodes, Op(name, run), f"{name} has no kernel", extents))
+    nodes, extents = tuple(x.node for x in call.arrays), tuple(n for shape in shapes for n in shape)
+    fills = function in _FILLERS and len(args) <= 4 and "out" not in kwargs
+    op = Op(call.name, _runner(call))
+    host = trace.add_fallible(Host(BOOL, (), nodes, op, f"{call.name} has no kernel", extents, fills))
     results = []
     for number, (part, shape) in enumerate(zip(parts, shapes)):
         order = memory_order(part.strides) if not part.flags.c_contiguous else tuple(range(part.ndim))
@@ -81,14 +116,6 @@ def run_in_numpy(function: Any, rule: Rule | None, /, *args: Any, **kwargs: Any)
     if not isinstance(trial, tuple | list):
         return results[0]
     return getattr(type(trial), "_make", type(trial))(results)
-
-
-class _Slot:
-    def __init__(self, number: int, scalar: bool) -> None:
-        self.number, self.scalar = number, scalar
-
-    def fill(self, arrays: Any) -> Any:
-        return arrays[self.number][()] if self.scalar else arrays[self.number]
 
 
 def _shape(x: Any) -> tuple[Any, ...]:
@@ -174,6 +201,7 @@ RULES: list[tuple[Rule | None, list[Any]]] = [
     (None, [np.percentile, np.quantile, np.nanpercentile, np.nanquantile, np.lexsort, np.packbits, np.unpackbits]),
 ]
 HOSTED = [function for _, functions in RULES for function in functions]
+_FILLERS = _fft.fft, _fft.ifft, _fft.rfft, _fft.irfft  # their fifth argument is `out`, which saves a copy
 
 for _rule, _functions in RULES:
     for _function in _functions:

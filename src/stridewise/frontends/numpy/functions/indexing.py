@@ -25,12 +25,13 @@ from stridewise.frontends.numpy.operands import (
     same_size,
     weak_type,
 )
+from stridewise.frontends.numpy.strides import order_like
 from stridewise.frontends.numpy.trace import IMPLEMENTATIONS, abandon, current, implements
-from stridewise.frontends.numpy.tracer import Extracted, Pick, Tracer
+from stridewise.frontends.numpy.tracer import Extracted, Tracer
 from stridewise.graph import ops, sizes
 from stridewise.graph.guards import at_least
 from stridewise.graph.indexing import IndexMap, unit
-from stridewise.graph.nodes import Iota, Node, Op
+from stridewise.graph.nodes import Iota, Node, Op, Reduce, viewed
 from stridewise.graph.sizes import Shape, Size
 from stridewise.layout.dtypes import BOOL, I64, kind
 
@@ -158,6 +159,7 @@ def _mask(index: _Index) -> Mask | None:
 
 
 def _out_of_bounds(indices: Any, axis: int, extent: int) -> Exception:
+    indices = indices.astype(I64)
     first = indices[(indices < -extent) | (indices >= extent)][0]
     return IndexError(f"index {first} is out of bounds for axis {axis} with size {extent}")
 
@@ -165,7 +167,7 @@ def _out_of_bounds(indices: Any, axis: int, extent: int) -> Exception:
 def _in_bounds(array: Tracer, axis: int, extent: Size) -> Any:
     """The indices as int64s from zero, after a check that is made when the program gets here."""
     guards, limit = current().guards, of_size(extent)
-    indices = Tracer.new(node_of(array, I64))
+    indices: Any = Tracer.new(node_of(array, I64))
     if isinstance(node := indices.node, Iota):
         reach = [step * (n - 1) for step, n in zip(node.steps, node.shape)]
         low = node.start + sum(each for each in reach if not guards.decide(at_least(each, 0)))
@@ -174,8 +176,23 @@ def _in_bounds(array: Tracer, axis: int, extent: Size) -> Any:
             return indices
     if extent == 0:
         raise IndexError("index is out of bounds")
-    raise_if((indices < -limit) | (indices >= limit), _out_of_bounds, indices, sizes=(axis, extent))
-    return IMPLEMENTATIONS[np.where](indices < 0, indices + limit, indices)
+    if _was_located(array.node, extent):
+        return indices
+    if array.dtype.kind == "u" and array.itemsize <= 2 and guards.decide(at_least(extent, 256**array.itemsize)):
+        return indices
+    raise_if((indices < -limit) | (indices >= limit), _out_of_bounds, array, sizes=(axis, extent))
+    can_be_negative = array.dtype.kind == "i" or array.itemsize == 8
+    return IMPLEMENTATIONS[np.where](indices < 0, indices + limit, indices) if can_be_negative else indices
+
+
+def _was_located(indices: Node, extent: Size) -> bool:
+    """Whether these come from an argmax or argmin among no more elements than `extent`."""
+    while (indices := viewed(indices)).name == "copy":
+        [indices] = indices.operands
+    if not (isinstance(indices, Reduce) and indices.part == 1 and indices.op in (ops.ARGMAX, ops.ARGMIN)):
+        return False
+    searched = sizes.product(indices.operands[0].shape[axis] for axis in indices.axes)
+    return current().guards.decide(at_least(extent, searched))
 
 
 def _gathering(index: _Index) -> tuple[Tracer, list[Node], list[int]]:
@@ -202,13 +219,13 @@ def getitem(x: Tracer, key: Any) -> Any:
     if mask := _mask(index):
         return Selection(index.view.copy("K"), mask)
     source, indices, axes = _gathering(index)
-    count, rank = len(indices), indices[0].rank
-    row = source.then(Pick(source, tuple(indices)), source.dims[count:], source.steps[count:])
+    row, rank = source.picked(indices), indices[0].rank
     if index.element:
         return Tracer.new(row.node, scalar=True)
     if all(array.is_scalar for array, *_ in index.arrays):
         return row  # to NumPy, a scalar is a basic index
-    order = [*result_order([array for array, *_ in index.arrays], rank), *(rank + axis for axis in row.order())]
+    inner = order_like(row.dims[rank:], row.steps[rank:], x.itemsize, "K")
+    order = [*result_order([array for array, *_ in index.arrays], rank), *(rank + axis for axis in inner)]
     return Tracer.new(graph.transpose(row.node, axes), [axes.index(axis) for axis in order], x.dtype)
 
 
@@ -238,9 +255,8 @@ def setitem(x: Tracer, key: Any, value: Any) -> None:
 
 def _scatter(index: _Index, value: Any, op: Op | None = None) -> None:
     source, indices, axes = _gathering(index)
-    dims = indices[0].shape + source.dims[len(indices) :]
-    node = _assigned(value, source, tuple(dims[axis] for axis in axes), index.element)
-    region = source.then(Pick(source, tuple(indices)), dims, (0,) * len(dims))
+    region = source.picked(indices)
+    node = _assigned(value, source, tuple(region.dims[axis] for axis in axes), index.element)
     region.write(current().graph.transpose(node, [axes.index(axis) for axis in range(len(axes))]), op)
 
 
@@ -263,12 +279,17 @@ def apply_at(ufunc: np.ufunc, a: Tracer, indices: Any, *values: Any) -> None:
 def take(a: Any, indices: Any, axis: Any = None, out: Any = None, mode: str = "raise") -> Any:
     x = asarray(a)
     x, axis = (x.ravel(), 0) if axis is None else (x, axis_of(axis, x.ndim))
-    picks = asarray(indices, None if holds_symbols(indices) else I64).astype(I64, casting="same_kind")
+    picks = asarray(indices, None if holds_symbols(indices) else I64)
+    if not np.can_cast(picks.dtype, I64, "same_kind"):
+        raise TypeError("indices must be integers")
+    picks = picks.astype(I64, copy=False) if mode != "raise" or picks.dtype == BOOL else picks
     if mode != "raise":
         extent = x.shape[axis]
         picks = asarray({"wrap": lambda: picks % extent, "clip": lambda: picks.clip(0, extent - 1)}[mode]())
     if out is not None and out.dtype != x.dtype:
         abandon("take's `out` is compiled only if it has the result's dtype")
+    if 0 in x.dims[:axis]:  # then NumPy looks at no index
+        x, picks = x.reshape((*x.shape[:axis], 1, *x.shape[axis + 1 :])), picks * 0
     taken = x[at(axis, picks)]
     return deliver(taken.node, None, out) if out is not None or not taken.ndim else taken.copy()
 

@@ -1,0 +1,421 @@
+"""What a function reads from its surroundings, and what it does to them.
+
+Each story is told twice, with and without `jit`, and must come out the same.
+"""
+
+import abc
+import contextlib
+import dataclasses
+import enum
+import functools
+import io
+import itertools
+import math
+import random
+import types
+import typing
+import warnings
+
+import numpy as np
+import pytest
+from judge import assert_same, leaves
+from numpy import exp, newaxis
+from numpy.linalg import norm
+
+import stridewise as sw
+
+COMPILED, FALLING_BACK = [], []
+counter = 0
+
+
+def compiles(story):
+    COMPILED.append(story)
+    return story
+
+
+def falls_back(story):
+    FALLING_BACK.append(story)
+    return story
+
+
+def data(*shape):
+    return np.random.default_rng(shape).uniform(0.5, 1.5, shape or 6)
+
+
+def thrice(function, *args):
+    return [function(*args) for _ in range(3)]
+
+
+def outcome(function, *args):
+    try:
+        return function(*args)
+    except Exception as error:
+        return repr(error)
+
+
+def assert_same_story(story, jit):
+    for got, want in zip(leaves(list(story(jit))), leaves(list(story(lambda f: f))), strict=True):
+        assert_same(got, want, 1e-12)
+
+
+# Reading
+
+
+@compiles
+def a_list_of_weights_is_edited_between_calls(jit):
+    weights = [data()]
+    f = jit(lambda x: sum(w * x for w in weights))
+    for edit in (lambda: weights.append(data() * 2), lambda: weights[0].fill(7), weights.reverse, weights.pop):
+        yield f(data())
+        edit()
+    yield f(data())
+
+
+@compiles
+def an_entry_of_a_dict_appears_and_changes_type(jit):
+    options = {}
+    f = jit(lambda x: x * options.get("scale", 2))
+    for scale in (3, 4, 3.5, data(), None):
+        yield f(data())
+        options["scale"] = scale
+
+
+@compiles
+def properties_and_class_attributes_are_rebound(jit):
+    class Layer:
+        gain = 2
+
+        def __init__(self):
+            self._w = data()
+
+        @property
+        def w(self):
+            return self._w * self.gain
+
+        @staticmethod
+        def finish(x):
+            return x + 1
+
+        def __call__(self, x):
+            return self.finish(self.w + x)
+
+    f = jit(layer := Layer())
+    edits = (Layer, "gain", 5), (layer, "gain", 9), (layer, "_w", -data()), (Layer, "w", property(lambda _: 1))
+    for edit in (*edits, (Layer, "finish", staticmethod(np.negative)), (layer, "finish", np.sqrt)):
+        setattr(*edit)
+        yield f(data())
+
+
+@compiles
+def layers_inherit_and_nest(jit):
+    class Module(abc.ABC):
+        def __call__(self, x):
+            return self.forward(x)
+
+        @abc.abstractmethod
+        def forward(self, x): ...
+
+    class Linear(Module):
+        w = data(6, 6)
+
+        def forward(self, x):
+            return x @ self.w
+
+    class Activated(Linear):
+        def forward(self, x):
+            return activation(super().forward(x))
+
+    activation, layers = jit(lambda x: np.maximum(x, 3)), (Linear(), Activated())
+    return thrice(jit(lambda x: functools.reduce(lambda x, layer: layer(x), layers, x)), data())
+
+
+@compiles
+def numpy_is_imported_in_other_ways(jit):
+    def f(x):
+        import numpy as xp
+
+        return exp(x[:, newaxis]) / norm(x) + xp.ones(len(x)) / math.sqrt(len(x))
+
+    return thrice(jit(f), data())
+
+
+@compiles
+def types_are_asked_about(jit):
+    def f(x, s):
+        facts = isinstance(x, np.ndarray), type(x) is np.ndarray, isinstance(s, int | float), np.isscalar(x[0])
+        return x * s, facts, np.issubdtype(x.dtype, np.floating), hasattr(x, "shape"), hasattr(x, "cell")
+
+    return jit(f)(data(), 2.0), jit(f)(data(), np.float32(2))
+
+
+@compiles
+def generators_decorators_and_context_managers(jit):
+    def doubled(function):
+        return functools.wraps(function)(lambda *args: 2 * function(*args))
+
+    @contextlib.contextmanager
+    def scope():
+        yield 3
+
+    def corners(x):
+        yield from (x[i : i + 2, j : j + 2] for i, j in itertools.product(range(2), repeat=2))
+
+    @doubled
+    def f(x):
+        with scope() as three, np.errstate(divide="ignore"):
+            return sum(corners(x)) / three
+
+    return thrice(jit(f), data(3, 3))
+
+
+@compiles
+def an_enum_chooses(jit):
+    Mode = enum.Enum("Mode", "ADD SCALE")
+    f = jit(lambda x, mode: x + 1 if mode is Mode.ADD else x * mode.value)
+    return [f(data(), mode) for mode in Mode]
+
+
+@compiles
+def a_cached_table_is_edited(jit):
+    table = functools.cache(lambda n: np.arange(n) * 2.0)
+    f = jit(lambda x: x * table(len(x)))
+    yield f(data())
+    table(6)[0] = 9
+    yield f(data()), f(data(4))
+
+
+@compiles
+def arguments_and_captures_overlap(jit):
+    held = data()
+
+    def f(a, b):
+        a += 1
+        b *= 2
+        return a + b + held[: len(a)], a is b
+
+    f, x = jit(f), data()
+    return f(data(), data()), f(x, x), f(x[1:], x[:-1]), f(x, held[::-1]), f(held, x), x, held
+
+
+@compiles
+def a_list_of_ids_grows(jit):
+    table, ids = data(50, 4), [3]
+    f = jit(lambda ids: (table[ids] + table[range(len(ids))], np.array(ids, np.int8), len(ids)))
+    for more in (7, -2, 9, 60, 300):
+        yield outcome(f, ids)
+        ids.append(more)
+    yield outcome(f, ids)
+
+
+@compiles
+def a_long_list_is_also_used_as_a_list(jit):
+    f = jit(lambda x, items: (x * items[-1] + np.array(items)[:6], items, items * 2))
+    return f(data(), list(range(40))), f(data(), [0.5] * 40)
+
+
+@compiles
+def a_range_is_used_as_a_range(jit):
+    def f(x):
+        r = range(1, len(x), 2)
+        return x[r], r, r[-1], 3 in r, [*reversed(r)], len(r), isinstance(r, range), x[range(len(x), 2)], bool(r)
+
+    return jit(f)(data()), jit(f)(data(9))
+
+
+# Making objects
+
+
+@compiles
+def records_go_in_and_come_out(jit):
+    class Pair(typing.NamedTuple):
+        w: np.ndarray
+        b: float
+
+    yield jit(lambda p: p._replace(w=p.w + p.b))(Pair(data(), 2.0))._asdict()
+    for options in ({}, {"frozen": True}, {"slots": True}):
+        State = dataclasses.make_dataclass("State", ["position", "time"], **options)
+        step = jit(lambda s, dt: dataclasses.replace(s, position=s.position + dt, time=s.time + dt))
+        yield dataclasses.astuple(step(step(State(data(), 0.0), 0.1), 0.2))
+
+
+@compiles
+def a_new_object_shows_its_attributes(jit):
+    class Bag:
+        def __init__(self, **contents):
+            self.__dict__.update(contents)
+
+    return thrice(jit(lambda x: (Bag(a=x + 1).a, vars(Bag(b=x * 2)))), data())
+
+
+# Assigning
+
+
+@compiles
+def a_layer_keeps_its_activations(jit):
+    class Layer:
+        def forward(self, x):
+            self.x, self.y = x, np.tanh(x @ self.w)
+            return self.y
+
+        def backward(self, gradient):
+            self.dw = np.outer(self.x, gradient * (1 - self.y**2))
+            self.w -= 0.1 * self.dw
+
+    layer = Layer()
+    layer.w = data(6, 6) / 9
+    forward, backward = jit(layer.forward), jit(layer.backward)
+    for x in data(3, 6):
+        backward(y := forward(x))
+        yield y is layer.y, x is layer.x, dict(vars(layer))
+
+
+@compiles
+def a_model_counts_its_position(jit):
+    class Model:
+        __slots__ = ("keys", "position")
+
+        def step(self, token):
+            self.keys[self.position] = table[token]
+            self.position += 1
+            return self.keys[: self.position].sum(0)
+
+    model, table = Model(), data(9, 4)
+    model.keys, model.position, step = np.zeros((20, 4)), 0, jit(model.step)
+    for token in (1, 5, 99, 2, 3, -99, 8):
+        yield outcome(step, np.array(token)), model.position
+
+
+@compiles
+def items_of_dicts_and_lists_are_assigned(jit):
+    def step(x, moments, cache):
+        moments["first"] = 0.9 * moments.get("first", 0) + x
+        cache[0] = x[None] if cache[0] is None else np.concatenate([cache[0], x[None]])
+        return cache
+
+    moments, cache, step = {}, [None], jit(step)
+    return [step(x, moments, cache) is cache for x in data(5, 6)], moments, cache
+
+
+@compiles
+def two_objects_turn_out_to_be_one(jit):
+    def f(a, b):
+        a.x = a.x + 1
+        return b.x * 2
+
+    f, a, b = jit(f), types.SimpleNamespace(x=data()), types.SimpleNamespace(x=data())
+    return f(a, b), f(a, a), f(b, a), a.x, b.x
+
+
+@compiles
+def setters_and_cached_properties_run(jit):
+    class Scaler:
+        @functools.cached_property
+        def table(self):
+            return np.arange(6) * self.half
+
+        gain = property(None, lambda self, value: setattr(self, "half", value / 2))
+
+        def __call__(self, x):
+            self.gain = x.sum()
+            return x * self.table
+
+    f = jit(scaler := Scaler())
+    return f(data()), f(data() * 3), vars(scaler)
+
+
+# Effects that compiled code would not repeat
+
+
+@falls_back
+def random_numbers_are_drawn(jit):
+    generator, other = np.random.default_rng(0), random.Random(0)
+    return thrice(jit(lambda x: x + generator.random(6)), data()), thrice(jit(lambda x: x + other.random()), data())
+
+
+@falls_back
+def something_is_printed(jit):
+    with contextlib.redirect_stdout(io.StringIO()) as printed:
+        yield thrice(jit(lambda x: print(x.shape) or x + 1), data())
+    yield printed.getvalue()
+
+
+@falls_back
+def globals_and_cells_are_rebound(jit):
+    globals()["counter"] = calls = 0
+
+    def first(x):
+        global counter
+        counter += 1
+        return x * counter
+
+    def second(x):
+        nonlocal calls
+        calls += 1
+        return x * calls
+
+    return thrice(jit(first), data()), thrice(jit(second), data()), counter, calls
+
+
+@falls_back
+def a_list_grows_and_an_iterator_advances(jit):
+    seen, numbers = [], itertools.count()
+    return thrice(jit(lambda x: seen.append(1) or x * len(seen)), data()), thrice(jit(lambda x: x * next(numbers)), 1)
+
+
+@falls_back
+def an_error_may_follow_an_assignment(jit):
+    state = types.SimpleNamespace(calls=0)
+
+    def f(x, i):
+        state.calls += 1
+        return x[i]
+
+    f = jit(f)
+    return [outcome(f, data(), np.array([i])) for i in (1, 9, 2)], state.calls
+
+
+@falls_back
+def an_attribute_is_set_through_its_dict(jit):
+    def f(state):
+        vars(state)["x"] = state.x + 1
+        return state.x * 2
+
+    return thrice(jit(f), types.SimpleNamespace(x=data()))
+
+
+@falls_back
+def an_error_is_caught(jit):
+    def f(x, i):
+        try:
+            return x[i]
+        except IndexError:
+            return x
+
+    f = jit(f)
+    return f(data(), np.array([1])), f(data(), np.array([9]))
+
+
+@falls_back
+def an_array_is_given_another_dtype_or_shape(jit):
+    def retype(x):
+        y = x * 2
+        y.dtype = np.int64
+        return y
+
+    def reshape(x):
+        x.shape = 2, 3
+
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", DeprecationWarning)
+        return jit(retype)(data()), jit(reshape)(x := data()), x
+
+
+@pytest.mark.parametrize("story", COMPILED)
+def test_it_compiles_and_comes_out_the_same(story):
+    assert_same_story(story, functools.partial(sw.jit, strict=True))
+
+
+@pytest.mark.parametrize("story", FALLING_BACK)
+def test_it_runs_in_numpy_and_comes_out_the_same(story):
+    with pytest.warns(sw.FallbackWarning, match="the function runs in NumPy"):
+        assert_same_story(story, sw.jit)

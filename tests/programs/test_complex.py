@@ -1,0 +1,45 @@
+"""Complex functions in compiled code: a normwise bound over the whole range, and NumPy's special values."""
+
+import itertools
+
+import numpy as np
+import pytest
+
+import stridewise as sw
+
+FUNCTIONS = np.exp, np.sqrt, np.log, np.sin, np.cos, np.sinh, np.cosh
+DTYPES = np.complex64, np.complex128
+
+
+def numbers(parts, dtype):
+    return np.array([complex(*pair) for pair in itertools.product(parts, repeat=2)]).astype(dtype)
+
+
+def both(function, z):
+    with np.errstate(all="ignore"):
+        return sw.jit(lambda z: function(z), strict=True)(z), function(z.astype(np.clongdouble)).astype(z.dtype)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("function", FUNCTIONS)
+def test_the_error_is_a_few_ulps_of_the_modulus(function, dtype):
+    limits = np.finfo(dtype)
+    edge = np.log(limits.max)
+    sizes = [*np.geomspace(1e-9, 50, 60), 1, 1 + 4 * limits.eps, 0.6, 0.8, edge - 1, edge + 0.9, 1e6]
+    sizes += [limits.smallest_subnormal, limits.tiny, limits.max]
+    z = numbers([sign * float(x) for x in sizes for sign in (1, -1)], dtype)
+    got, want = (x.astype(np.clongdouble) for x in both(function, z))
+    with np.errstate(invalid="ignore"):
+        close = abs(got - want) <= 4 * limits.eps * abs(want) + 2 * limits.smallest_subnormal
+    assert not z[np.isfinite(want) & ~close].tolist()
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("function", FUNCTIONS)
+def test_infinities_and_nans_are_numpys(function, dtype):
+    z = numbers([0.0, -0.0, 2, -2, np.inf, -np.inf, np.nan], dtype)
+    got, want = both(function, z)
+    for part in (np.real, np.imag):
+        signed = np.isfinite(z.real) & np.isfinite(z.imag) | ~np.isnan(want)  # C leaves the other signs open
+        np.testing.assert_allclose(abs(part(got)), abs(part(want)), rtol=1e-6)
+        np.testing.assert_allclose(part(got)[signed], part(want)[signed], rtol=1e-6)

@@ -1,0 +1,165 @@
+"""Each of NumPy's functions and ways of indexing, judged by NumPy on several layouts."""
+
+import math
+import warnings
+
+import numpy as np
+import pytest
+import scipy.special
+from judge import judge
+
+import stridewise as sw
+
+# In each line: `a` is a matrix, `v` as long as its rows, `i` indices into either axis, and `z` a complex matrix.
+EXACT = """
+np.zeros(a.shape) + np.ones(len(v), np.int8), np.full((2, len(a)), v[0]), np.zeros_like(a), np.full_like(a, 2, int)
+np.arange(len(a)), np.arange(1, len(v), 2.5), np.linspace(0, 1, len(v)), np.eye(*a.shape, k=1), np.tri(len(v))
+np.array([v, v]), np.array([[v[0], 1], [len(v), 2.5]]), np.asarray(a), np.asfortranarray(a), np.ndarray(3).shape
+np.indices(a.shape), np.meshgrid(v, a[:, 0]), np.mgrid[: len(a), 1:4], np.fromfunction(lambda r, c: r - c, a.shape)
+a[i], a[:, i], a[i, i], a[i[:, None], i], a[i, ::-2], a[None, ..., i], a[[0, -1]], a[range(2, len(a))]
+a[i[0]], a[i[0], i[1]], a[i[0]][1:], a[:, i[0]], v[i.reshape(2, -1)], a[np.ix_(i, i)], a[int(i[1])]
+a[np.arange(len(a)), a.argmax(1)], v[i.astype(np.int8)], v[abs(i).astype(np.uint64)], np.eye(len(v))[i]
+a[i] = v
+a[:, i] = a[:, i[::-1]]
+a[i, i] += 1
+a[i[0]][i[1]] *= 2; a[i[2]][1:] = 0
+a[[0, i[1]]] = a[[i[1], 0]]
+v[i] = np.arange(len(i))
+np.add.at(v, i, 1.5); np.maximum.at(a, (i, i), v[i]); np.subtract.at(a, i, v)
+np.take(a, i), np.take(a, i, 1), a.take(9 * i, 0, mode="wrap"), a.take(9 * i, 1, mode="clip")
+np.take_along_axis(a, a.argmin(1, keepdims=True), 1), np.choose(i % 2, [i, 7])
+np.put_along_axis(a, a.argmax(0, keepdims=True), 0, 0)
+a[a > 0] = 0; v[v < 0] *= -2
+m = a > 0; a[m] = np.sqrt(a[m]) + z.real[m]
+m = a[:, 0] > 0; a[m] = v; a[m, 1] += 1; a[:, v > 0] = 3
+a[np.where(a > 0)] = 1; k = np.nonzero(v < 0)[0]; v[k] -= 1; np.putmask(z, a < 0, 0)
+a[a > -1].max(), a[a > -1].min(), (a[a > 0] > 1).sum(), np.unravel_index(a.argmax(), a.shape)
+v[a.argmax(1)], a[:, a.argmin(1)], np.arange(256)[i.astype(np.uint8)], np.take(a[:0, :0], i, 1)
+b = np.zeros_like(a[:, :4]); b[:, ::2] = a[:, :4][:, 1::2] * v[:2]; r = b
+np.split(a[:4], 2), np.array_split(a, 3, 1), np.hsplit(a, [1, 3]), np.unstack(a[:3])
+np.stack([a, a], 1), np.vstack([a, v]), np.hstack([v, 1]), np.dstack([a, a]), np.column_stack([v, v]), np.append(a, v)
+np.r_[0, v, 1.5], np.c_[v, v], np.block([[a.copy(), a.copy()], [v.copy(), v.copy()]])
+np.delete(a, 1, 1), np.delete(v, -1), np.insert(a, 1, v, 0), np.insert(a, -1, 5, 1), np.insert(v, 0, [1, 2])
+np.repeat(a, 2), np.repeat(a, 3, 0), np.repeat(v[:3], [1, 0, 2]), np.tile(a, 2), np.tile(v, (2, 3)), np.resize(v, 50)
+np.roll(a, 1), np.roll(a, -2, 1), np.roll(a, (1, 7), (0, 1)), np.flip(a), np.fliplr(a), np.rot90(a), np.fft.fftshift(a)
+np.pad(a, 1), np.pad(a, ((0, 2), (1, 0)), constant_values=3), np.pad(a, 2, "edge")
+np.pad(a, 2, "reflect"), np.pad(v, (1, 3), "wrap"), np.pad(a, 1, "symmetric")
+np.triu(a), np.tril(a, -1), np.diagonal(a, 1), np.diag(v), np.diag(v, -2), a[np.triu_indices(4, 1)]
+np.fill_diagonal(a, 7); v.flat[::2] += 1
+np.lib.stride_tricks.sliding_window_view(a, (2, 3)), np.lib.stride_tricks.sliding_window_view(v, 3).max(-1)
+np.cumsum(a), a.cumsum(0), a.cumsum(1), np.cumprod(a, 1), np.maximum.accumulate(a), np.cumsum(a > 0, 1), i.cumprod()
+np.cumsum(v, out=v); np.cumsum(a[::-1], 0, out=a)
+np.diff(a), np.diff(a, 2, 0), np.diff(v, prepend=0), np.gradient(a, 0.5), np.subtract.outer(v, i)
+np.cross(a[:, :3], v[:3]), np.kron(a, v), np.vander(v, 3), np.polyval(v[:3], a), np.rollaxis(a, 1)
+np.isclose(a, v), np.allclose(a, a), np.array_equal(a, a + 1), np.select([a > 1, a > 0], [a, v], 2), np.modf(a)
+b = np.where(a > 1, np.nan, a); b[0] = b[:, 0] = 0; r = np.nan_to_num(b), np.nanmax(b, 0), np.nanargmin(b, 1)
+a.view(np.int64) >> 1, a.view(), a[:, :4].copy().view(complex), z.copy().view(float)
+a.view(np.uint64)[1:] &= 2**63 - 1
+b = a.copy(); b.shape = (-1,); z.real = a; z.imag[0] = v; r = b
+z + a, z - 1j, z.conj(), z.real, z.imag, np.where(a > 0, z, 1), z == z[0], z.astype(np.complex64), np.isnan(z)
+z[i], z.cumsum(0), z.cumsum(1), z.T.copy(), np.concatenate([z, a])
+z[i] = v; z[:, i] += 1j
+a / float(v[0]), -v[1].item() / len(v) + 1, a.astype(np.float32) * float(v[2]), math.sqrt(abs(v[0])) * np.float32(3)
+"""
+ROUNDED = """
+np.trace(a), np.multiply.reduce(a, 1), np.average(a, 1, abs(v)), np.ptp(a, 0), np.trapezoid(a), np.vecdot(a, v)
+np.linalg.norm(a), np.linalg.norm(a, axis=0), np.linalg.norm(v, 1), np.linalg.norm(v, 3), np.linalg.norm(a, np.inf)
+a[a > 0].sum(), a[a > -1].mean(), a[a > -1].std(), a[a[:, 0] > -1].mean(axis=0), np.sum(z[a > 0] * 2)
+b = np.where(a > 1, np.nan, a); r = np.nansum(b, 0), np.nanmean(b), np.nanstd(b)
+np.linalg.matrix_power(a[:3, :3], 5), np.linalg.multi_dot([a, a.T, a]), np.logspace(0, v[0], len(v)), np.sinc(a)
+z * z[0], z / z[0], z**2, z**5, abs(z), np.exp(z), np.angle(z), z.sum(0), z.mean(), z.var(1), np.linalg.norm(z)
+y = z.astype(np.complex64); y[a > 0] = y[a > 0] ** 2 + 0.25j; r = y, y @ y.T
+a * (math.exp(v[0]) + math.log(v @ v))
+scipy.special.softmax(a, 1), scipy.special.log_softmax(a), scipy.special.logsumexp(a, 0)
+"""
+HOSTED = """
+np.sort(a * 2, 0) + 1, np.argsort(v), np.median(a, 1), np.percentile(a, [10, 90]), np.searchsorted(np.sort(v), a)
+a.sort(); r = np.argpartition(v, 2)[2]
+np.linalg.solve(a.T @ a + np.eye(len(v)), v) * 2, np.linalg.inv(a[:3, :3]), np.linalg.slogdet(a[:3, :3])
+np.linalg.eigvalsh(a[:3, :3]) + 1, np.linalg.svd(a).S, np.linalg.qr(a), np.linalg.pinv(a)
+np.fft.irfft(np.fft.rfft(a) * 2), np.fft.ifft2(z), np.fft.fft(v, 16) * np.fft.fftfreq(16)
+np.histogram(a + 1, 5), np.cov(a), np.corrcoef(a.T), np.convolve(v, v[:3])
+np.correlate(v, v[:2]), np.interp(a, i + 9 * np.arange(6), i)
+np.arctan(z) + 1, z**0.3
+"""
+ERRORS = """
+a[0] = 1; r = a[i + len(a)]
+a[0] = 1; a[:, i - 99] = 2; a[1] = 3
+np.take(v, 50 * i)
+v[i.astype(np.uint8)]
+v[:2][abs(a).argmax(1)]
+np.take_along_axis(a, 50 * i[None, :], 1)
+np.add.at(v, 50 * i, 1)
+a[a > 99].max()
+np.choose(i, [1, 2])
+np.unravel_index(i.max() + 99, a.shape)
+1 / float(v[0] - v[0])
+math.sqrt(-abs(v[0]))
+np.nanargmax(a * np.nan)
+np.linalg.inv(a[:3, :3] * 0)
+"""
+LAYOUTS = {
+    "dense": lambda x: x,
+    "transposed": np.asfortranarray,
+    "stepped_backwards": lambda x: np.repeat(x[..., ::-1], 2, -1)[..., ::-2],
+}
+
+
+def function_of(line):
+    """A line is an expression, or else statements that may leave their result in `r`."""
+    try:
+        compile(line, "", "eval")
+        line = f"r = {line}"
+    except SyntaxError:
+        pass
+    scope = {"np": np, "math": math, "scipy": scipy}
+    exec(f"def f(a, v, i, z):\n r = None; {line}; return r", scope)
+    return scope["f"]
+
+
+def arguments(rows, columns, layout):
+    a, real, imag = np.random.default_rng(rows).standard_normal((3, rows, columns))
+    return [LAYOUTS[layout](x) for x in (a, imag[1] * 0.5, np.array([3, 0, -1, 3, 2, -4]), real + 1j * imag)]
+
+
+def lines(text):
+    return text.strip().splitlines()
+
+
+CASES = [(line, 0) for line in lines(EXACT)] + [(line, 1e-6) for line in lines(ROUNDED)]
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize(("line", "rtol"), CASES)
+def test_the_graph_means_what_numpy_does(line, rtol, layout):
+    function = function_of(line)
+    compiled = sw.jit(function, strict=True, backend="reference")
+    for shape in ((5, 7), (9, 6)):
+        judge(function, *arguments(*shape, layout), compiled=compiled, rtol=rtol)
+
+
+@pytest.mark.parametrize(("line", "rtol"), CASES)
+def test_compiled_code_gives_numpys_answer(line, rtol):
+    function, layout = function_of(line), list(LAYOUTS)[len(line) % len(LAYOUTS)]
+    compiled = sw.jit(function, strict=True)
+    for shape in ((5, 7), (19, 37)):
+        judge(function, *arguments(*shape, layout), compiled=compiled, rtol=rtol)
+
+
+@pytest.mark.parametrize("line", lines(HOSTED))
+def test_a_library_call_runs_in_numpy_and_the_rest_is_compiled(line):
+    function = function_of(line)
+    compiled = sw.jit(function)
+    with pytest.warns(sw.FallbackWarning) as warned:
+        for shape, layout in zip(((5, 7), (9, 6), (8, 11)), LAYOUTS):
+            judge(function, *arguments(*shape, layout), compiled=compiled, rtol=1e-9)
+    assert all(str(warning.message).endswith("that step runs in NumPy") for warning in warned)
+
+
+@pytest.mark.parametrize("line", lines(ERRORS))
+def test_a_run_time_error_is_numpys_and_comes_after_the_same_writes(line):
+    function = function_of(line)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*that step runs in NumPy")
+        warnings.filterwarnings("error", ".*the function runs in NumPy")
+        judge(function, *arguments(5, 7, "dense"), compiled=sw.jit(function), raises=True)
