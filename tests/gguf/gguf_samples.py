@@ -35,6 +35,13 @@ def dequantized(name, rows):
         return gguf.quants.dequantize(rows, ggml_type(name))
 
 
+def rounded(x):
+    """Activations as int8 holds them: as ggml's Q8_0 does, but with a float32 scale."""
+    groups = x.reshape(len(x), -1, 32)
+    largest = np.maximum(abs(groups).max(-1, keepdims=True), np.float32(1e-45))
+    return (np.rint(groups / largest * 127) * (largest / 127)).reshape(x.shape)
+
+
 def sample(name, shape, tame=True, at_end=True, **options):
     """A Tensor that lies flush against an unreadable page, and its values."""
     rows = random_bytes(name, shape, np.random.default_rng(0), tame)

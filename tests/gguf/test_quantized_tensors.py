@@ -5,16 +5,10 @@ import warnings
 
 import numpy as np
 import pytest
-from gguf_samples import FAST, block_of, sample
+from gguf_samples import FAST, block_of, rounded, sample
 from judge import assert_same
 
 import stridewise as sw
-from stridewise.backends.cpu.blocks import int8
-from stridewise.backends.cpu.blocks.decode import Decoder
-from stridewise.backends.cpu.ir import Module, link
-from stridewise.backends.cpu.target import LEVELS
-from stridewise.layout.dtypes import F32, I64
-from stridewise.layout.encodings import ENCODINGS
 
 RNG = np.random.default_rng(0)
 
@@ -42,6 +36,7 @@ def test_any_bits_dequantise_exactly_as_in_gguf(name, at_end):
     assert np.isnan(values).any()
     assert_same(np.asarray(w), values)
     assert_same(sw.jit(lambda w: w.astype(np.float32), backend="reference")(w), values)
+    assert_same(sw.jit(lambda w: w[:, ::-1].copy(), strict=True)(w), values[:, ::-1])  # an element at a time
 
 
 @pytest.mark.parametrize("name", FAST)
@@ -59,13 +54,6 @@ def test_products_read_the_blocks(name):
 def test_a_unit_vector_picks_each_weight_exactly(name):
     w, values = sample(name, (5, 2 * block_of(name)))
     np.testing.assert_array_equal([linear(x[None], w)[0] for x in np.eye(w.shape[1], dtype=np.float32)], values.T)
-
-
-def rounded(x):
-    """As ggml's Q8_0 does it, but with a float32 scale."""
-    groups = x.reshape(len(x), -1, 32)
-    largest = np.maximum(abs(groups).max(-1, keepdims=True), np.float32(1e-45))
-    return (np.rint(groups / largest * 127) * (largest / 127)).reshape(x.shape)
 
 
 @pytest.mark.parametrize("name", FAST)
@@ -203,17 +191,3 @@ def test_a_type_that_nobody_can_read():
     w = sw.Tensor(bytes(292), sw.Layout((1, 256), dtype="q8_K"))
     with warnings.catch_warnings(action="ignore"), pytest.raises(sw.Error, match="can read q8_K"):
         np.asarray(w)
-
-
-@pytest.mark.parametrize("extras", [False, True])
-@pytest.mark.parametrize("level", LEVELS, ids=lambda level: level.name)
-def test_every_type_builds_for_every_instruction_set(level, extras):
-    module = Module(type(level)(**vars(level) | {"features": level.features | level.extras} if extras else vars(level)))
-    for block_type, encoding in ENCODINGS.items():
-        k = module.function(block_type.name, I64, I64)
-        decoder, record = Decoder(k, encoding, k.args[0]), k.args[1]
-        k.store(next(decoder.elements()), record)
-        int8.round_group(k, encoding, record, record)
-        k.store(int8.Weights(k, encoding, decoder, 0).times(record, k.const(0, F32, int8.LANES)), record)
-    assembly = link.assembly(module)
-    assert not any(word in assembly for word in ("call", "\tbl\t")), "LLVM left something to a library"

@@ -1,14 +1,17 @@
-"""Reading quantised elements in any kernel and in any order, through a buffer that holds the last block decoded."""
+"""Reading quantised elements in any kernel: neighbours from a window of decoded blocks, and others one by one."""
 
 from __future__ import annotations
 
 from functools import partial
 
 from stridewise.backends.cpu.blocks.decode import Decoder
+from stridewise.backends.cpu.convert import cast
 from stridewise.backends.cpu.ir import Builder, Module, Vec, link, minimum
-from stridewise.layout.dtypes import F32, I64
-from stridewise.layout.encodings import ENCODINGS
+from stridewise.layout.dtypes import F16, F32, I8, I64, U8, U16
+from stridewise.layout.encodings import ENCODINGS, Coefficient, Integers
 from stridewise.layout.formats import BlockType
+
+MOST_LANES = 256  # that the window has room for
 
 
 class BlockReader:
@@ -16,46 +19,71 @@ class BlockReader:
 
     def __init__(self, k: Builder, block_type: BlockType) -> None:
         self._k, self._type = k, block_type
-        self._buffer, self._held = k.stack(block_type.block * F32.itemsize), k.var(0)
+        self._window = k.stack(2 * (MOST_LANES + block_type.block) * F32.itemsize)
+        self._row, self._start, self._stop = k.var(0), k.var(0), k.var(0)  # of the elements in it
 
     def read(self, rows: Vec, columns: Vec, active: Vec | None, adjacent: bool) -> Vec:
         """In each of the first `active` lanes, element `columns` of the blocks that start at the address `rows`.
 
         `adjacent` promises that the lanes are neighbours in one row.
         """
-        k, block, lanes = self._k, self._type.block, max(rows.lanes, columns.lanes)
+        k, lanes = self._k, max(rows.lanes, columns.lanes)
+        count = k.const(lanes) if active is None else minimum(active, lanes)
         if lanes == 1:
-            return k.load(self._find(rows, columns), 0, F32)
-        if not adjacent:
-            return self._one_by_one(rows.splat(lanes), columns.splat(lanes), active)
-        values, first = k.var(k.const(0, F32, lanes)), columns[0]
-        straddles = first & (block - 1) > block - lanes
-        with k.when(~straddles, likely=True):
-            values.value = k.load(self._find(rows, first), 0, F32, lanes)
-        with k.when(straddles, likely=False):
-            values.value = self._one_by_one(rows.splat(lanes), first + k.const(range(lanes)), active)
-        return values.value
+            return self._element(rows, columns)
+        if adjacent and lanes <= MOST_LANES:
+            return k.load(self._decoded(rows, columns[0], columns[0] + count), 0, F32, lanes)
+        row_at, column_at, values = (k.stack(lanes * dtype.itemsize) for dtype in (I64, I64, F32))
+        k.store(rows.splat(lanes), row_at)
+        k.store(columns.splat(lanes), column_at)
+        k.store(k.const(0, F32, lanes), values)
+        with k.loop(0, count) as lane:
+            value = self._element(k.load(row_at, lane * I64.itemsize), k.load(column_at, lane * I64.itemsize))
+            k.store(value, values, lane * F32.itemsize)
+        return k.load(values, 0, F32, lanes)
 
-    def _one_by_one(self, rows: Vec, columns: Vec, active: Vec | None) -> Vec:
-        k, lanes = self._k, rows.lanes
-        values = k.var(k.const(0, F32, lanes))
-        with k.loop(0, lanes if active is None else minimum(active, lanes)) as lane:
-            value = k.load(self._find(rows[lane], columns[lane]), 0, F32)
-            values.value = values.value.with_lane(lane, value)
-        return values.value
+    def _decoded(self, row: Vec, start: Vec, stop: Vec) -> Vec:
+        """The address of some elements in the window, which moves to the blocks that hold them if it must."""
+        k, block, name = self._k, self._type.block, f"dequantize.{self._type}"
+        with k.when((row != self._row.value) | (start < self._start.value) | (stop > self._stop.value)):
+            self._row.value, self._start.value, self._stop.value = row, start & -block, stop + block - 1 & -block
+            first, last = (block_at(self._type, row, column.value) for column in (self._start, self._stop))
+            k.run(link.share(name, partial(_define, name, self._type)), self._window, first, last)
+        return self._window + (start - self._start.value) * F32.itemsize
 
-    def _find(self, row: Vec, column: Vec) -> Vec:
-        """Decode an element's block, unless that is the one held. Returns the element's address in the buffer."""
-        k, block_type, name = self._k, self._type, f"dequantize.{self._type}"
-        address = row + (column >> block_type.block.bit_length() - 1) * block_type.itemsize
-        with k.when(address != self._held.value):
-            k.run(link.share(name, partial(_define, name, block_type)), self._buffer, address)
-            self._held.value = address
-        return self._buffer + (column & (block_type.block - 1)) * F32.itemsize
+    def _element(self, row: Vec, column: Vec) -> Vec:
+        """One element, whose bits are found through tables."""
+        k, encoding, block = self._k, ENCODINGS[self._type], self._type.block
+        address, position = block_at(self._type, row, column), column & block - 1
+
+        def integer(integers: Integers) -> Vec:
+            number, total = position >> (block // len(integers)).bit_length() - 1, k.const(0, U8)
+            for plane in reversed(integers.planes):
+                name = f"{self._type}.{len(integers)}.{plane.width}.{plane.starts[0]}"
+                start = k.load(k.table(name, plane.starts, U16), number * U16.itemsize, U16).to(I64)
+                bits = k.load(address, start >> 3, U8) >> (start & 7).to(U8) & (1 << plane.width) - 1
+                total = total * (1 << plane.width) | bits
+            return total.view(I8).to(F32) - integers.zero
+
+        def value_of(coefficient: Coefficient) -> Vec:
+            value = cast(k.load(address, coefficient.byte, F16), F32)
+            value = value * integer(coefficient.steps) if coefficient.steps else value
+            return -value if coefficient.negated else value
+
+        scaled = integer(encoding.quants) * value_of(encoding.scale)
+        return scaled + value_of(encoding.minimum) if encoding.minimum else scaled
+
+
+def block_at(block_type: BlockType, row: Vec, column: Vec) -> Vec:
+    """The address of the block that holds an element of a row."""
+    return row + (column >> block_type.block.bit_length() - 1) * block_type.itemsize
 
 
 def _define(name: str, block_type: BlockType, module: Module) -> None:
-    k = module.function(name, I64, I64)
-    target, source = k.args
-    for number, vector in enumerate(Decoder(k, ENCODINGS[block_type], source).elements()):
-        k.store(vector, target, number * vector.lanes * F32.itemsize)
+    """``dequantize(target, first, last)`` decodes the blocks between two addresses."""
+    k = module.function(name, I64, I64, I64)
+    target, first, last = k.var(k.args[0]), *k.args[1:]
+    with k.loop(first, last, block_type.itemsize) as address:
+        for vector in Decoder(k, ENCODINGS[block_type], address).elements():
+            k.store(vector, target.value)
+            target.value += vector.lanes * F32.itemsize

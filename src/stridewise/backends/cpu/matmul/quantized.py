@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from stridewise.backends.cpu.blocks import int8
 from stridewise.backends.cpu.blocks.decode import GROUP, Decoder, float_lanes
+from stridewise.backends.cpu.blocks.reader import block_at
 from stridewise.backends.cpu.ir import Var, Vec, fma
 from stridewise.backends.cpu.loops.terms import Scope, TermEmitter
 from stridewise.backends.cpu.matmul.forms import Dots, Form, lane_sums
@@ -58,11 +59,10 @@ class BlockDots(Dots):
     def _blocks(self, scope: Scope, columns: list[Vec]) -> Iterator[tuple[Vec, list[Decoder]]]:
         """Loop along K, a block at a time: its offset in a row of A, and a decoder for each column."""
         k, (first, last), block_type = self.k, self.depth, self._term.type
-        scope, shift = scope.at(self.product.depth.inner, first), block_type.block.bit_length() - 1
+        scope, stride = scope.at(self.product.depth.inner, first), len(columns) * block_type.itemsize
         places = [self._terms.values(self._term.args, scope.at(self.product.b.axis.inner, n)) for n in columns]
-        rows = [row + (element >> shift) * block_type.itemsize for row, element in places]
-        stride = len(rows) * block_type.itemsize
-        with k.loop(0, (last - first) >> shift) as number:
+        rows = [block_at(block_type, *place) for place in places]
+        with k.loop(0, (last - first).quotient(block_type.block)) as number:
             # Rows usually follow one another, so this sweeps the tiles to come in the order of their memory.
             for line in range(0, stride, 64):
                 k.prefetch(rows[-1] + number * stride, AHEAD + line)

@@ -1,0 +1,60 @@
+"""The code for one block, on every instruction set: with its optional features such as VNNI, and without."""
+
+import ctypes
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from gguf_samples import block_of, dequantized, random_bytes, rounded
+from judge import assert_same, fenced
+
+from stridewise.backends.cpu.blocks import int8
+from stridewise.backends.cpu.blocks.decode import GROUP, Decoder
+from stridewise.backends.cpu.ir import Module, link
+from stridewise.backends.cpu.target import LEVELS, available
+from stridewise.layout.dtypes import F32, I64
+from stridewise.layout.encodings import ENCODINGS
+
+TARGETS = {
+    f"{level.name}{'+' * bool(extras)}": replace(level, features=level.features | extras)
+    for level in LEVELS
+    for extras in (frozenset(), level.extras)
+}
+
+
+def build(target):
+    """For each type, ``f(block, x, elements, sums)``. It rounds `x` in place."""
+    module = Module(target)
+    for block_type, encoding in ENCODINGS.items():
+        k = module.function(block_type.name, *[I64] * 4)
+        block, x, elements, sums = k.args
+        decoder, total = Decoder(k, encoding, block), k.const(0, F32, int8.LANES)
+        for number, vector in enumerate(decoder.elements()):
+            k.store(vector, elements, number * vector.lanes * 4)
+        with k.loop(x, x + 4 * block_type.block, int8.RECORD) as record:
+            int8.round_group(k, encoding, record, record)
+        for group in range(block_type.block // GROUP):
+            total = int8.Weights(k, encoding, decoder, group).times(x + group * int8.RECORD, total)
+        k.store(total, sums)
+    return module
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_it_builds_everywhere_and_is_right_where_it_can_run(target):
+    module, rng = build(TARGETS[target]), np.random.default_rng(0)
+    if not TARGETS[target].features <= available()[-1].features:
+        instructions = {line.split()[0] for line in link.assembly(module).splitlines() if line.strip()}
+        assert not instructions & {"callq", "bl"}, "LLVM left something to a library"
+        return
+    library = link.Library(module)
+    for name in (block_type.name for block_type in ENCODINGS):
+        run, count = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 4)(library[name]), block_of(name.upper())
+        for at_end in (False, True) * 8:
+            block = fenced(random_bytes(name.upper(), (1, count), rng), at_end)[0]
+            values, x = dequantized(name.upper(), block), rng.standard_normal((1, count), np.float32)
+            x = np.sign(values) if at_end else x  # the largest sums
+            elements, sums = np.empty_like(x), np.empty(int8.LANES, np.float32)
+            arrays = block, x.copy(), elements, sums
+            run(*(array.ctypes.data for array in arrays))
+            assert_same(elements, values)
+            assert abs(sums.sum() - (rounded(x) * values).sum()) < 1e-5 * abs(x * values).sum()
