@@ -23,5 +23,5 @@ env/bin/stridewise bench softmax --seconds 0
 
 "${pip[@]}" uninstall -y stridewise
 "${pip[@]}" wheel --no-deps "$project"
-"${pip[@]}" install stridewise-*.whl pytest hypothesis
+"${pip[@]}" install stridewise-*.whl pytest hypothesis scipy $beside
 PYTHONPATH=tests env/bin/python -m pytest -q tests/deployment/test_{main_jobs,disk_cache,other_arrays}.py tests/core

@@ -54,7 +54,8 @@ def _call(frame: Frame, name: str, link: Link, variables: list[Vec]) -> None:
     inner.parameters, inner.task, inner.scratch = inner.k.args
     link.schedule.emit(inner)
     need = sizes.terms_of(inner.scratch_bytes)  # a polynomial in the link's parameters, to be put in the chain's
-    products = (sizes.product(link.args[symbol.definition].base for symbol in monomial) for monomial in need)
+    own: dict[object, Size] = {p: link.args[p.definition].base for p in sizes.symbols_in(inner.scratch_bytes)}
+    products = (sizes.product(own[parameter] for parameter in monomial) for monomial in need)
     scratch, args = frame.reserve(sizes.dot(need.values(), products)), k.stack(8 * len(link.args))
     for number, arg in enumerate(link.args):
         value = sum((frame.size(step) * variables[n] for n, step in arg.steps), frame.size(arg.base))

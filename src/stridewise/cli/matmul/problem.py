@@ -182,7 +182,8 @@ def _quantisation(
         name, *fields = entry.split(":")
         if name not in shapes or not 1 <= len(fields) <= 3:
             raise Error(f"--{option} takes entries like src:common:2 or wei:per_oc, not {entry!r}")
-        shape, value, groups = shapes[name], None, ()
+        shape, value = shapes[name], None
+        groups: Shape = ()
         mask = _mask(fields.pop(0), len(shape), len(shape) - 1)
         if not mask:
             value = _number(fields.pop(0) if fields else "", f"{entry} in --{option}")

@@ -18,6 +18,7 @@ from stridewise.layout.dtypes import BOOL
 
 TILE_ROWS = 4  # the most that are in registers at once, when B is not packed
 BAND = 16  # the most rows of B that are streamed side by side
+AHEAD = 1536  # words of B between the prefetch of a column and its use
 LONG_ROW = 2048  # bytes from which the hardware prefetches a row of B as a stream of its own
 
 
@@ -124,6 +125,7 @@ class Dots(Form):
     description = "dot products along K"
 
     def rows_of_a(self, scope: Scope, rows: Range, depth: Range, room: Room) -> Block:
+        self._ahead = self.k.const(AHEAD).quotient(depth[1] - depth[0]) + self.tile_columns(1)
         return self.a.in_rows(scope, rows, depth, room, copy=True)  # aligned, and with room for a whole last vector
 
     def multiply(self, c: Block, a: Block, rows: Vec, columns: Range, adds: Vec) -> None:
@@ -142,7 +144,7 @@ class Dots(Form):
                 self.put(total, c.line(row + number), run.shift + column, adds, real)
 
     def tile_columns(self, rows: int) -> int:
-        return min(8, self.arithmetic.tiles(self.k.target).unpacked_sums // rows)
+        return min(4, self.arithmetic.tiles(self.k.target).unpacked_sums // rows)
 
     def tile(self, scope: Scope, starts: list[Vec], columns: list[Vec]) -> list[Vec]:
         """For each row, a vector with the sum for each column."""
@@ -154,7 +156,7 @@ class Dots(Form):
             for span, offset in self.b.depth_spans(run):
                 right = [read(span) for read in readers]
                 for each in scopes if span.active is None else ():
-                    self.b.prefetch(each, loop, len(columns), product.depth.inner, span.start)
+                    self.b.prefetch(each, loop, self._ahead, product.depth.inner, span.start)
                 for start, totals in zip(starts, sums):
                     left = k.load(start, offset, self.dtype, self.lanes)
                     if span.active is not None:  # what follows this run in the line may be anything

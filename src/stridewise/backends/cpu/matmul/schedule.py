@@ -68,7 +68,7 @@ def _as_reduction(kernel: Kernel, guards: Guards, static: bool) -> Job:
 
 
 def _form(product: Product, guards: Guards, target: Target) -> type[Form]:
-    b, rows, width = product.b, product.a.axis.size, product.arithmetic.panel(target)
+    b, width = product.b, product.arithmetic.panel(target)
     if _is_in_panels(product, width, guards):
         return ReadyPanels
     unpacked = dots_for(product, guards) if b.along_depth else Streams
