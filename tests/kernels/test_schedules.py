@@ -219,3 +219,23 @@ def test_updates_that_depend_on_each_other(source, shift):
 @pytest.mark.parametrize("step", [-1, 2, -3])
 def test_transposes_of_stepped_rows(step):
     judge(lambda x: np.ascontiguousarray(x.T), normal(301, 777)[:, ::step])
+
+
+@pytest.mark.parametrize("threshold", [-9, 0, 3, 9])
+def test_a_costly_side_of_a_choice(threshold):
+    def f(x, t):
+        y = np.where(x > t, np.sin(np.where(x < 3.1, x, np.tan(x))) * x, np.arctan(x))
+        return y, np.where(x[:, :1] > t, np.cos(x), 0).sum(axis=0)
+
+    judge(f, normal(300, 301, dtype=np.float64), threshold, rtol=1e-12)
+
+
+def test_a_scan_goes_straight_into_its_result():
+    def f(x):
+        y = x.cumsum(axis=1)
+        z = y.copy()
+        z[0] = 0
+        return y, z, x.cumsum(axis=0)
+
+    judge(f, x := normal(30, 40).T)
+    assert "1 step," in str(sw.jit(lambda x: x.cumsum(axis=0)).explain(x))

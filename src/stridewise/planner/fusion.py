@@ -80,7 +80,9 @@ class Fusion:
         elif isinstance(node, Memory):
             self._updating = None if isinstance(node, Reload) else self._updating
             if isinstance(node, Place) and node.operands and 0 not in node.shape:
-                self._store(node, list(node.order), demands)
+                self._place(node, demands)
+        elif isinstance(node, Scan) and node in self.arrays:
+            self._store(node, self.facts[node].order, demands)
         elif node in self._wanted_whole and (isinstance(node, View) or node in self.arrays):
             self._wanted_whole.add(node.operands[0])
             self._inline(node, demands)
@@ -154,6 +156,13 @@ class Fusion:
         return self.guards.decide(enough & at_least(FEW_COLUMNS, results))
 
     # Storing
+
+    def _place(self, node: Place, demands: Demands) -> None:
+        [value] = node.operands
+        if isinstance(value, Scan) and self.facts[value].users == 1 and node.stored == node.dtype:
+            self.arrays[value] = self.arrays[node]  # a scan stores as it goes, so it need not be copied
+        else:
+            self._store(node, list(node.order), demands)
 
     def _store(self, node: Node, order: list[int], demands: Demands) -> None:
         group = self.steps[-1] if self.steps else None

@@ -21,6 +21,7 @@ ROUND_TRIP = 24
 @dataclass(slots=True)
 class Facts:
     pace: tuple[int, ...]  # how far a step along each axis moves in the memory that is read, in this call
+    users: int
     cost: int = 1  # of computing one element from what will surely be in memory
     reduces: bool = False  # whether that takes a reduction
     multiplies: bool = False  # or a matrix product
@@ -45,7 +46,7 @@ def survey(nodes: Sequence[Node], backend: Backend, guards: Guards) -> tuple[dic
     users = Counter(x for node in nodes for x in set(node.operands))
     facts: dict[Node, Facts] = {}
     for node in nodes:
-        facts[node] = fact = Facts(_pace(node, facts, arrays, guards))
+        facts[node] = fact = Facts(_pace(node, facts, arrays, guards), users[node])
         if isinstance(node, Memory):
             later = updates[arrays[node].buffer.group]
             following = bisect.bisect_right(later, node.position)
@@ -62,7 +63,7 @@ def survey(nodes: Sequence[Node], backend: Backend, guards: Guards) -> tuple[dic
         if isinstance(node, Gather) and node.rank > node.operands[1].rank:  # its indices are worked out once a row
             operands |= {x: replace(facts[x], cost=0) for x in node.operands[1:]}
         # If a costly operand with other users were about to be recomputed, it would be stored instead.
-        fact.cost = sum(f.cost if users[x] == 1 or f.cost <= ROUND_TRIP else 1 for x, f in operands.items())
+        fact.cost = sum(f.cost if f.users == 1 or f.cost <= ROUND_TRIP else 1 for x, f in operands.items())
         fact.cost += backend.cost(node.op.name, node.operands[-1].dtype) if isinstance(node, Map) else 0
         if not (isinstance(node, View) and _repeats(node)):
             fact.reduces = any(f.reduces for f in operands.values())

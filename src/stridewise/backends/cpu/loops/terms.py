@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
@@ -16,8 +16,22 @@ from stridewise.backends.cpu.loops import access, folds
 from stridewise.backends.cpu.loops.access import Span
 from stridewise.graph.sizes import Size
 from stridewise.layout.dtypes import BOOL, I64, DType, integer, is_half, kind
-from stridewise.planner.kernel import SHORT, Affine, Apply, Constant, Decode, Fold, Index, Kernel, Load, Second, Store
+from stridewise.planner.kernel import (
+    SHORT,
+    Affine,
+    Apply,
+    Constant,
+    Decode,
+    Fold,
+    Index,
+    Kernel,
+    Load,
+    Second,
+    Store,
+    Term,
+)
 
+WORTH_A_BRANCH = 20  # what work must cost, since a branch that is guessed wrong costs as much
 SLACK = 512  # after a line, for the vector that runs past its end
 
 
@@ -68,6 +82,7 @@ class TermEmitter:
         sizes = [*kernel.extents, *(s for at in kernel.affines() for s in (at.base, *dict(at.strides).values()))]
         self._sizes = {size: frame.size(size) for size in dict.fromkeys(sizes)}
         self._readers = {term: BlockReader(self.k, term.type) for term in kernel.terms if isinstance(term, Decode)}
+        self._costly_sides = _costly_sides(kernel)
         # Accesses that walk side by side, and that between them may cover whole records.
         self._fields: dict[tuple[type, DType, Affine], set[int]] = defaultdict(set)
         for item in kernel.accesses():
@@ -103,7 +118,8 @@ class TermEmitter:
     def values(self, terms: Iterable[int], scope: Scope) -> list[Vec]:
         """Each term, with a lane for every iteration of the scope's span. Folds with loops must be known already."""
         terms = list(terms)
-        for number in self.kernel.cone(terms, scope.knows):
+        put_off = {*self._costly_sides}.difference(terms)
+        for number in self.kernel.cone(terms, lambda number: scope.knows(number) or number in put_off):
             scope.values[number] = self._compute(number, scope)
         return [self._parts(number, scope)[0].splat(scope.span.lanes if scope.span else 1) for number in terms]
 
@@ -115,6 +131,9 @@ class TermEmitter:
 
     def _compute(self, number: int, scope: Scope) -> list[Vec]:
         term = self.kernel.terms[number]
+        for arg in term.args:
+            if arg in self._costly_sides and not scope.knows(arg):
+                self._compute_if_chosen(arg, term, scope)
         args = [self._parts(arg, scope)[0] for arg in term.args]
         lanes = max((arg.lanes for arg in args), default=1)
         match term:
@@ -137,6 +156,14 @@ class TermEmitter:
                 assert not term.loops
                 parts = folds.gathered(term, [arg.splat(lanes) for arg in args])
                 return [parts[0] + 0] if term.op == "add" else parts  # as in NumPy, -0.0 sums to 0.0
+
+    def _compute_if_chosen(self, side: int, choice: Term, scope: Scope) -> None:
+        """Branch round one side of a `where` when no lane takes it, as with a sparse mask."""
+        condition = self._parts(choice.args[0], scope)[0]
+        value = self.k.var(self.k.const(0, choice.dtype, scope.span.lanes if scope.span else 1))
+        with self.k.when((condition if side == choice.args[1] else ~condition).any()):
+            [value.value] = self.values([side], scope.inner())
+        scope.values[side] = [value.value]
 
     def _index(self, term: Index, scope: Scope) -> Vec:
         value = self.address(term.at, scope)
@@ -227,6 +254,18 @@ class TermEmitter:
 def _folded(base: Vec, extra: Vec | None) -> tuple[Vec, Vec | None]:
     """An offset that is the same in every lane belongs in the base."""
     return (base + extra, None) if extra is not None and extra.lanes == 1 else (base, extra)
+
+
+def _costly_sides(kernel: Kernel) -> set[int]:
+    """The terms that only one `where` uses, and that it would take much work to compute for nothing."""
+    choices = [term for term in kernel.terms if isinstance(term, Apply) and term.op == "where"]
+    users = Counter([*kernel.roots, *(arg for term in kernel.terms for arg in term.args)] if choices else ())
+    sides = set()
+    for side in (side for choice in choices for side in choice.args[1:] if users[side] == 1):
+        own = kernel.cone([side], lambda number: users[number] > 1 or number in kernel.folds)
+        if cost_of(kernel, own) >= WORTH_A_BRANCH:
+            sides.add(side)
+    return sides
 
 
 def cost_of(kernel: Kernel, terms: Iterable[int]) -> int:
