@@ -59,7 +59,8 @@ def chains_in(
             inner = [b for b in made if b not in kept and start <= first[b] < last[b] < stop]
             linked = all(any(first[b] < step <= last[b] for b in inner) for step in range(start + 1, stop))
             if linked and _may_interleave(run, made, inner) and (chain := _chain(run, inner, guards)):
-                yield slice(done := start, done := stop), chain, inner
+                done = stop
+                yield slice(start, stop), chain, inner
 
 
 def _multiplies(kernel: Kernel) -> bool:
@@ -90,6 +91,8 @@ def _chain(kernels: list[Kernel], inner: list[Buffer], guards: Guards) -> Chain 
     largest = max(inner, key=lambda buffer: guards.value(buffer.nbytes or 0))
     # Its axes, but the fastest, are those of the chain. Some kernels have merged them, so ask the one with the most.
     accesses = [(kernel, x) for kernel in kernels for x in kernel.accesses() if _touches(x.at, largest)]
+    if not accesses:  # the kernels of one group are all said to use all of its buffers
+        return None
     kernel, access = max(accesses, key=lambda pair: len(pair[1].at.strides))
     loops = sorted(dict(access.at.strides), key=lambda loop: -guards.value(access.at.stride(loop)))[:-1]
     axes = tuple(kernel.extents[loop] for loop in loops)
@@ -122,14 +125,17 @@ def _chain(kernels: list[Kernel], inner: list[Buffer], guards: Guards) -> Chain 
 
 def _placing(kernel: Kernel, axes: Shape, pitches: dict[Buffer, Size]) -> Placing | None:
     """The loops that walk the chain's axes, if they are parallel, and the same for each access to an inner buffer."""
-    first, *others = (
+    walks = [
         _walk(kernel, access, axes, buffer, pitch)
         for access in kernel.accesses()
         for buffer, pitch in pitches.items()
         if _touches(access.at, buffer)
-    )
-    free = set(kernel.parallel).difference(*(fold.loops for fold in kernel.folds.values()))
-    return first if first and all(other == first for other in others) and free >= dict(first).keys() else None
+    ]
+    mentions = sum(_touches(at, buffer) for at in kernel.affines() for buffer in pitches)
+    if not walks or len(walks) < mentions:  # an address that is a value may lead to any row
+        return None
+    first, free = walks[0], set(kernel.parallel).difference(*(fold.loops for fold in kernel.folds.values()))
+    return first if first and all(walk == first for walk in walks) and free >= dict(first).keys() else None
 
 
 def _walk(kernel: Kernel, access: Load | Store, axes: Shape, buffer: Buffer, pitch: Size) -> Placing | None:
