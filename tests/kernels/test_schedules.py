@@ -239,3 +239,22 @@ def test_a_scan_goes_straight_into_its_result():
 
     judge(f, x := normal(30, 40).T)
     assert "1 step," in str(sw.jit(lambda x: x.cumsum(axis=0)).explain(x))
+
+
+@pytest.mark.parametrize("shape", [(1280, 257), (1281, 257), (70, 2000), (5, 70_000)])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_passes_down_columns(shape, dtype):
+    def f(x, y):
+        e = np.exp(x - (x + y).max(axis=0))
+        return e / e.sum(axis=0)
+
+    x = normal(*shape, dtype=dtype)
+    judge(f, x, np.asfortranarray(x), rtol=1e-5)
+
+
+def test_softmax_of_a_stepped_transpose_is_one_kernel():
+    def softmax(x):
+        e = np.exp(x - x.max(axis=-1, keepdims=True))
+        return e / e.sum(axis=-1, keepdims=True)
+
+    assert "1 step," in str(sw.jit(softmax).explain(normal(1000, 2000)[:, ::2].T))

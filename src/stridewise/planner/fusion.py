@@ -31,6 +31,7 @@ from stridewise.graph.nodes import (
 from stridewise.graph.sizes import Shape, Size, Symbol
 from stridewise.planner import updates
 from stridewise.planner.group import Group, Recipe
+from stridewise.planner.kernel import KEPT_COLUMN
 from stridewise.planner.storage import Array, array_of
 from stridewise.planner.survey import ROUND_TRIP, Facts
 
@@ -39,6 +40,7 @@ CHEAP = 6  # what may be recomputed for every row that it is broadcast to
 LONG = 1 << 15  # elements that are worth a task of their own
 MOST_UPDATES = 4  # in one kernel; with more, an unrolled loop would compile much more code
 FEW_ROWS, FEW_COLUMNS = 32, 1 << 15
+CACHED = 1 << 21  # elements: beyond these, whole rows stream in faster than tiles of columns do
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,6 +53,11 @@ class Scope:
 
 
 Demands = dict[tuple[Group, Shape], Scope]
+
+
+def _is_outermost(group: Group, index: Shape, scope: Scope) -> bool:
+    """Whether an element is wanted once for each that the kernel stores."""
+    return not scope.folded and len(group.variables(index)) == len(group.loops)
 
 
 class Fusion:
@@ -126,10 +133,10 @@ class Fusion:
         volume = self.guards.value(sizes.product(group.extents[v] for v in used))
         if group.product or volume > self.guards.value(sizes.product(node.shape)):  # windows would repeat it
             return False
-        outermost = not scope.folded and len(used) == len(loops)
+        outermost = _is_outermost(group, index, scope)
         if isinstance(node, Dot):
             return outermost and not group.levels and not any(isinstance(root, Scan) for root in group.roots)
-        if self._is_tall(node):
+        if self._is_tall(node, outermost):
             return outermost and group.tall in (None, self._fold_variables(node, group, index))
         if not self._is_level(group, used, scope):
             return False
@@ -147,13 +154,17 @@ class Fusion:
     def _many_rows(self, node: Node) -> bool:
         return self.guards.decide(at_least(sizes.product(node.shape), FEW_COLUMNS))
 
-    def _is_tall(self, node: Reduce) -> bool:
+    def _is_tall(self, node: Reduce, outermost: bool) -> bool:
+        """Whether threads should share each fold. One that further passes use is better kept with them in cache."""
         x = node.operands[0]
         results, length = sizes.product(node.shape), sizes.product(x.shape[axis] for axis in node.axes)
         if self.facts[x].order[-1] in node.axes:
             return self.guards.decide(at_least(length, LONG) & at_least(FEW_ROWS, results))
         enough = at_least(length, 64) & at_least(length * results, 4 * LONG)
-        return self.guards.decide(enough & at_least(FEW_COLUMNS, results))
+        cached = at_least(results, 256) & at_least(KEPT_COLUMN, length) & at_least(CACHED, length * results)
+        return self.guards.decide(enough & at_least(FEW_COLUMNS, results)) and (
+            outermost or not self.guards.decide(cached)
+        )
 
     # Storing
 
@@ -298,7 +309,8 @@ class Fusion:
         if isinstance(node, Scan):
             at, over, tall = index, tuple(group.variables([index[node.axis]])), False
         else:
-            over, tall = self._fold_variables(node, group, index), self._is_tall(node)
+            over = self._fold_variables(node, group, index)
+            tall = self._is_tall(node, _is_outermost(group, index, scope))
             kept, axes = iter(index), [axis for axis in self.facts[x].order if axis in node.axes and x.shape[axis] != 1]
             folded = {axis: variable.size for axis, variable in zip(axes, over, strict=True)}
             at = tuple(folded.get(axis, 0) if axis in node.axes else next(kept) for axis in range(x.rank))

@@ -14,7 +14,7 @@ from stridewise.backends.cpu.loops.tiles import Range, Tiling, is_crosswise
 from stridewise.graph import sizes
 from stridewise.graph.guards import Guards, at_least
 from stridewise.graph.sizes import Size
-from stridewise.planner.kernel import NARROW, Kernel, Load
+from stridewise.planner.kernel import KEPT_COLUMN, NARROW, Kernel, Load
 
 TASK_COST = 1 << 19  # elements times their cost: about ten microseconds, well above the price of handing a task over
 LONGEST_KEPT_ROW = 1 << 15  # beyond this a row's terms are recomputed, so scratch stays within 1 MB
@@ -80,13 +80,14 @@ class LoopSchedule:
 
 
 def schedule(kernel: Kernel, guards: Guards, static: bool) -> Job:
-    kernel, tiling = _tiled(kernel)
-    cuts = _cuts(kernel, tiling)
-    passes = [fold.loops[0] for fold in kernel.folds.values() if len(fold.loops) == 1]
+    repeated = _repeated_loops(kernel)
     row: Size = 0
-    for loop in passes:
-        if passes.count(loop) > 1 or loop in kernel.loops:
-            row = sizes.maximum(row, kernel.extents[loop])
+    for loop in repeated:
+        row = sizes.maximum(row, kernel.extents[loop])
+    kernel, tiling = _tiled(kernel)
+    if repeated and kernel.across is not None and not tiling.down and guards.decide(at_least(KEPT_COLUMN, row)):
+        tiling = Tiling(NARROW_TILE, repeated, KEPT_COLUMN)
+    cuts = _cuts(kernel, tiling)
     keeps = row != 0 and kernel.across is None and guards.decide(at_least(LONGEST_KEPT_ROW, row))
 
     parameters = Parameters(static)
@@ -98,6 +99,17 @@ def schedule(kernel: Kernel, guards: Guards, static: bool) -> Job:
         None if (streams := traffic.streaming(kernel)) is None else parameters(streams),
     )
     return Job(chosen, parameters.args, sizes.product(cut.count for cut in cuts))
+
+
+def _repeated_loops(kernel: Kernel) -> tuple[int, ...]:
+    """The loops of folds that a later pass goes over again."""
+    passes = {number: fold.loops for number, fold in kernel.folds.items() if len(fold.loops) == 1}
+    again = {
+        loops[0]
+        for number, loops in passes.items()
+        if loops[0] in kernel.loops or any(passes.get(n) == loops for n in kernel.cone(kernel.folds[number].args))
+    }
+    return tuple(sorted(again - {kernel.chunks and kernel.chunks.inner}))
 
 
 def _tiled(kernel: Kernel) -> tuple[Kernel, Tiling]:
