@@ -1,5 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# Python compiles a module when it is first imported, and most never are.
+INSTALL := $(BIN)/python -m pip install -q --no-compile
 PYTEST := $(BIN)/python -m pytest -q -n auto --dist worksteal
 ISA_TESTS ?= tests/kernels tests/matmul tests/gguf/test_quantized_tensors.py
 ARM_TESTS ?= tests/deployment/test_main_jobs.py
@@ -22,7 +24,7 @@ test: .venv/test
 	$(PYTEST)
 
 # With PyTorch, JAX, Dask and the rest, whose tests otherwise skip.
-test-all: .venv/test .venv/interop .venv/torch
+test-all: .venv/all
 	$(PYTEST)
 
 # The tests of generated code, again at each lower instruction-set level of this CPU, or at those in LEVELS.
@@ -31,14 +33,14 @@ LEVELS ?= $(shell $(BIN)/python -c 'from stridewise.backends.cpu.target import a
 test-isa: .venv/test
 	set -e; for isa in $(LEVELS); do STRIDEWISE_ISA=$$isa $(PYTEST) $(ISA_TESTS); done
 
-# The whole package in an AArch64 Python under qemu-user: on a core with dot products, and on one without.
-test-arm: test-arm-neoverse-n1 test-arm-cortex-a53
-test-arm-%: .venv/arm/python
-	QEMU_CPU=$* $< -m pytest -q $(ARM_TESTS)
+# The whole package in an AArch64 Python under qemu-user: on a core with dot products, and then, for int8, on one without.
+test-arm: .venv/arm/python
+	QEMU_CPU=neoverse-n1 $< -m pytest -q $(ARM_TESTS)
+	QEMU_CPU=cortex-a53 $< -m pytest -q $(ARM_TESTS) -k int8
 
 test-install:
-	tools/check_install.sh python3.11 lowest
-	tools/check_install.sh python3.13 numba
+	tools/check_install.sh 3.11 lowest
+	tools/check_install.sh 3.13 numba
 
 lint: .venv/lint .venv/test
 	$(BIN)/ruff check .
@@ -48,16 +50,20 @@ lint: .venv/lint .venv/test
 
 .venv/base: pyproject.toml
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install -q -e .
+	$(INSTALL) -e .
+	touch $@
+
+.venv/all: pyproject.toml
+	$(MAKE) --jobs 1 .venv/test .venv/lint .venv/interop .venv/torch
 	touch $@
 
 .venv/torch: .venv/base
-	$(BIN)/python -m pip install -q torch==2.13.0
+	$(INSTALL) torch==2.13.0
 	touch $@
 
 .venv/arm/python: tools/arm_python.sh
 	$< $(@D)
 
 .venv/%: .venv/base
-	$(BIN)/python -m pip install -q -e '.[$*]'
+	$(INSTALL) -e '.[$*]'
 	touch $@

@@ -7,7 +7,8 @@ folder=$(cd "$1" && pwd)
 project=$(cd "$(dirname "$0")/.." && pwd)
 
 apt=(apt-get -qq -o APT::Architecture=arm64 -o APT::Architectures=arm64 -o APT::Sandbox::User="$(id -un)"
-     -o Dir::State="$folder/apt" -o Dir::State::status=/dev/null -o Dir::Cache="$folder/apt" -o Debug::NoLocking=true)
+     -o Dir::State="$folder/apt" -o Dir::State::status=/dev/null -o Dir::Cache="$folder/apt" -o Debug::NoLocking=true
+     -o Acquire::Retries=3)
 "${apt[@]}" update
 "${apt[@]}" install --download-only --no-install-recommends python3 libstdc++6
 for package in "$folder"/apt/archives/*.deb; do dpkg -x "$package" "$folder/root"; done
@@ -21,6 +22,6 @@ END
 chmod +x "$folder/python"
 
 version=$("$folder/python" -c 'import sys; print("%d.%d" % sys.version_info[:2])')
-python3 -m pip install -q --target "$folder/packages" --python-version "$version" --only-binary :all: \
+python3 -m pip install -q --no-compile --target "$folder/packages" --python-version "$version" --only-binary :all: \
     --platform manylinux_2_28_aarch64 --platform manylinux_2_27_aarch64 --platform manylinux2014_aarch64 \
     numpy llvmlite ml_dtypes platformdirs rich pytest hypothesis gguf

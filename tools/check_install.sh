@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Installs the last commit from git, and then the working tree as a wheel, and tests each from outside the checkout.
-#   usage: tools/check_install.sh PYTHON lowest    with the lowest versions that pyproject.toml allows
-#          tools/check_install.sh PYTHON numba     beside the current numba, which pins llvmlite and shares its LLVM
+#   usage: tools/check_install.sh VERSION lowest    on that Python, with the lowest dependencies that we allow
+#          tools/check_install.sh VERSION numba     beside the current numba, which pins llvmlite and shares its LLVM
 set -euo pipefail
 project=$(cd "$(dirname "$0")/.." && pwd)
 folder=$(mktemp -d)
@@ -9,7 +9,15 @@ trap 'rm -rf "$folder"' EXIT
 cd "$folder"
 unset PYTHONPATH
 
-PYENV_VERSION=${1#python} "$1" -m venv env  # the variable matters only where pyenv provides that Python
+if PYENV_VERSION=$1 "python$1" -m venv env 2>/dev/null; then  # the variable matters only where pyenv provides it
+    :
+elif command -v micromamba >/dev/null; then
+    rm -rf env
+    micromamba create --quiet --yes --prefix "$folder/env" --channel conda-forge "python=$1" pip
+else
+    echo "NOT CHECKED: there is no python$1, and no micromamba to install it" >&2
+    exit 0
+fi
 pip=(env/bin/python -m pip -q --disable-pip-version-check)
 if [ "$2" = lowest ]; then
     beside=$(sed -n 's/^dependencies = \[\(.*\)\]/\1/p' "$project/pyproject.toml" | tr -d '",' | sed 's/>=/==/g')
@@ -18,10 +26,10 @@ else
 fi
 cp -r "$project/tests" .
 
-"${pip[@]}" install "git+file://$project" $beside
+"${pip[@]}" install --no-compile "git+file://$project" $beside
 env/bin/stridewise bench softmax --seconds 0
 
 "${pip[@]}" uninstall -y stridewise
 "${pip[@]}" wheel --no-deps "$project"
-"${pip[@]}" install stridewise-*.whl pytest hypothesis scipy $beside
-PYTHONPATH=tests env/bin/python -m pytest -q tests/deployment/test_{main_jobs,disk_cache,other_arrays}.py tests/core
+"${pip[@]}" install --no-compile stridewise-*.whl pytest hypothesis scipy $beside
+PYTHONPATH=tests env/bin/python -m pytest -q --durations=5 tests/deployment/test_{main_jobs,disk_cache,other_arrays}.py tests/core
