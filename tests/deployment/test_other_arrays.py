@@ -12,6 +12,7 @@ import pytest
 from judge import assert_same
 
 import stridewise as sw
+from stridewise.layout import foreign
 
 same = sw.jit(lambda x: x, strict=True)
 
@@ -59,6 +60,39 @@ def test_a_write_to_an_exporters_copy_is_refused_rather_than_lost():
     assert_same(same(Copier(np.ones(3))), np.ones(3))
     with pytest.raises(ValueError, match="read-only"):
         sw.jit(double)(Copier(np.ones(3)))
+
+
+class Relabeller(Exporter):
+    """Sets one byte of the DLManagedTensorVersioned that it hands out."""
+
+    def __init__(self, array, offset, value):
+        super().__init__(array)
+        self._change = offset, value
+
+    def __dlpack__(self, **options):
+        capsule, (offset, value) = super().__dlpack__(**options), self._change
+        self.byte = ctypes.c_uint8.from_address(foreign._capsule_pointer(capsule, b"dltensor_versioned") + offset)
+        self.byte.value = value
+        return capsule
+
+
+def test_bfloat16_is_read_and_the_exporters_struct_is_left_as_it_was():
+    x = np.arange(5).astype(ml_dtypes.bfloat16)
+    view = foreign.as_ndarray(exporter := Relabeller(x.view(np.uint16), offset=52, value=4))
+    assert_same(view, x)
+    assert exporter.byte.value == 4
+
+
+def test_what_is_not_a_live_tensor_of_a_known_version_is_refused():
+    class Reuser(Exporter):
+        def __dlpack__(self, **options):
+            return vars(self).setdefault("capsule", super().__dlpack__(**options))
+
+    with pytest.raises(sw.Error, match="DLPack 2"):
+        same(Relabeller(np.ones(3), offset=0, value=2))
+    foreign.as_ndarray(reuser := Reuser(np.ones(3)))
+    with pytest.raises(sw.Error, match="no unused"):
+        same(reuser)
 
 
 def test_an_array_on_a_gpu_is_refused_also_when_warm():

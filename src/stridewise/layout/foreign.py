@@ -51,10 +51,15 @@ def _from_dlpack(tensor: Any) -> Any:
         raise BufferError("its negation is pending; pass tensor.resolve_neg()")
     if (device := tensor.__dlpack_device__()[0]) not in _HOST_DEVICES:
         raise BufferError(f"it is on a GPU or another device (DLPack type {int(device)}); copy it to the CPU first")
-    array = np.from_dlpack(export := _Export(tensor))
+    export = _Export(tensor)
+    try:
+        array = np.from_dlpack(export)
+    finally:
+        if export.bfloat_code is not None:  # the struct is the exporter's, which may hand it out again
+            export.bfloat_code.value = _BFLOAT
     if not export.takes_writes:
         array.flags.writeable = False
-    if export.is_bfloat:
+    if export.bfloat_code is not None:
         import ml_dtypes
 
         return array.view(ml_dtypes.bfloat16)
@@ -66,15 +71,19 @@ class _Export:
 
     def __init__(self, tensor: Any) -> None:
         self._tensor = tensor
+        self.bfloat_code: ctypes.c_uint8 | None = None
 
     def __dlpack__(self, /, **options: Any) -> Any:
-        capsule = self._tensor.__dlpack__(**options)
+        self._capsule = capsule = self._tensor.__dlpack__(**options)  # keeps the struct, should NumPy refuse it
         name = _capsule_name(capsule)
         address, versioned = _capsule_pointer(capsule, name), name == b"dltensor_versioned"
+        if not versioned and name != b"dltensor":
+            raise BufferError("its __dlpack__ gave no unused DLPack tensor")
+        if versioned and (major := ctypes.c_uint32.from_address(address).value) != 1:  # then no other field is known
+            raise BufferError(f"it speaks DLPack {major}, and only version 1 is known")
         # The older protocol can't say whether writes are allowed, and JAX's are not. Writes to a copy would be lost.
         self.takes_writes = versioned and not ctypes.c_uint64.from_address(address + _FLAGS).value & _IS_COPIED
         code = ctypes.c_uint8.from_address(address + versioned * _VERSIONED_HEADER + _TYPE_CODE)
-        self.is_bfloat = code.value == _BFLOAT
-        if self.is_bfloat:
-            code.value = _UINT
+        if code.value == _BFLOAT:
+            self.bfloat_code, code.value = code, _UINT
         return capsule
