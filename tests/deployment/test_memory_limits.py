@@ -2,7 +2,6 @@
 
 import gc
 import sys
-import tracemalloc
 
 import fresh
 import numpy as np
@@ -29,21 +28,25 @@ def test_the_pool_has_a_cap_and_can_be_emptied():
 
 
 def test_calls_and_new_shapes_leave_nothing_behind():
-    compiled = sw.jit(lambda x, s: (x / x.sum(axis=1, keepdims=True) * s, x.max(), x.T), strict=True)
-    x = np.ones((70, 70))
+    """In a process of its own, where no other test's garbage or thread moves the counts."""
+    code = """
+        import gc, tracemalloc
+        compiled = sw.jit(lambda x, s: (x / x.sum(axis=1, keepdims=True) * s, x.max(), x.T), strict=True)
+        x = np.ones((70, 70))
 
-    def sweep(start):
-        for rows in range(start, 70, 2):
-            for columns in range(20, 70):
-                compiled(x[:rows, :columns], rows / 2)
+        def sweep(start):
+            for rows in range(start, 70, 2):
+                for columns in range(20, 70):
+                    compiled(x[:rows, :columns], rows / 2)
+            gc.collect()
+            return sys.getrefcount(x), sys.getrefcount(x.dtype)
 
-    sweep(20)
-    references = sys.getrefcount(x), sys.getrefcount(x.dtype)
-    tracemalloc.start()
-    sweep(21)
-    grown = tracemalloc.get_traced_memory()[0]
-    tracemalloc.stop()
-    assert grown < 5000 and references == (sys.getrefcount(x), sys.getrefcount(x.dtype))
+        references = sweep(20)
+        tracemalloc.start()
+        assert sweep(21) == references
+        print(tracemalloc.get_traced_memory()[0])
+    """
+    assert int(fresh.output(code)) < 5000
 
 
 @linux

@@ -152,8 +152,8 @@ def test_ctrl_c_stops_work_that_would_take_minutes(threads):
         loop(np.int64(5))
         signal.signal(signal.SIGINT, signal.default_int_handler)
         for call in lambda: pairs(long), lambda: plan(long), lambda: loop(np.int64(2**62)):
-            threading.Timer(0.1, os.kill, [os.getpid(), signal.SIGINT]).start()
             try:
+                threading.Timer(0.1, os.kill, [os.getpid(), signal.SIGINT]).start()
                 call()
             except KeyboardInterrupt:
                 print(np.allclose(pairs(long[:3000]), 3000 * np.sin(1)))
@@ -166,13 +166,13 @@ def test_a_handler_that_returns_does_not_disturb_the_call():
     code = """
         def handle(*_):
             seen.append(pairs(long[:3000])[0])
+            signal.setitimer(signal.ITIMER_REAL, 0.05 * (len(seen) < 4))
 
         seen, n = [], 4000
         signal.signal(signal.SIGALRM, handle)
-        signal.setitimer(signal.ITIMER_REAL, 0.05, 0.05)
+        signal.setitimer(signal.ITIMER_REAL, 0.05)
         while len(seen) < 4:
             assert np.allclose(pairs(long[: (n := n * 3 // 2)]), n * np.sin(1))
-        signal.setitimer(signal.ITIMER_REAL, 0)
         assert np.allclose(seen, 3000 * np.sin(1))
     """
     fresh.output(ENDLESS, code, STRIDEWISE_NUM_THREADS=2)
