@@ -19,6 +19,7 @@ TALLEST = 1536  # rows in a task
 KEPT_BYTES = 3 << 20  # of a task's sums, between one block of K and the next
 PACKED_A_BYTES = 3 << 19
 FEW_SUMS_BYTES = 1 << 14  # of the sums of a few rows, which stay in the first-level cache
+RUN_BYTES = 2048  # of a row of a block of B, or of its results: enough for the hardware to prefetch
 EPILOGUE_BYTES = 256  # of sums in a row: few enough that their stores drain while the next tile is multiplied
 TURNED_ROWS = 128  # at most, so that packed A stays in the second-level cache
 TURNED_COLUMNS = 48  # whole tiles, and whole squares to transpose
@@ -67,7 +68,7 @@ def in_panels(product: Product, target: Target, cores: int) -> Blocking:
     cuts = [batches, _cut(rows, minimum(down, ceil_divide(rows, 4 * tiles.rows)), tallest, tiles.rows), across]
 
     depth = Cut.evenly(words, tiles.depth_bytes // size, SIDE)
-    columns = minimum(tiles.block_bytes // (size * panel) // depth.length, 8) * panel
+    columns = minimum(tiles.block_bytes // (size * panel) // depth.length, RUN_BYTES // (size * panel)) * panel
     return Blocking(cuts, depth, minimum(columns, across.length), tiles.rows, EPILOGUE_BYTES // size)
 
 

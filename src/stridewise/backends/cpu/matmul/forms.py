@@ -17,7 +17,7 @@ from stridewise.graph.sizes import Size
 from stridewise.layout.dtypes import BOOL
 
 TILE_ROWS = 4  # the most that are in registers at once, when B is not packed
-BAND = 16  # the most rows of B that are streamed side by side
+BAND = 8  # long rows of B that are streamed side by side: even if they share a set of the cache, they fit in it
 AHEAD = 1536  # words of B between the prefetch of a column and its use
 LONG_ROW = 2048  # bytes from which the hardware prefetches a row of B as a stream of its own
 
@@ -153,9 +153,11 @@ class Dots(Form):
         with product.depth.runs(self.frame, scope, *self.depth) as run:
             scopes = [run.scope.at(loop, column) for column in columns]
             readers = [self.b.along_depth(each) for each in scopes]
+            # With half a cache line in a vector, four streams are quicker left to the hardware.
+            prefetched = scopes if len(scopes) < 4 or k.target.vector_bytes >= 64 else []
             for span, offset in self.b.depth_spans(run):
                 right = [read(span) for read in readers]
-                for each in scopes if span.active is None else ():
+                for each in prefetched if span.active is None else ():
                     self.b.prefetch(each, loop, self._ahead, product.depth.inner, span.start)
                 for start, totals in zip(starts, sums):
                     left = k.load(start, offset, self.dtype, self.lanes)
@@ -174,10 +176,10 @@ class Streams(Form):
     def multiply(self, c: Block, a: Block, rows: Vec, columns: Range, adds: Vec) -> None:
         k, product, height = self.k, self.product, min(self.height, TILE_ROWS)
         vectors = min(4, self.arithmetic.tiles(k.target).unpacked_sums // height)
-        # Memory is quickest with few streams, but with more rows of A the sums' trips to scratch cost more.
+        # Short rows are one stream between them, so more make a band, and the sums go to scratch less often.
         # The band decides the order of each sum, so it must not depend on this task's share of the columns.
-        group, long = self.arithmetic.group, self.frame.size(product.b.axis.size) * self.dtype.itemsize > LONG_ROW
-        band = where(long, k.const(max(BAND * height // TILE_ROWS // group, 2)), BAND // group)
+        group, short = self.arithmetic.group, self.frame.size(product.b.axis.size) * self.dtype.itemsize <= LONG_ROW
+        band = where(short, k.const(2 * BAND // group), max(BAND // group, 4))
         with (
             product.depth.runs(self.frame, self.scope, *self.depth) as deep,
             k.loop(deep.first, deep.last, band) as word,
@@ -189,18 +191,18 @@ class Streams(Form):
                 with k.loop(0, rows, height) as row:
                     starts = [left.line(minimum(row + n, rows - 1)) for n in range(height)]
                     real = None if span.active is None else span.mask()
-                    for number, total in enumerate(self._tile(run.scope, starts, words, span, band)):
+                    for number, total in enumerate(self._tile(run.scope, starts, words, span, short)):
                         self.put(total, c.line(row + number), run.shift + span.start, later, real)
 
-    def _tile(self, scope: Scope, starts: list[Vec], words: Range, span: Span, band: Vec) -> list[Vec]:
+    def _tile(self, scope: Scope, starts: list[Vec], words: Range, span: Span, short: Vec) -> list[Vec]:
         """For each row, the sums of a span of columns over a band."""
-        k, product, group = self.k, self.product, self.arithmetic.group
+        k = self.k
         sums = self.zeros(len(starts), span.lanes // self.lanes)
         with k.loop(*words) as word:
             right = self.b.across(scope, word)(span).split(self.lanes)
-            for part in range(group if len(starts) < TILE_ROWS else 0):
-                here = scope.at(product.depth.inner, word * group + part)
-                self.b.prefetch(here, product.depth.inner, band * group, product.b.axis.inner, span.start, span.lanes)
+            if len(starts) < TILE_ROWS:
+                with k.when(short):
+                    self.b.prefetch_across(scope, word, 2 * BAND // self.arithmetic.group, span.start, span.lanes)
             for start, totals in zip(starts, sums):
                 left = k.load(start, word * self.dtype.itemsize, self.dtype).splat(self.lanes)
                 for total, each in zip(totals, right):

@@ -20,7 +20,7 @@ from stridewise.planner.kernel import Affine, Load
 
 Reader = Callable[[Span], Vec]
 
-ROWS_AHEAD = 16  # how early a short row is prefetched: the hardware follows only long ones
+ROWS_AHEAD = 8  # how early a piece of a row is prefetched: the hardware follows only long ones
 
 
 class Block(NamedTuple):
@@ -112,6 +112,12 @@ class Source:
                 for offset in range(0, count * load.stored.itemsize, 64):
                     self._k.prefetch(address, offset)
 
+    def prefetch_across(self, scope: Scope, word: Vec, ahead: int, start: Vec, count: int) -> None:
+        """Ask for what `across` would read, `ahead` words further along K."""
+        for part in range(self._group):
+            here = scope.at(self._depth.inner, word * self._group + part)
+            self.prefetch(here, self._depth.inner, ahead * self._group, self._factor.axis.inner, start, count)
+
     # Blocks
 
     def in_place(self, scope: Scope, outer: Vec, word: Vec) -> Block:
@@ -134,10 +140,25 @@ class Source:
         """A block in scratch, as the microkernel reads it. Each panel starts at the line of its first column."""
         k, (left, right), width = self._k, outer, self._product.arithmetic.panel(self._k.target)
         block = self._reserve(room)
+        if not self._factor.along_depth and len(self._factor.axis.loops) == 1:
+            self._deal(scope, outer, depth, block)
+            return block
         with k.loop(left, right, width) as column:
             panel = Block(block.line(column - left), k.const(width * self._word.itemsize))
             self._pack(scope, (column, minimum(column + width, right)), depth, panel, False, room.words)
         return block
+
+    def _deal(self, scope: Scope, outer: Range, depth: Range, panels: Block) -> None:
+        """Read each row from end to end, which memory is quickest at, and give each panel its piece."""
+        k, size, width = self._k, self._word.itemsize, self._product.arithmetic.panel(self._k.target)
+        with self._depth.runs(self._frame, scope, *depth) as deep, k.loop(deep.first, deep.last) as word:
+            read, line = self.across(deep.scope, word), panels.address + (deep.shift + word) * (width * size)
+            for span in access.spans(k, *outer, self._lanes, width // self._lanes):
+                column = span.start - outer[0]
+                if span.active is None:
+                    self.prefetch_across(deep.scope, word, ROWS_AHEAD, span.start, width)
+                within = 0 if span.active is None else column & (width - 1)
+                k.store(read(span), line, (column - within) * panels.pitch + within * size)
 
     def _reserve(self, room: Room) -> Block:
         pitch = (room.words + SIDE) * self._word.itemsize
@@ -181,9 +202,7 @@ class Source:
             read, line = self.across(deep.scope, word), target.line(deep.shift + word) + run.shift * size
             if len(self._depth.loops) == 1:
                 panel = self._product.arithmetic.panel(k.target)
-                for part in range(self._group):
-                    here = deep.scope.at(self._depth.inner, word * self._group + part)
-                    self.prefetch(here, self._depth.inner, ROWS_AHEAD, axis.inner, run.first, panel + 1)
+                self.prefetch_across(deep.scope, word, ROWS_AHEAD, run.first, panel + 1)
             for span in access.spans(k, run.first, run.last, self._lanes):
                 # A run that starts partway along a line must not spill over its end, into the next line.
                 access.write(k, read(span), line, size, span if axis.loops[1:] else Span(span.start, span.lanes))
