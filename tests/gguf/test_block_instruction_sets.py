@@ -32,7 +32,7 @@ def build(target):
         for number, vector in enumerate(decoder.elements()):
             k.store(vector, elements, number * vector.lanes * 4)
         with k.loop(x, x + 4 * block_type.block, int8.RECORD) as record:
-            int8.round_group(k, encoding, record, record)
+            int8.round_group(k, encoding, record)
         for group in range(block_type.block // GROUP):
             total = int8.Weights(k, encoding, decoder, group).times(x + group * int8.RECORD, total)
         k.store(total, sums)

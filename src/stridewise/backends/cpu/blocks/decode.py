@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+from typing import NamedTuple
 
 from stridewise.backends.cpu.convert import cast
 from stridewise.backends.cpu.ir import Builder, Vec, fma, where
@@ -12,6 +14,7 @@ from stridewise.layout.dtypes import BOOL, F16, F32, I8, I32, U8, U32, DType, in
 from stridewise.layout.encodings import Coefficient, Encoding, Integers, Plane
 
 GROUP = 32  # the elements of the smallest block
+Part = Sequence[int]  # the numbers of some elements in their block
 
 
 def float_lanes(target: Target) -> int:
@@ -19,33 +22,71 @@ def float_lanes(target: Target) -> int:
     return max(target.lanes(F32.itemsize), 8)
 
 
+def fastest_order(encoding: Encoding, target: Target) -> list[int]:
+    """The order in which a group's elements are quickest to decode.
+
+    Several planes are joined while they are bytes. Then shifts can take out every fourth, and none changes its lane.
+    """
+    if len(encoding.quants.planes) > 1 and float_lanes(target) == GROUP // 4:
+        return sorted(range(GROUP), key=lambda element: element % 4)
+    return list(range(GROUP))
+
+
+class Factors(NamedTuple):
+    """Vectors of elements. If there is a `scale`, each has yet to be multiplied by what that returns."""
+
+    vectors: Iterable[Vec]
+    scale: Callable[[], Vec] | None = None
+
+
 class Decoder:
     """Emits reads of the block at an address. Every position in the block is a constant, so all of it unrolls."""
 
     def __init__(self, k: Builder, encoding: Encoding, address: Vec) -> None:
         self._k, self._encoding, self._address = k, encoding, address
+        self._lanes = float_lanes(k.target)
+        self._looks_up = k.target.has("avx512f") and [plane.width for plane in encoding.quants.planes] in ([4], [4, 1])
         self._products: dict[Coefficient, Vec] = {}  # the address of each group's, once they are worked out
 
     def elements(self) -> Iterator[Vec]:
         """All of them, in order, with the bits that NumPy's dequantisation gives."""
-        quants, lanes = self._encoding.quants, float_lanes(self._k.target)
-        for part in _parts(range(len(quants)), GROUP):
-            if self._k.target.has("avx512f") and [plane.width for plane in quants.planes] in ([4], [4, 1]):
-                yield from (self._looked_up(each) for each in _parts(part, lanes))
-                continue
-            if len(quants.planes) == 1:
-                vectors = [self.integers(quants, each, I32, quants.zero) for each in _parts(part, lanes)]
-            else:  # planes are cheaper to join while they are bytes
-                vectors = self.integers(quants, part, I8, quants.zero).split(lanes)
-            for each, vector in zip(_parts(part, lanes), vectors):
-                yield self._scaled(vector.to(I32).to(F32), each)
+        for group in _parts(range(len(self._encoding.quants)), GROUP):
+            yield from self._elements(group, _parts(group, self._lanes))
 
-    def _scaled(self, quants: Vec, part: range) -> Vec:
+    def factors(self) -> Iterator[Factors]:
+        """Each group in its `fastest_order`. A scale that its vectors share is left out, for their sum to take."""
+        encoding = self._encoding
+        for group in _parts(range(len(encoding.quants)), GROUP):
+            parts = _parts([group[number] for number in fastest_order(encoding, self._k.target)], self._lanes)
+            shared = all(self._owners(encoding.scale, part) == self._owners(encoding.scale, parts[0]) for part in parts)
+            if shared and not (encoding.minimum or self._looks_up):
+                yield Factors(self._quants(group, parts), partial(self.scales, parts[0]))
+            else:
+                yield Factors(self._elements(group, parts))
+
+    def _elements(self, group: Part, parts: list[Part]) -> Iterator[Vec]:
+        if self._looks_up:
+            return map(self._looked_up, parts)
+        return map(self._scaled, self._quants(group, parts), parts)
+
+    def _quants(self, group: Part, parts: list[Part]) -> Iterator[Vec]:
+        """As floats. The parts of the group are runs of neighbours, or every fourth element."""
+        quants = self._encoding.quants
+        if len(quants.planes) == 1:
+            words = (self.integers(quants, part, I32, quants.zero) for part in parts)
+        elif parts[0][1] == group[1]:
+            words = (each.to(I32) for each in self.integers(quants, group, I8, quants.zero).split(self._lanes))
+        else:
+            fours = self.integers(quants, group, I8, quants.zero).view(I32)
+            words = (fours << 24 - bit >> 24 if quants.zero else fours >> bit & 255 for bit in range(0, 32, 8))
+        return (each.to(F32) for each in words)
+
+    def _scaled(self, quants: Vec, part: Part) -> Vec:
         if self._encoding.minimum is None:
             return quants * self.scales(part)
         return fma(quants, self.scales(part), self.minima(part))
 
-    def _looked_up(self, part: range) -> Vec:
+    def _looked_up(self, part: Part) -> Vec:
         """A vector holds the sixteen values that a nibble can stand for, and a permutation ignores all other bits."""
         k, quants = self._k, self._encoding.quants
         low, *high = quants.planes
@@ -59,14 +100,14 @@ class Decoder:
 
     # Coefficients, with a lane for each of some elements
 
-    def scales(self, part: range) -> Vec:
+    def scales(self, part: Part) -> Vec:
         return self._spread(self._encoding.scale, part)
 
-    def minima(self, part: range) -> Vec:
+    def minima(self, part: Part) -> Vec:
         assert self._encoding.minimum is not None
         return self._spread(self._encoding.minimum, part)
 
-    def _spread(self, coefficient: Coefficient, part: range) -> Vec:
+    def _spread(self, coefficient: Coefficient, part: Part) -> Vec:
         k, steps = self._k, coefficient.steps
         if steps is None:
             return self._half(coefficient, len(part))
@@ -74,9 +115,13 @@ class Decoder:
             self._products[coefficient] = slot = k.stack(len(steps) * F32.itemsize)
             integers = self.integers(steps, range(len(steps)), I32, steps.zero)
             k.store(self._half(coefficient, len(steps)) * integers.to(F32), slot)
-        groups = [element * len(steps) // len(self._encoding.quants) for element in part]
+        groups = self._owners(coefficient, part)
         loaded = k.load(self._products[coefficient], groups[0] * F32.itemsize, F32, groups[-1] - groups[0] + 1)
         return loaded.shuffle(group - groups[0] for group in groups)
+
+    def _owners(self, coefficient: Coefficient, part: Part) -> list[int]:
+        """For each element, the number of the step that applies to it."""
+        return [element * coefficient.groups // len(self._encoding.quants) for element in part]
 
     def _half(self, coefficient: Coefficient, lanes: int) -> Vec:
         value = cast(self._k.load(self._address, coefficient.byte, F16).splat(lanes), F32)
@@ -84,7 +129,7 @@ class Decoder:
 
     # Integers
 
-    def integers(self, integers: Integers, part: range, dtype: DType, zero: int = 0) -> Vec:
+    def integers(self, integers: Integers, part: Part, dtype: DType, zero: int = 0) -> Vec:
         """Some of them less `zero`, in int8 or int32 lanes."""
         if integers.width == 8:
             return self._bytes(integers.planes[0], part).view(I8).to(dtype) - zero
@@ -99,25 +144,25 @@ class Decoder:
             place += plane.width
         return total - zero
 
-    def _field(self, plane: Plane, part: range, dtype: DType, place: int) -> Vec:
+    def _field(self, plane: Plane, part: Part, dtype: DType, place: int) -> Vec:
         """A plane's bits, moved to `place`."""
         mask = self._k.const((1 << plane.width) - 1 << place, dtype, len(part))
         return (self._shifted(plane, part, dtype) << place).view(dtype) & mask
 
-    def _shifted(self, plane: Plane, part: range, dtype: DType) -> Vec:
+    def _shifted(self, plane: Plane, part: Part, dtype: DType) -> Vec:
         """Words in which each lane of `dtype` has its bits lowest. Bytes go in fours, since x86 can't shift one."""
         words = self._bytes(plane, part).to(integer(dtype.itemsize, signed=False)).view(U32)
         return words >> self._k.const([plane.starts[number] % 8 for number in part[:: 4 // dtype.itemsize]], U32)
 
-    def _is_set(self, plane: Plane, part: range, dtype: DType) -> Vec:
-        k, starts = self._k, plane.starts[part.start : part.stop]
+    def _is_set(self, plane: Plane, part: Part, dtype: DType) -> Vec:
+        k, starts = self._k, tuple(plane.starts[number] for number in part)
         if starts == tuple(range(starts[0], starts[0] + len(part))):  # they lie as a mask does
             word = k.load(self._address, starts[0] // 8, integer(len(part) // 8))
             return k.assign(BOOL, len(part), f"bitcast {word} to {type_of(BOOL, len(part))}")
         bits = k.const([1 << start % 8 for start in starts], dtype)
         return self._bytes(plane, part).to(dtype) & bits == bits
 
-    def _bytes(self, plane: Plane, part: range) -> Vec:
+    def _bytes(self, plane: Plane, part: Part) -> Vec:
         """For each integer, the byte that has its bits."""
         places = [plane.starts[number] // 8 for number in part]
         first = min(places)
@@ -125,5 +170,5 @@ class Decoder:
         return loaded.shuffle(place - first for place in places)
 
 
-def _parts(whole: range, length: int) -> list[range]:
+def _parts(whole: Part, length: int) -> list[Part]:
     return [whole[start : start + length] for start in range(0, len(whole), length)]

@@ -19,9 +19,9 @@ RECORD = GROUP * F32.itemsize
 QUANTS, SCALE, SUMS, EXCESS = range(0, RECORD, GROUP)
 
 
-def round_group(k: Builder, encoding: Encoding, record: Vec, source: Vec) -> None:
-    """Also works out, once for every column, what the weights' minima and excess are multiplied by."""
-    x = k.load(source, 0, F32, GROUP)
+def round_group(k: Builder, encoding: Encoding, record: Vec) -> None:
+    """In place. Also works out, once for every column, what the weights' minima and excess are multiplied by."""
+    x = k.load(record, 0, F32, GROUP)
     peak = abs(x).bits()  # as integers, so that a NaN wins, and spoils the result as it should
     while peak.lanes > 1:
         peak = maximum(*peak.split(peak.lanes // 2))

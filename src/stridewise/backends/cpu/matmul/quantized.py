@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator
 
 from stridewise.backends.cpu.blocks import int8
-from stridewise.backends.cpu.blocks.decode import GROUP, Decoder, float_lanes
+from stridewise.backends.cpu.blocks.decode import GROUP, Decoder, fastest_order, float_lanes
 from stridewise.backends.cpu.blocks.reader import block_at
 from stridewise.backends.cpu.ir import Var, Vec, fma
 from stridewise.backends.cpu.loops.terms import Scope, TermEmitter
 from stridewise.backends.cpu.matmul.forms import Dots, Form, lane_sums
-from stridewise.backends.cpu.matmul.packing import Block
+from stridewise.backends.cpu.matmul.packing import Block, Room
 from stridewise.backends.cpu.matmul.product import Product, Range
 from stridewise.graph.guards import Guards, equal
 from stridewise.graph.sizes import Size
@@ -18,7 +19,7 @@ from stridewise.layout.dtypes import F32
 from stridewise.layout.encodings import ENCODINGS
 from stridewise.planner.kernel import Decode, Index
 
-AHEAD = 4096  # bytes of B: rows are too short for the hardware to follow several of them
+AHEAD = 2048  # bytes of B: rows are too short for the hardware to follow several of them
 
 
 def dots_for(product: Product, guards: Guards) -> type[Form]:
@@ -44,6 +45,17 @@ class BlockDots(Dots):
         assert isinstance(term, Decode)
         self._terms, self._term, self.encoding = terms, term, ENCODINGS[term.type]
         self.lanes = float_lanes(self.k.target)
+
+    def rows_of_a(self, scope: Scope, rows: Range, depth: Range, room: Room) -> Block:
+        k, copy = self.k, super().rows_of_a(scope, rows, depth, room)
+        with k.loop(0, rows[1] - rows[0]) as row, k.loop(0, depth[1] - depth[0], GROUP) as word:
+            self.prepare(copy.line(row) + word * F32.itemsize)
+        return copy
+
+    def prepare(self, group: Vec) -> None:
+        """Rewrite the group of A's elements at an address, as `add` wants it."""
+        k = self.k
+        k.store(k.load(group, 0, F32, GROUP).shuffle(fastest_order(self.encoding, k.target)), group)
 
     def tile_columns(self, rows: int) -> int:
         """Decoding needs registers too."""
@@ -71,11 +83,17 @@ class BlockDots(Dots):
 
     def add(self, lefts: list[Vec], decoders: list[Decoder], sums: list[list[Var]]) -> None:
         """Add the products of a block's worth of each row of A with each column's block."""
-        for number, weights in enumerate(zip(*(decoder.elements() for decoder in decoders))):
-            for left, totals in zip(lefts, sums):
-                x = self.k.load(left, number * self.lanes * F32.itemsize, F32, self.lanes)
-                for total, w in zip(totals, weights):
-                    total.value = fma(x, w, total.value)
+        k, offsets = self.k, itertools.count(0, self.lanes * F32.itemsize)
+        for groups in zip(*(decoder.factors() for decoder in decoders)):
+            unscaled = self.zeros(len(lefts), len(groups)) if groups[0].scale else sums
+            for weights, offset in zip(zip(*(group.vectors for group in groups)), offsets):
+                for left, totals in zip(lefts, unscaled):
+                    x = k.load(left, offset, F32, self.lanes)
+                    for total, w in zip(totals, weights):
+                        total.value = fma(x, w, total.value)
+            for column, scale in enumerate(group.scale() for group in groups if group.scale):
+                for totals, parts in zip(sums, unscaled):
+                    totals[column].value = fma(parts[column].value, scale, totals[column].value)
 
 
 class Int8Dots(BlockDots):
@@ -85,14 +103,10 @@ class Int8Dots(BlockDots):
 
     def __init__(self, terms: TermEmitter, product: Product, words: Size, columns: Size, height: int) -> None:
         super().__init__(terms, product, words, columns, height)
-        self.lanes, pitch = int8.LANES, words * F32.itemsize
-        self._rounded = Block(self.frame.reserve(pitch * height), self.frame.size(pitch))
+        self.lanes = int8.LANES
 
-    def multiply(self, c: Block, a: Block, rows: Vec, columns: Range, adds: Vec) -> None:
-        k, (first, last) = self.k, self.depth
-        with k.loop(0, rows) as row, k.loop(0, (last - first) * F32.itemsize, int8.RECORD) as offset:
-            int8.round_group(k, self.encoding, self._rounded.line(row) + offset, a.line(row) + offset)
-        super().multiply(c, self._rounded, rows, columns, adds)
+    def prepare(self, group: Vec) -> None:
+        int8.round_group(self.k, self.encoding, group)
 
     def add(self, lefts: list[Vec], decoders: list[Decoder], sums: list[list[Var]]) -> None:
         for group in range(len(self.encoding.quants) // GROUP):
