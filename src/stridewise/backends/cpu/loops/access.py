@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from stridewise.backends.cpu.ir import Builder, Vec, concatenate, minimum
+from stridewise.backends.cpu.ir import Builder, Vec, concatenate, maximum, minimum
 from stridewise.backends.cpu.ir.vec import constant
 from stridewise.graph.sizes import Size
-from stridewise.layout.dtypes import BOOL, I32, U8, DType, native
+from stridewise.layout.dtypes import BOOL, I32, U8, DType, integer, native
 from stridewise.planner.kernel import SHORT
 
 Step = Vec | int  # in bytes; an int when it is known
@@ -73,16 +73,21 @@ def read(k: Builder, base: Vec, step: Step, dtype: DType, span: Span, extra: Vec
     size, lanes, offset = dtype.itemsize, span.lanes, span.start * step
     ratio = step // size if isinstance(step, int) and step % size == 0 and extra is None else 0
     if span.active is not None:
-        if abs(ratio) != 1 or size not in k.target.masked_sizes:
+        if abs(ratio) != 1:
             return _read_singly(k, base + offset, step, dtype, span, extra)
-        if ratio == 1:
-            return k.load(base, offset, dtype, lanes, span.mask())
-        return _reversed(k.load(base, offset - (lanes - 1) * size, dtype, lanes, _reversed(span.mask())))
+        first = base + offset if ratio == 1 else base + offset - (lanes - 1) * size
+        if size in k.target.masked_sizes:
+            return _facing(k.load(first, 0, dtype, lanes, _facing(span.mask(), ratio)), ratio)
+        source = k.var(first)
+        with k.when(span.active < lanes, likely=False):
+            source.value = _spilled(k, k.const(0, dtype, lanes))
+            _copy_active(k, source.value, first, ratio * size, span)
+        return _facing(k.load(source.value, 0, dtype, lanes), ratio)
     if ratio == 1:
         return k.load(base, offset, dtype, lanes)
     if ratio < 0 and ratio >= -SHORT:
         lowest = Span(-span.start - (lanes - 1), lanes)
-        return _reversed(read(k, base, -ratio * size, dtype, lowest))
+        return _facing(read(k, base, -ratio * size, dtype, lowest), ratio)
     if 1 < ratio <= min(SHORT, lanes):
         # The last vector is moved back so that it ends on the last element, and not in the gap after it.
         starts = [part * lanes for part in range(ratio - 1)] + [(ratio - 1) * (lanes - 1)]
@@ -98,13 +103,15 @@ def read(k: Builder, base: Vec, step: Step, dtype: DType, span: Span, extra: Vec
 def write(k: Builder, value: Vec, base: Vec, step: Step, span: Span, extra: Vec | None = None) -> None:
     """The inverse of `read`. Lanes are written in order, so of two at one address the later wins."""
     size, lanes, offset = value.dtype.itemsize, span.lanes, span.start * step
-    adjacent = isinstance(step, int) and abs(step) == size and extra is None
-    if adjacent and (span.active is None or size in k.target.masked_sizes):
-        mask = None if span.active is None else span.mask()
-        if isinstance(step, int) and step > 0:
-            k.store(value, base, offset, mask)
-        else:
-            k.store(_reversed(value), base, offset - (lanes - 1) * size, None if mask is None else _reversed(mask))
+    if isinstance(step, int) and abs(step) == size and extra is None:
+        value, offset = _facing(value, step), offset if step > 0 else offset - (lanes - 1) * size
+        if span.active is None or size in k.target.masked_sizes:
+            k.store(value, base, offset, None if span.active is None else _facing(span.mask(), step))
+            return
+        with k.when(span.active >= lanes, likely=True):
+            k.store(value, base, offset)
+        with k.when(span.active < lanes):
+            _copy_active(k, base + offset, _spilled(k, value), step, span)
     elif span.active is not None:
         slot = _spilled(k, value)
         for lane, address in _each_active(k, base + offset, step, span, extra):
@@ -138,8 +145,21 @@ def _joined(parts: Sequence[Vec]) -> Vec:
     return concatenate([*parts, parts[0]] if len(parts) == 3 else parts)
 
 
-def _reversed(value: Vec) -> Vec:
-    return value.shuffle(reversed(range(value.lanes)))
+def _facing(value: Vec, step: int) -> Vec:
+    """Lanes in the order of memory, from those in the order of a loop; and back."""
+    return value if step > 0 else value.shuffle(reversed(range(value.lanes)))
+
+
+def _copy_active(k: Builder, target: Vec, source: Vec, step: int, span: Span) -> None:
+    """Where there are no masked moves: less than a whole vector, in a piece for each bit of its length."""
+    assert span.active is not None
+    size, width = abs(step), abs(step) * span.lanes
+    nbytes = maximum(span.active, 0) * size
+    start = 0 if step > 0 else width - nbytes
+    while (width := width // 2) >= size:
+        with k.when(nbytes & width != 0):
+            place, word = (nbytes & -2 * width) + start, integer(min(width, 8))
+            k.store(k.load(source, place, word, width // word.itemsize), target, place)
 
 
 def _addresses(first: Vec, step: Step, lanes: int, extra: Vec | None) -> Iterator[Vec]:
