@@ -31,6 +31,7 @@ from stridewise.planner.storage import Array, Buffer
 UNROLL_LIMIT = 400  # terms
 TRANSPOSED, SINGLY = 3, 8  # the effort of filling a vector in these ways, if a plain load's is 1
 DEEP = 1 << 14  # terms in each sum of a product, from which it may be cut in chunks
+LONGEST = 1 << 24  # terms in a chunk, since Ctrl-C is seen only between tasks
 PARTIALS = 1 << 16  # results that the chunks of a tall fold may leave between them
 
 
@@ -147,7 +148,8 @@ def share_out(kernel: Kernel, tall: tuple[int, ...]) -> tuple[list[Kernel], list
     if loop in kernel.loops:
         return [kernel], []
     results, total = kernel.volume(kernel.loops), kernel.extents[loop]
-    wanted = sizes.minimum(sizes.minimum(64, PARTIALS // results), kernel.volume(nest) * results // LONG)
+    work = kernel.volume(nest) * results
+    wanted = sizes.minimum(sizes.minimum(sizes.maximum(64, work // LONGEST), PARTIALS // results), work // LONG)
     length = sizes.ceil_divide(total, sizes.maximum(wanted, 1))
     length = sizes.round_up(length, 64) if len(nest) == 1 else length
     count = sizes.ceil_divide(total, length)

@@ -86,7 +86,8 @@ class Lowering:
             return source.buffer.group == target.buffer.group
         group = self._group
         places = [group.linear(sizes.dot(index, target.strides)) for index in (read[1], write[1])]
-        if places[0] == places[1] and group.gathered.keys().isdisjoint(places[0][1]):
+        scatters = any(isinstance(root, Update) and isinstance(root.operands[1], Gather) for root in group.roots)
+        if places[0] == places[1] and not scatters:  # a scatter may come back to a place
             return False
         return not group.never_meet(read[1], write[1])
 

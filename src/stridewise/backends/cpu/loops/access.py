@@ -105,7 +105,7 @@ def write(k: Builder, value: Vec, base: Vec, step: Step, span: Span, extra: Vec 
     size, lanes, offset = value.dtype.itemsize, span.lanes, span.start * step
     if isinstance(step, int) and abs(step) == size and extra is None:
         value, offset = _facing(value, step), offset if step > 0 else offset - (lanes - 1) * size
-        if span.active is None or size in k.target.masked_sizes:
+        if span.active is None or k.target.has("avx512bw"):  # AVX2's masked stores are microcode on AMD's CPUs
             k.store(value, base, offset, None if span.active is None else _facing(span.mask(), step))
             return
         with k.when(span.active >= lanes, likely=True):

@@ -15,7 +15,7 @@ from stridewise.backends.cpu.job import Frame
 from stridewise.backends.cpu.loops import access, folds
 from stridewise.backends.cpu.loops.terms import SLACK, Line, Scope, TermEmitter, cost_of, lanes_for
 from stridewise.backends.cpu.loops.tiles import Range, Tile, Tiling
-from stridewise.backends.cpu.loops.traffic import Traffic, prefetch_run
+from stridewise.backends.cpu.loops.traffic import Traffic, prefetch_narrow, prefetch_run
 from stridewise.graph.sizes import Size
 from stridewise.planner.kernel import Affine, Fold, Index, Kernel, Load
 
@@ -127,11 +127,12 @@ class Nest:
         singly |= any(not isinstance(at.stride(loop), int) for at in written)
         unroll = 1 if singly or cost > 200 else 2 if cost > 48 else 4
         scope = self.terms.along(scope, loop, needs, written)
+        read = [load.at for load in loads if not load.args and not scope.run]
         if loop in self.kernel.narrow:  # over so few iterations, nothing else pays for its setting up
+            prefetch_narrow(self.terms, read, scope)
             with self.k.loop(*bounds, self.lanes) as start:
                 yield scope.inner(span=access.Span(start, self.lanes, bounds[1] - start))
             return
-        read = [load.at for load in loads if not load.args and not scope.run]
         traffic = Traffic(self.terms, scope, bounds, read, written, self._streams)
         head = None if work and work.scans else traffic.head  # a head's idle lanes would spoil the running values
         for span in access.spans(self.k, *bounds, self.lanes, unroll, head):

@@ -15,6 +15,7 @@ from stridewise.planner.kernel import Affine, Kernel, Load, Term
 
 LINE = 64
 AHEAD = 2048  # bytes of work between a prefetch and its use
+NARROW_AHEAD = 16  # the same, in narrow rows
 LONG_ROW = 2048  # bytes from which a masked head, which aligns the stores, pays for itself
 MOST_STREAMS = 6  # with more, the prefetches cost more than the misses that they hide
 STREAMING_BYTES = 44 << 20  # of traffic in one kernel, by when its results have left the last cache anyway
@@ -28,6 +29,13 @@ def streaming(kernel: Kernel) -> Size | None:
     written = sum(store.stored.itemsize for store in kernel.stores)
     read = sum(load.stored.itemsize for load in loads if len(load.at.strides) >= len(kernel.loops))
     return kernel.volume(kernel.loops) * (written + min(read, 2 * written)) // STREAMING_BYTES  # a stencil rereads
+
+
+def prefetch_narrow(terms: TermEmitter, read: Sequence[Affine], scope: Scope) -> None:
+    """The hardware does not follow short rows that lie apart."""
+    outer = next(reversed(scope.index), None)
+    for at in dict.fromkeys(replace(at, offset=0) for at in read if outer in dict(at.strides)):
+        terms.k.prefetch(terms.address(at, scope), terms.step(at, outer) * NARROW_AHEAD)
 
 
 def prefetch_run(terms: TermEmitter, cone: Sequence[Term], loop: int, scope: Scope) -> None:
@@ -70,7 +78,7 @@ class Traffic:
 
     def _targets(self, places: Sequence[Affine], write: bool) -> list[tuple[Vec, int, bool]]:
         """The hardware follows one long run by itself, but it loses track at the end of each row."""
-        outer = next(reversed(self._scope.index), None)
+        outer = next((loop for loop in reversed(self._scope.index) if loop not in self._terms.kernel.narrow), None)
         rows = [at for at in dict.fromkeys(replace(at, offset=0) for at in places) if outer in dict(at.strides)]
         targets = []
         for at in (at for at in rows if self._step(at) and len(rows) <= MOST_STREAMS):
