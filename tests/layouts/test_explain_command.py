@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from stridewise.cli import main, paste
-from stridewise.cli.report import explain_layout
+from stridewise.cli.explain.report import explain_layout
 from stridewise.layout.layout import Layout
 from stridewise.layout.picture import draw
 from stridewise.layout.svg import to_svg

@@ -10,7 +10,7 @@ from stridewise.errors import Error
 # Each is a module of this package with `main(argv) -> int`, imported only when it is asked for.
 COMMANDS = {
     "bench": "time workloads beside NumPy and any installed peer",
-    "check": "run self-checking StableHLO files",
+    "check": "check each op against NumPy, or run self-checking StableHLO files",
     "matmul": "check or time matrix products, given benchdnn's arguments",
     "run": "run a StableHLO module on .npy or .npz files",
     "explain": "say what a layout is, and what each library calls it",

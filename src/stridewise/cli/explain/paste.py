@@ -11,7 +11,7 @@ from typing import BinaryIO, Literal
 
 from numpy.lib import format as npy
 
-from stridewise.cli import paste_onednn
+from stridewise.cli.explain import paste_onednn
 from stridewise.layout.checks import LayoutError, same_length, sizes
 from stridewise.layout.formats import ElementType, element_type, find_type
 from stridewise.layout.layout import Layout

@@ -12,10 +12,10 @@ from pathlib import Path
 from rich.console import Console
 from rich.text import Text
 
-from stridewise.cli import paste
-from stridewise.cli.report import Report, explain_layout
-from stridewise.cli.report_broadcast import explain_broadcast
-from stridewise.cli.terminal_picture import INDENT, to_lines
+from stridewise.cli.explain import paste
+from stridewise.cli.explain.broadcast import explain_broadcast
+from stridewise.cli.explain.report import Report, explain_layout
+from stridewise.cli.explain.terminal import INDENT, to_lines
 from stridewise.errors import Error
 from stridewise.layout.svg import to_svg
 

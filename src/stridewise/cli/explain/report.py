@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from stridewise.cli.paste import Pasted
-from stridewise.cli.report_libraries import Facts, library_facts, library_words
+from stridewise.cli.explain.libraries import Facts, library_facts, library_words
+from stridewise.cli.explain.paste import Pasted
 from stridewise.layout.checks import LayoutError
 from stridewise.layout.formats import BlockType, ggml_name, type_name
 from stridewise.layout.origin import Origin, origin

@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from stridewise.cli.paste import Broadcast, Pasted
-from stridewise.cli.report import Report, explain_layout
-from stridewise.cli.report_libraries import Facts
+from stridewise.cli.explain.libraries import Facts
+from stridewise.cli.explain.paste import Broadcast, Pasted
+from stridewise.cli.explain.report import Report, explain_layout
 from stridewise.layout.checks import LayoutError
 from stridewise.layout.formats import type_name
 from stridewise.layout.layout import Layout
