@@ -355,12 +355,9 @@ def test_three_fry_gives_the_published_answer():
     expect("rng_bit_generator", [state], want, "rng_algorithm = #stablehlo<rng_algorithm THREE_FRY>")
 
 
-def test_philox_is_a_function_of_its_state():
-    state, bits = np.uint64([5, 9, 0]), np.empty(100, np.uint32)
-    text = one_op("rng_bit_generator", [state], [state, bits], "rng_algorithm = #stablehlo<rng_algorithm PHILOX>")
-    following, first = results_of(text, [state], compiled=False)
-    assert (results_of(text, [state], compiled=False)[1] == first).all()
-    assert len({*first, *results_of(text, [following], compiled=False)[1]}) == 200
+def test_philox_gives_the_published_answer():
+    state, want = np.zeros(3, np.uint64), [np.uint64([0, 1, 0]), np.uint32([0x6627E8D5, 0xE169C58D, 0xBC57AC4C])]
+    expect("rng_bit_generator", [state], want, "rng_algorithm = #stablehlo<rng_algorithm PHILOX>")
 
 
 @pytest.mark.parametrize(

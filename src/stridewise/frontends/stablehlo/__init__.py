@@ -25,7 +25,7 @@ from stridewise.layout.dtypes import kind, native
 
 __all__ = ["Module", "ModuleError", "check_calls", "import_call", "is_check", "parser", "should_compile", "verify"]
 
-_IN_NUMPY = re.compile(r"fft|cholesky|triangular_solve|rng|@lapack|(en|de)coding of")
+_IN_NUMPY = re.compile(r"fft|cholesky|triangular_solve|^rng$|@lapack|(en|de)coding of")
 
 
 def is_check(name: str) -> bool:

@@ -90,9 +90,10 @@ class Importer:
         if self._lifted and not rule.pointwise and any(x.rank for x in operands if isinstance(x, Tensor)):
             b.require(name in _KEEPS_A_SCALAR, "only elementwise ops are supported in a region on scalars")
             return operands[:1]
-        if rule.pointwise and not rule.any_type and not self._lifted and name not in ("select", "clamp"):
-            for x in operands[1:]:
-                b.agree(operands[0].shape, x.shape)
+        if rule.pointwise and not rule.any_type and not self._lifted:
+            shapes = [x.shape for i, x in enumerate(operands) if x.rank or i not in rule.scalars]
+            for shape in shapes[1:]:
+                b.agree(shapes[0], shape)
 
         def run(operands: Sequence[Value], types: Sequence[Type]) -> list[Any]:
             results = rule.function(Site(self, op, types, op.attributes), *operands)

@@ -33,6 +33,7 @@ class Rule:
     raw: bool = False  # it is given the stored integers of a quantized type, whatever their scales
     any_type: bool = False  # it takes tuples and tokens too
     pointwise: bool = False  # it may be in a region that is applied to whole tensors at once
+    scalars: tuple[int, ...] = ()  # the operands of such an op that may be scalars, when the others are not
 
 
 RULES: dict[str, Rule] = {}
@@ -171,6 +172,10 @@ class Site:
         self.agree(sizes, [size if n is None else n for size, n in zip(sizes, declared)], f"{what} and the result's")
         return self.b.extents(sizes)
 
+    def stated_shape(self, shapes: Sequence[Tensor], number: int = 0) -> Shape:
+        """The shape of a custom call's result. If any is dynamic, the call's last operands hold them all."""
+        return self.shape(shapes[number], number) if number < len(shapes) else self.static_shape(number)
+
     # Regions and the host
 
     def elements(self, region: int) -> list[Element]:
@@ -205,11 +210,16 @@ class Site:
         return self.apply(region, arguments, [PRED])[0]
 
     def host(
-        self, function: Callable[..., Any], operands: Sequence[Tensor], *results: tuple[Element, Shape]
+        self,
+        function: Callable[..., Any],
+        operands: Sequence[Tensor],
+        *results: tuple[Element, Shape],
+        sizes: Shape = (),
     ) -> list[Tensor]:
-        """Call a NumPy function, which returns a sequence of arrays."""
+        """Call ``function(*operands, *sizes)`` in NumPy. It returns a sequence of arrays."""
         graph, op = self.b.graph, Op(self.b.subject, np.errstate(all="ignore")(function))
-        call = graph.add(Host(PRED.dtype, (), tuple(x.node for x in operands), op, f"{op.name} has no kernel"))
+        nodes = tuple(x.node for x in operands)
+        call = graph.add(Host(PRED.dtype, (), nodes, op, f"{op.name} has no kernel", sizes))
         return [
             Tensor(self.b, graph.add(Result(element.dtype, shape, (call,), i, tuple(range(len(shape))))), element)
             for i, (element, shape) in enumerate(results)

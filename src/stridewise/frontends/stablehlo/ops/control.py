@@ -19,7 +19,10 @@ def call(site: Site, *arguments: Value) -> list[Value]:
     return site.importer.call(site.get("callee" if site.op.name == "call" else "decomposition", str), arguments)
 
 
-@rule("optimization_barrier", "@Sharding", "sdy.sharding_constraint", any_type=True, pointwise=True)
+_PLACEMENTS = "@Sharding", "@annotate_device_placement", "@LayoutConstraint", "sdy.sharding_constraint", "sdy.reshard"
+
+
+@rule("optimization_barrier", *_PLACEMENTS, any_type=True, pointwise=True)
 def unchanged(site: Site, *operands: Value) -> list[Value]:
     return list(operands)
 

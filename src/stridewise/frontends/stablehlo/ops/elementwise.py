@@ -191,14 +191,14 @@ def compare(site: Site, a: Tensor, b: Tensor) -> Tensor:
     return relation(a, b)
 
 
-@rule("select", pointwise=True, moves=True)
+@rule("select", pointwise=True, scalars=(0,), moves=True)
 def select(site: Site, which: Tensor, yes: Tensor, no: Tensor) -> Tensor:
     site.of_kind("b", which)
     site.alike(yes, no)
     return which.pick(yes, no)
 
 
-@rule("clamp", pointwise=True)
+@rule("clamp", pointwise=True, scalars=(0, 2))
 def clamp(site: Site, low: Tensor, x: Tensor, high: Tensor) -> Tensor:
     site.alike(low, x, high)
     return minimum(maximum(x, low), high)

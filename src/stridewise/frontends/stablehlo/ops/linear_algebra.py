@@ -10,10 +10,10 @@ from stridewise.frontends.stablehlo.site import Site, rule
 from stridewise.frontends.stablehlo.tensor import Tensor
 from stridewise.frontends.stablehlo.types import element
 
-_TRANSPOSITIONS = {"N": "NO_TRANSPOSE", "T": "TRANSPOSE", "C": "ADJOINT"}
+TRANSPOSITIONS = "NO_TRANSPOSE", "TRANSPOSE", "ADJOINT"
 
 
-def _double(array: Any) -> Any:
+def in_double(array: Any) -> Any:
     return array.astype(np.complex128 if array.dtype.kind == "c" else np.float64)
 
 
@@ -30,10 +30,10 @@ def fft(site: Site, x: Tensor) -> list[Tensor]:
     if 0 in shape:
         return [Tensor.full(site.b, 0, result, shape)]
     transform = getattr(np.fft, f"{kind.lower()}n")
-    return site.host(lambda x: [transform(_double(x), lengths, range(-len(lengths), 0))], [x], (result, shape))
+    return site.host(lambda x: [transform(in_double(x), lengths, range(-len(lengths), 0))], [x], (result, shape))
 
 
-def _require_square(site: Site, a: Tensor) -> None:
+def require_square(site: Site, a: Tensor) -> None:
     site.require(a.rank >= 2, "it takes matrices")
     site.agree(a.shape[-2:-1], a.shape[-1:], "the last two dimensions")
 
@@ -41,28 +41,16 @@ def _require_square(site: Site, a: Tensor) -> None:
 @rule("cholesky")
 def cholesky(site: Site, a: Tensor) -> Tensor:
     """A matrix that is not positive definite gives NaN."""
-    return _cholesky(site, a, upper=not site.get("lower", int, False))[0]
+    return cholesky_factors(site, a, upper=not site.get("lower", int, False))[0]
 
 
-@rule(*(f"@lapack_{letter}potrf_ffi" for letter in "sdcz"))
-def potrf(site: Site, a: Tensor, *result_shapes: Tensor) -> list[Tensor]:
-    """This and `trsm` are what JAX exports for a CPU."""
-    return _cholesky(site, a, upper=_option(site, "uplo", "LU") == "U")
-
-
-def _option(site: Site, name: str, letters: str) -> str:
-    code = site.within("mhlo.backend_config").get(name, int)
-    site.require(code in map(ord, letters), f"{name} must be the code of one of {', '.join(letters)}")
-    return chr(code)
-
-
-def _cholesky(site: Site, a: Tensor, upper: bool) -> list[Tensor]:
+def cholesky_factors(site: Site, a: Tensor, upper: bool) -> list[Tensor]:
     """The factors, and which have failed."""
     site.of_kind("fc", a)
-    _require_square(site, a)
+    require_square(site, a)
 
     def factor(matrices: Any) -> list[Any]:
-        matrices, failed = _double(matrices), np.zeros(matrices.shape[:-2], bool)
+        matrices, failed = in_double(matrices), np.zeros(matrices.shape[:-2], bool)
         for index in np.ndindex(matrices.shape[:-2]):
             try:
                 matrices[index] = np.linalg.cholesky(matrices[index], upper=upper)
@@ -76,27 +64,18 @@ def _cholesky(site: Site, a: Tensor, upper: bool) -> list[Tensor]:
 @rule("triangular_solve")
 def triangular_solve(site: Site, a: Tensor, b: Tensor) -> Tensor:
     left, lower, unit = (bool(site.get(name, int)) for name in ("left_side", "lower", "unit_diagonal"))
-    return _solve(site, a, b, site.choice("transpose_a", *_TRANSPOSITIONS.values()), left, lower, unit)
+    return solved(site, a, b, site.choice("transpose_a", *TRANSPOSITIONS), left, lower, unit)
 
 
-@rule(*(f"@lapack_{letter}trsm_ffi" for letter in "sdcz"))
-def trsm(site: Site, a: Tensor, b: Tensor, *result_shapes: Tensor) -> Tensor:
-    site.require(all(x.kind == "i" for x in result_shapes), "it takes two matrices")
-    left, lower, unit = (
-        _option(site, *each) == each[1][0] for each in (("side", "LR"), ("uplo", "LU"), ("diag", "UN"))
-    )
-    return _solve(site, a, b, _TRANSPOSITIONS[_option(site, "trans_x", "NTC")], left, lower, unit)
-
-
-def _solve(site: Site, a: Tensor, b: Tensor, transposition: str, left: bool, lower: bool, unit: bool) -> Tensor:
+def solved(site: Site, a: Tensor, b: Tensor, transposition: str, left: bool, lower: bool, unit: bool) -> Tensor:
     site.of_kind("fc", a, b)
-    _require_square(site, a)
+    require_square(site, a)
     site.require(a.rank == b.rank, "the operands must have one rank")
     site.agree(a.shape[:-1], (*b.shape[:-2], b.shape[-2 if left else -1]), "the shapes of the matrices")
     flips = (transposition != "NO_TRANSPOSE") == left  # x a = b is a.T x.T = b.T
 
     def solve(a: Any, b: Any) -> list[Any]:
-        a, x = _double(a.conj() if transposition == "ADJOINT" else a), _double(b)
+        a, x = in_double(a.conj() if transposition == "ADJOINT" else a), in_double(b)
         _substitute(a.mT if flips else a, x if left else x.mT, lower != flips, unit)
         return [x]
 

@@ -20,6 +20,12 @@ def constant(site: Site) -> Tensor:
     return Tensor.of(site.b, literal).called(of)
 
 
+@rule("@AllocateBuffer")
+def allocate_buffer(site: Site, *shapes: Tensor) -> Tensor:
+    """JAX's `empty`. Zeros, so that a module can't read what was in memory before."""
+    return Tensor.full(site.b, 0, site.element, site.stated_shape(shapes))
+
+
 @rule("iota")
 def iota(site: Site) -> Tensor:
     return _iota(site, site.static_shape())

@@ -47,13 +47,30 @@ def _sorted(inputs: Sequence[Tensor], axis: int, precedes: Precedes) -> list[Ten
 def sort(site: Site, first: Tensor, *others: Tensor) -> list[Tensor]:
     axis = site.get("dimension", int, -1)
     site.require(-first.rank <= axis < first.rank, f"dimension must be in [{-first.rank}, {first.rank}), not {axis}")
-    for x in others:
-        site.agree(x.shape, first.shape)
+    return _sorted_by_region(site, [first, *others], axis % first.rank)
 
-    def precedes(a: Sequence[Tensor], b: Sequence[Tensor]) -> Tensor:
-        return site.test(0, [x for pair in zip(a, b) for x in pair])
 
-    return _sorted([first, *others], axis % first.rank, precedes)
+def _sorted_by_region(site: Site, inputs: Sequence[Tensor], axis: int) -> list[Tensor]:
+    for x in inputs:
+        site.agree(x.shape, inputs[0].shape)
+    return _sorted(inputs, axis, lambda a, b: site.test(0, [x for pair in zip(a, b) for x in pair]))
+
+
+@rule("@ApproxTopK", "@stablehlo.dynamic_approx_top_k", regions=1)
+def approximate_top_k(site: Site, x: Tensor, indices: Tensor, *others: Tensor) -> list[Tensor]:
+    """The exact answer. The other operands are two initial values, then `k` if that is dynamic."""
+    options = site.within("mhlo.backend_config")
+    axis = options.axis("reduction_dim", x.rank)
+    dynamic = "top_k" not in options.attributes and len(others) > 2
+    [k] = site.sizes(others[2], 1, "k") if dynamic else [options.get("top_k", int)]
+    site.require(options.get("aggregate_to_topk", int), "only aggregate_to_topk = true is supported")
+    return _first(site, k, _sorted_by_region(site, [x, indices], axis), axis)
+
+
+def _first(site: Site, k: Size, inputs: Sequence[Tensor], axis: int) -> list[Tensor]:
+    shape = inputs[0].shape
+    site.b.require_order(0, k, shape[axis], cause="k must be within its dimension")
+    return [x.box([0] * x.rank, site.b.extents([*shape[:axis], k, *shape[axis + 1 :]])) for x in inputs]
 
 
 @rule("chlo.top_k")
@@ -74,8 +91,6 @@ def dynamic_top_k(site: Site, x: Tensor, k: Tensor) -> list[Tensor]:
 def _top(site: Site, x: Tensor, k: Size) -> list[Tensor]:
     site.of_kind("biuf", x)
     site.require(x.rank, "the operand can't be a scalar")
-    site.b.require_order(0, k, x.shape[-1], cause="k must be within the last dimension")
     key = total_order if x.kind == "f" else lambda x: x
     positions = Tensor.iota(site.b, x.shape, x.rank - 1).to(element("i32"))
-    results = _sorted([x, positions], x.rank - 1, lambda a, b: key(a[0]) > key(b[0]))
-    return [each.box([0] * x.rank, site.b.extents([*x.shape[:-1], k])) for each in results]
+    return _first(site, k, _sorted([x, positions], x.rank - 1, lambda a, b: key(a[0]) > key(b[0])), x.rank - 1)

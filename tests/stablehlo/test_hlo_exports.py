@@ -1,0 +1,54 @@
+"""Programs that JAX exports now, with a symbolic first axis. JAX itself judges them."""
+
+import numpy as np
+import pytest
+
+import stridewise as sw
+
+jax = pytest.importorskip("jax")
+jnp, lax = jax.numpy, jax.lax
+
+
+def gradient(function):
+    return jax.grad(lambda x: jnp.sin(function(x)).sum())
+
+
+def random_bits(algorithm, dtype):
+    def draw(x):
+        return lax.rng_bit_generator(x[0, 0].view(np.uint32), (3, 5), dtype, algorithm)
+
+    return draw
+
+
+def pool(x):
+    return lax.reduce_window(x, -np.inf, lax.max, (1, 3, 2), (1, 2, 1), "SAME")
+
+
+COMPILED = {
+    "scan": gradient(lambda x: lax.scan(lambda h, w: (jnp.tanh(h @ w),) * 2, x[0], x)[1]),
+    "pool": gradient(pool),
+    "threefry": random_bits(lax.RandomAlgorithm.RNG_THREE_FRY, np.uint32),
+    "philox": random_bits(lax.RandomAlgorithm.RNG_PHILOX, np.uint8),
+    "approximate top k": lambda x: lax.approx_min_k(x, 2, reduction_dimension=1),
+    "empty": lambda x: lax.empty(x.shape, x.dtype).at[:].set(x),
+}
+LAPACK = {
+    "solve": lambda x: jnp.linalg.solve(x + 5 * np.eye(4)[::-1], x),
+    "qr": lambda x: jnp.linalg.qr(x[..., :3] + 1j * x[..., 1:], "complete"),
+    "eigh": lambda x: jax.tree.map(abs, jnp.linalg.eigh(x)),
+    "svd": lambda x: (jnp.linalg.pinv(x[:, :2]), jnp.linalg.svdvals(x[..., :3])),
+    "eig": lambda x: abs(jnp.linalg.eigvals(x)).sum(-1),
+    "not definite": lambda x: jnp.linalg.cholesky(-x @ x.mT),
+}
+
+
+@pytest.mark.filterwarnings("ignore::stridewise.FallbackWarning")
+@pytest.mark.parametrize("name", COMPILED | LAPACK)
+def test_an_export_agrees_with_jax(name):
+    function = jax.jit((COMPILED | LAPACK)[name])
+    exported = jax.export.export(function)(jax.ShapeDtypeStruct(jax.export.symbolic_shape("b, 4, 4"), np.float32))
+    x = np.random.default_rng(0).standard_normal((3, 4, 4), np.float32)
+    results = sw.stablehlo.load(exported, strict=name in COMPILED)(x)
+    for got, want in zip(jax.tree.leaves(results), jax.tree.leaves(function(x)), strict=True):
+        tolerance = 2e-5 * (got.dtype.kind in "fc")
+        np.testing.assert_allclose(got, np.asarray(want), tolerance, tolerance, strict=True)
