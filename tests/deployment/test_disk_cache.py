@@ -10,7 +10,7 @@ import fresh
 import llvmlite.binding as llvm
 import pytest
 
-from stridewise.backends.cpu.ir import Module, disk, link
+from stridewise.backends.cpu.ir import Module, disk, emit, link
 from stridewise.backends.cpu.target import available
 
 posix = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX users, modes and limits")
@@ -59,7 +59,7 @@ def test_eight_processes_fill_it_at_once_and_the_next_compiles_nothing(folder):
     [kernels] = {sum(map(int, done.stdout.split())) for done in results}
     assert kernels > 0 and not any(path.suffix for path in files(folder))
 
-    no_llvm = "from stridewise.backends.cpu.ir import link; link._optimised = None"  # nor for the runtime itself
+    no_llvm = "from stridewise.backends.cpu.ir import emit; emit._Bench = None"  # nor for the runtime itself
     assert fresh.output(no_llvm, JOB, STRIDEWISE_NUM_THREADS=5) == f"0 {kernels}"
 
 
@@ -68,7 +68,7 @@ def test_the_key_has_the_code_the_features_and_llvm(monkeypatch):
     assert not is_loaded(1) and is_loaded(1)
     assert not is_loaded(2)
     assert not is_loaded(1, replace(least, features=least.features | {"crc32" if least.has("sse2") else "crc"}))
-    monkeypatch.setattr(link, "PASSES", ())
+    monkeypatch.setattr(emit, "PASSES", ())
     assert not is_loaded(1)
     monkeypatch.setattr(llvm, "llvm_version_info", (99, 0, 0))
     assert not is_loaded(1)

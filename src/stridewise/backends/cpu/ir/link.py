@@ -1,4 +1,4 @@
-"""From IR to machine code in this process."""
+"""From IR to machine code in this process: by way of the disk cache or of LLVM, and then the linker."""
 
 import ctypes
 import itertools
@@ -10,21 +10,20 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any
 
-import llvmlite
 import llvmlite.binding as llvm
 
-from stridewise.backends.cpu.ir import disk
+from stridewise.backends.cpu.ir import disk, emit
 from stridewise.backends.cpu.ir.builder import Module
-from stridewise.backends.cpu.target import GENERIC, Target, available
+from stridewise.backends.cpu.target import Target
 from stridewise.errors import Error
 
 # One thread at a time traces and compiles, and a fork waits for it: a child must not inherit a change halfway through.
 # It is never held while a compiled function runs.
 lock = threading.RLock()
 if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=emit.wait)  # these run last to first, so the lock is held by then
     os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
 
-PASSES = "sroa", "simplify_cfg"  # the IR is already vectorised and hoisted, so few passes pay for their time
 # LLVM may itself call these; any other unresolved symbol makes the link fail.
 _IMPLICIT = ["memcpy", "memset", "memmove"] + (["__chkstk"] if sys.platform == "win32" else [])
 
@@ -36,26 +35,41 @@ _recipes: dict[str, Callable[[Module], None]] = {}
 
 
 class Library:
-    """Loaded machine code. It is unloaded some time after this object dies."""
+    """Loaded machine code. It is unloaded some time after this object dies.
 
-    def __init__(self, module: Module) -> None:
-        self._exports = frozenset(module.exports)
+    It is linked when an address is first asked for. Until then, up to `threads` libraries compile side by side.
+    """
+
+    def __init__(self, module: Module, threads: int = 1) -> None:
+        self._target, self._imports, self._exports = module.target, {*module.imports}, {*module.exports}
+        self._tracker: Any = None
         with lock:
-            while _unused:
-                _unused.pop().close()
-            code, self.from_disk = _cached_object(module)
-            builder = llvm.JITLibraryBuilder().add_object_img(code)
-            for name in {*module.imports, *_IMPLICIT}:
-                builder.import_symbol(name, _resolve(name, module.target))
-            for name in module.exports:
-                builder.export_symbol(name)
-            try:
-                self._tracker = builder.link(_linker(), f"stridewise{next(_library_numbers)}")
-            except RuntimeError as error:
-                raise Error(f"generated code could not be linked: {error}") from None
+            self._entry = disk.Entry(emit.recipe(module))
+            self._code = self._entry.read() or emit.Emission(module, threads)
+        self.from_disk = isinstance(self._code, bytes)
+
+    def _link(self) -> None:
+        while _unused:
+            _unused.pop().close()
+        if isinstance(self._code, emit.Emission):
+            self._code = self._code.result()
+            self._entry.write(self._code)
+        builder = llvm.JITLibraryBuilder().add_object_img(self._code)
+        for name in {*self._imports, *_IMPLICIT}:
+            builder.import_symbol(name, _resolve(name, self._target))
+        for name in self._exports:
+            builder.export_symbol(name)
+        try:
+            self._tracker = builder.link(_linker(), f"stridewise{next(_library_numbers)}")
+        except RuntimeError as error:
+            raise Error(f"generated code could not be linked: {error}") from None
         weakref.finalize(self, _unused.append, self._tracker).atexit = False
+        del self._code
 
     def __getitem__(self, name: str) -> int:
+        with lock:
+            if self._tracker is None:
+                self._link()
         return int(self._tracker[name])
 
     def find(self, name: str) -> int | None:
@@ -77,7 +91,7 @@ def assembly(module: Module) -> str:
     """Its code, and then that of the shared functions that it calls."""
     shared = [_define(name, module.target) for name in sorted(module.imports & _recipes.keys())]
     with lock:
-        return "\n".join([_machine(module.target).emit_assembly(_optimised(module)), *map(assembly, shared)])
+        return "\n".join([emit.assembly(module), *map(assembly, shared)])
 
 
 def address_of(name: str) -> int:
@@ -88,16 +102,6 @@ def address_of(name: str) -> int:
         if hasattr(library, name):
             return ctypes.cast(getattr(library, name), ctypes.c_void_p).value or 0
     raise Error(f"this process has no symbol {name!r}")
-
-
-def _cached_object(module: Module) -> tuple[bytes, bool]:
-    """The key is all that LLVM is given. So any change in our code that alters a kernel alters its key too."""
-    versions = llvmlite.__version__, llvm.llvm_version_info
-    entry = disk.Entry(f"{versions} {_triple(module.target)} {_options(module.target)} {PASSES}\n{module}")
-    if (code := entry.read()) is not None:
-        return code, True
-    entry.write(code := _machine(module.target).emit_object(_optimised(module)))
-    return code, False
 
 
 def _resolve(name: str, target: Target) -> int:
@@ -120,44 +124,10 @@ def _c_libraries() -> list[ctypes.CDLL]:
     return [ctypes.pythonapi, *map(ctypes.CDLL, names)]
 
 
-def _triple(target: Target) -> str:
-    native = target.architecture in (available()[0].architecture, GENERIC.architecture)
-    return str(llvm.get_process_triple()) if native else f"{target.architecture}-unknown-linux-gnu"
-
-
-def _options(target: Target) -> dict[str, Any]:
-    return {
-        "cpu": "x86-64" if target.architecture == "x86_64" else "generic",
-        "features": ",".join(f"+{feature}" for feature in sorted(target.features)),
-        "opt": 2,
-        "reloc": "pic",
-        "codemodel": "jitdefault" if sys.platform == "win32" else "small",  # llvmlite's way to ask for ELF there
-    }
-
-
-@cache
-def _machine(target: Target) -> Any:
-    llvm.initialize_all_targets()
-    llvm.initialize_all_asmprinters()
-    return llvm.Target.from_triple(_triple(target)).create_target_machine(**_options(target))
-
-
 @cache
 def _linker() -> Any:
-    _machine(available()[0])
+    emit.initialise()
     # JITLink keeps an object's sections together. The older linker may map them out of each other's reach, and abort.
     linker = llvm.create_lljit_compiler(use_jit_link=sys.platform != "win32", suppress_errors=True)
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(linker))  # workers and NumPy's deallocator outlive the interpreter
     return linker
-
-
-def _optimised(module: Module) -> Any:
-    machine = _machine(module.target)
-    parsed = llvm.parse_assembly(str(module))
-    parsed.triple, parsed.data_layout = machine.triple, str(machine.target_data)
-    parsed.verify()
-    passes = llvm.create_new_module_pass_manager()
-    for name in PASSES:
-        getattr(passes, f"add_{name}_pass")()
-    passes.run(parsed, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(speed_level=1)))
-    return parsed
