@@ -258,3 +258,12 @@ def test_softmax_of_a_stepped_transpose_is_one_kernel():
         return e / e.sum(axis=-1, keepdims=True)
 
     assert "1 step," in str(sw.jit(softmax).explain(normal(1000, 2000)[:, ::2].T))
+
+
+@pytest.mark.parametrize("shape", [(4, 40_000), (5, 40_001), (4, 120_001), (4, 240_000), (4, 240_001), (3, 40_000)])
+def test_passes_along_long_rows(shape):
+    def f(x):
+        e = np.exp(x - x.max(axis=1, keepdims=True))
+        return e / e.sum(axis=1, keepdims=True)
+
+    judge(f, normal(shape[0], 2 * shape[1])[:, ::2], rtol=1e-5)

@@ -10,7 +10,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from stridewise.cli import main, paste
+from stridewise.cli import main
+from stridewise.cli.explain import paste
 from stridewise.cli.explain.report import explain_layout
 from stridewise.layout.layout import Layout
 from stridewise.layout.picture import draw

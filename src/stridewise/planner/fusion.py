@@ -31,7 +31,7 @@ from stridewise.graph.nodes import (
 from stridewise.graph.sizes import Shape, Size, Symbol
 from stridewise.planner import updates
 from stridewise.planner.group import Group, Recipe
-from stridewise.planner.kernel import KEPT_COLUMN
+from stridewise.planner.kernel import KEPT_COLUMN, KEPT_ROW
 from stridewise.planner.storage import Array, array_of
 from stridewise.planner.survey import ROUND_TRIP, Facts
 
@@ -142,7 +142,7 @@ class Fusion:
             return False
         # Only the loops outside every fold are shared among threads, so they must be worth sharing.
         inside = sizes.product(group.extents[v] for v in loops if v not in used)
-        return not self.guards.decide(at_least(inside, LONG) & at_least(FEW_ROWS, sizes.product(node.shape)))
+        return not self._few_rows(sizes.product(node.shape), inside, outermost)
 
     def _is_level(self, group: Group, used: Sequence[Symbol], scope: Scope) -> bool:
         """Whether some loop order computes a fold that depends on `used` only once."""
@@ -150,6 +150,12 @@ class Fusion:
         if mine.intersection(group.leaves(scope.folded)):
             return mine == set(group.leaves(scope.loops))
         return all(mine <= level or level <= mine for level in (set(group.leaves(each)) for each in group.levels))
+
+    def _few_rows(self, rows: Size, length: Size, outermost: bool) -> bool:
+        cached = at_least(rows, 4) & at_least(KEPT_ROW, length)
+        return self.guards.decide(at_least(length, LONG) & at_least(FEW_ROWS, rows)) and (
+            outermost or not self.guards.decide(cached)
+        )
 
     def _many_rows(self, node: Node) -> bool:
         return self.guards.decide(at_least(sizes.product(node.shape), FEW_COLUMNS))
@@ -159,7 +165,7 @@ class Fusion:
         x = node.operands[0]
         results, length = sizes.product(node.shape), sizes.product(x.shape[axis] for axis in node.axes)
         if self.facts[x].order[-1] in node.axes:
-            return self.guards.decide(at_least(length, LONG) & at_least(FEW_ROWS, results))
+            return self._few_rows(results, length, outermost)
         enough = at_least(length, 64) & at_least(length * results, 4 * LONG)
         cached = at_least(results, 256) & at_least(KEPT_COLUMN, length) & at_least(CACHED, length * results)
         return self.guards.decide(enough & at_least(FEW_COLUMNS, results)) and (

@@ -17,7 +17,8 @@ from stridewise.layout.dtypes import DType, native
 from stridewise.layout.formats import BlockType
 
 NARROW = 40  # iterations of a loop that are too few to fill vectors well
-KEPT_COLUMN = 1280  # the longest for which a tile of columns is kept in scratch from one pass to the next
+KEPT_ROW = 240_000  # the longest whose float32 terms go from one pass to the next in a thread's 1 MB of scratch
+KEPT_COLUMN = 1280  # the same, for a tile of columns
 SHORT = 4  # an axis this short may be unrolled, and a step of this many elements is still read a vector at a time
 
 

@@ -20,7 +20,6 @@ from stridewise.graph.sizes import Size
 from stridewise.planner.kernel import Affine, Fold, Index, Kernel, Load
 
 WORTH_KEEPING = 8  # what a term must cost before a later pass reads it from scratch instead
-KEPT_BYTES = 24  # of scratch, for each element of a row
 RUN = 16  # iterations that are folded in registers, and in the operands' precision, before a line is updated
 
 
@@ -42,8 +41,17 @@ class Pass:
         return bool(self.written) and not self.is_root
 
 
+@dataclass(frozen=True)
+class RowRoom:
+    """Scratch for what one pass over these loops leaves to the next: so many bytes for each of `length` elements."""
+
+    loops: tuple[int, ...] = ()
+    length: Size = 0
+    nbytes: int = 0
+
+
 class Nest:
-    """`ranges` has this task's share of the parallel loops. `row` is room enough for any row worth keeping."""
+    """`ranges` has this task's share of the parallel loops."""
 
     def __init__(
         self,
@@ -51,7 +59,7 @@ class Nest:
         kernel: Kernel,
         ranges: dict[int, Range],
         tiling: Tiling,
-        row: Size | None,
+        row: RowRoom,
         streams: Vec | None,
     ) -> None:
         self.frame, self.k, self.kernel = frame, frame.k, kernel
@@ -207,9 +215,9 @@ class Nest:
                 continue
             if tile and (sheet := tile.sheet(dtype, loops[0])):
                 kept[number] = sheet
-            elif not tile and self._row is not None and self._kept_bytes + dtype.itemsize <= KEPT_BYTES:
+            elif not tile and loops[0] in self._row.loops and self._kept_bytes + dtype.itemsize <= self._row.nbytes:
                 self._kept_bytes += dtype.itemsize
-                kept[number] = Line(self.frame.reserve(self._row * dtype.itemsize + SLACK), dtype, loops[0])
+                kept[number] = Line(self.frame.reserve(self._row.length * dtype.itemsize + SLACK), dtype, loops[0])
         return kept
 
     # Folds

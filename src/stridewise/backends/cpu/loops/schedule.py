@@ -8,16 +8,16 @@ from dataclasses import dataclass, replace
 from stridewise.backends.cpu.ir import minimum
 from stridewise.backends.cpu.job import Frame, Job, Parameters
 from stridewise.backends.cpu.loops import traffic
-from stridewise.backends.cpu.loops.nest import Nest
+from stridewise.backends.cpu.loops.nest import Nest, RowRoom
 from stridewise.backends.cpu.loops.terms import cost_of
 from stridewise.backends.cpu.loops.tiles import Range, Tiling, is_crosswise
 from stridewise.graph import sizes
 from stridewise.graph.guards import Guards, at_least
 from stridewise.graph.sizes import Size
-from stridewise.planner.kernel import KEPT_COLUMN, NARROW, Kernel, Load
+from stridewise.planner.kernel import KEPT_COLUMN, KEPT_ROW, NARROW, Kernel, Load
 
 TASK_COST = 1 << 19  # elements times their cost: about ten microseconds, well above the price of handing a task over
-LONGEST_KEPT_ROW = 1 << 15  # beyond this a row's terms are recomputed, so scratch stays within 1 MB
+KEPT_BYTES = 24, 8, 4  # of scratch for each element of a row: the first that fits. Other terms are recomputed
 NARROW_TILE = 128  # iterations, so that a few sheets stay in the first-level cache
 BLOCK_BYTES = 1 << 19  # of transposed operands: they stay in the second-level cache
 
@@ -56,7 +56,7 @@ def task_ranges(frame: Frame, extents: Sequence[Size], cuts: Sequence[Cut]) -> l
 class LoopSchedule:
     kernel: Kernel
     cuts: tuple[Cut, ...]  # of the parallel loops
-    row: Size | None  # room for a row of any pass, if rows are short enough to keep
+    row: RowRoom
     tiling: Tiling
     streams: Size | None  # if the kernel only writes its results: nonzero when they should bypass the caches
 
@@ -88,13 +88,14 @@ def schedule(kernel: Kernel, guards: Guards, static: bool) -> Job:
     if repeated and kernel.across is not None and not tiling.down and guards.decide(at_least(KEPT_COLUMN, row)):
         tiling = Tiling(NARROW_TILE, repeated, KEPT_COLUMN)
     cuts = _cuts(kernel, tiling)
-    keeps = row != 0 and kernel.across is None and guards.decide(at_least(LONGEST_KEPT_ROW, row))
+    fitting = (nbytes for nbytes in KEPT_BYTES if guards.decide(at_least(4 * KEPT_ROW // nbytes, row)))
+    kept = next(fitting, 0) if repeated and kernel.across is None else 0
 
     parameters = Parameters(static)
     chosen = LoopSchedule(
         parameters.kernel(kernel),
         tuple(Cut(parameters(cut.length), parameters(cut.count)) for cut in cuts),
-        parameters(sizes.round_up(row, 64)) if keeps else None,
+        RowRoom(repeated, parameters(sizes.round_up(row, 64)), kept) if kept else RowRoom(),
         tiling,
         None if (streams := traffic.streaming(kernel)) is None else parameters(streams),
     )
