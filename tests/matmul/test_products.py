@@ -59,7 +59,7 @@ def kernels():
         (1, 470, 83, by_columns, "dot products"),
         (2, 470, 83, by_columns, "dot products"),
         (7, 4200, 83, by_columns, "dot products"),
-        (570, 70, 3, np.asarray, "dot products"),
+        (570, 270, 3, np.asarray, "dot products"),
         (53, 37, 83, np.asarray, "packed panels"),
         (253, 1100, 600, by_columns, "packed panels"),
     ],

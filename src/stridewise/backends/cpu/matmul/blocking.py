@@ -14,6 +14,7 @@ from stridewise.graph.sizes import Size, ceil_divide, maximum, minimum
 
 TASK_WORK = 1 << 19  # products of words: some microseconds
 READING_ROWS = 8  # reading B costs about as much as multiplying it by this many rows
+STREAMING_ROWS = 24  # or this many, if it comes from memory and is used at once
 SMALL = 128  # the longest axis of a product that is not cut at all
 TALLEST = 1536  # rows in a task
 KEPT_BYTES = 3 << 20  # of a task's sums, between one block of K and the next
@@ -58,6 +59,7 @@ def in_panels(product: Product, target: Target, cores: int) -> Blocking:
     else:  # every cut repeats some packing, so make few
         batches, wanted = _batches(product, cores, 1 if product.batch.inner == NO_LOOP else 2)
         tallest, widest = maximum(minimum(PACKED_A_BYTES // size // words, TALLEST), TALLEST // 4), 4096 // size
+        tallest = minimum(tallest, 4 * product.b.axis.size + 16 * tiles.rows)  # with a narrow B, keep packed A in cache
     # A shallow B is quick to pack again, and wide pieces write their results in long runs.
     tallest = minimum(tallest, 2 * arithmetic.group * words + 16 * tiles.rows)
     down = ceil_divide(rows, tallest)
@@ -85,7 +87,7 @@ def turned(product: Product, target: Target, cores: int) -> Blocking:
 def unpacked(product: Product, target: Target, cores: int, form: type[Form], height: int) -> Blocking:
     """All the rows at once, and there are at most `height`."""
     arithmetic, size, dots = product.arithmetic, product.arithmetic.size, issubclass(form, Dots)
-    batches, wanted = _batches(product, cores, 8 if dots else 2)  # a stream is quicker when it is long
+    batches, wanted = _batches(product, cores, 2, STREAMING_ROWS)  # a stream is quicker when it is long
     multiple = SIDE if dots else max(arithmetic.panel(target), SIDE)
     across = _cut(product.b.axis.size, wanted, FEW_SUMS_BYTES // size, multiple)
     # Whole rows of B are the easiest to prefetch, so K is cut only when A would outgrow the caches.
@@ -95,10 +97,10 @@ def unpacked(product: Product, target: Target, cores: int, form: type[Form], hei
     return Blocking([batches, Cut(product.a.axis.size, 1), across], depth, columns, height, None)
 
 
-def _batches(product: Product, cores: int, tasks_per_core: int) -> tuple[Cut, Size]:
+def _batches(product: Product, cores: int, tasks_per_core: int, reading: int = READING_ROWS) -> tuple[Cut, Size]:
     """The batch in pieces, and how many tasks should share each of its products."""
     batch = product.batch.size
-    work = batch * (product.a.axis.size + READING_ROWS) * product.b.axis.size * product.depth.size
+    work = batch * (product.a.axis.size + reading) * product.b.axis.size * product.depth.size
     wanted = maximum(minimum(work // TASK_WORK, tasks_per_core * cores), 1) if cores > 1 else 1
     return Cut.of(batch, maximum(batch // (4 * wanted), 1)), ceil_divide(wanted, batch)
 

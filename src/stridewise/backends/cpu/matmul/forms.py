@@ -18,7 +18,7 @@ from stridewise.layout.dtypes import BOOL
 
 TILE_ROWS = 4  # the most that are in registers at once, when B is not packed
 BAND = 8  # long rows of B that are streamed side by side: even if they share a set of the cache, they fit in it
-AHEAD = 1536  # words of B between the prefetch of a column and its use
+AHEAD = 256  # words of B, at least, between the prefetch of a column and its use
 LONG_ROW = 2048  # bytes from which the hardware prefetches a row of B as a stream of its own
 
 
@@ -125,23 +125,23 @@ class Dots(Form):
     description = "dot products along K"
 
     def rows_of_a(self, scope: Scope, rows: Range, depth: Range, room: Room) -> Block:
-        self._ahead = self.k.const(AHEAD).quotient(depth[1] - depth[0]) + self.tile_columns(1)
+        self._ahead = self.k.const(AHEAD).quotient(depth[1] - depth[0]) + 1
         return self.a.in_rows(scope, rows, depth, room, copy=True)  # aligned, and with room for a whole last vector
 
     def multiply(self, c: Block, a: Block, rows: Vec, columns: Range, adds: Vec) -> None:
         k, height = self.k, min(self.height, TILE_ROWS)
         width = self.tile_columns(height)
-        with (
-            self.product.b.axis.runs(self.frame, self.scope, *columns) as run,
-            k.loop(run.first, run.last, width) as column,
-            k.loop(0, rows, height) as row,
-        ):
-            # Past the last row or column, that one is read again.
-            starts = [a.line(minimum(row + n, rows - 1)) for n in range(height)]
-            totals = self.tile(run.scope, starts, [minimum(column + n, run.last - 1) for n in range(width)])
-            real = k.const(range(width)) < run.last - column
-            for number, total in enumerate(totals):
-                self.put(total, c.line(row + number), run.shift + column, adds, real)
+        with self.product.b.axis.runs(self.frame, self.scope, *columns) as run:
+            # A tile's columns are far apart, so that each moves on through memory as a long stream of its own.
+            gap = (run.last - run.first + (width - 1)).quotient(width)
+            with k.loop(run.first, run.first + gap) as first, k.loop(0, rows, height) as row:
+                # Past the last row or column, that one is read again.
+                starts = [a.line(minimum(row + n, rows - 1)) for n in range(height)]
+                places = [first + gap * n for n in range(width)]
+                totals = self.tile(run.scope, starts, [minimum(place, run.last - 1) for place in places])
+                for number, total in enumerate(totals):
+                    for n, place in enumerate(places):
+                        self.put(total[n], c.line(row + number), run.shift + place, adds, place < run.last)
 
     def tile_columns(self, rows: int) -> int:
         return min(4, self.arithmetic.tiles(self.k.target).unpacked_sums // rows)
@@ -153,8 +153,7 @@ class Dots(Form):
         with product.depth.runs(self.frame, scope, *self.depth) as run:
             scopes = [run.scope.at(loop, column) for column in columns]
             readers = [self.b.along_depth(each) for each in scopes]
-            # With half a cache line in a vector, four streams are quicker left to the hardware.
-            prefetched = scopes if len(scopes) < 4 or k.target.vector_bytes >= 64 else []
+            prefetched = scopes if len(scopes) < 4 else []  # four streams keep memory busy by themselves
             for span, offset in self.b.depth_spans(run):
                 right = [read(span) for read in readers]
                 for each in prefetched if span.active is None else ():

@@ -28,7 +28,9 @@ def define(name: str, arithmetic: Arithmetic, module: Module) -> None:
     def tile(height: int, vectors: int) -> None:
         starts = [a.line(minimum(rows - 1, row)) for row in range(height)]  # past the last row, it is read again
         sums = [[k.var(k.const(0, dtype, lanes)) for _ in range(vectors)] for _ in starts]
+        below = a.line(height)
         with k.loop(0, words * dtype.itemsize, dtype.itemsize) as offset:
+            k.prefetch(below, offset * 8)  # the rows of the next tile: short ones are too short for the hardware
             line = panel + offset * (tiles.vectors * lanes)
             right = [k.load(line, vector * width, dtype, lanes) for vector in range(vectors)]
             for start, totals in zip(starts, sums):

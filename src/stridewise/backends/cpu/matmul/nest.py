@@ -13,10 +13,11 @@ from stridewise.backends.cpu.loops.schedule import Cut, task_ranges
 from stridewise.backends.cpu.loops.terms import Scope, TermEmitter
 from stridewise.backends.cpu.loops.transpose import SIDE
 from stridewise.backends.cpu.matmul.arithmetic import FLIP
-from stridewise.backends.cpu.matmul.forms import Form, lane_sums
+from stridewise.backends.cpu.matmul.forms import Form, Panels, lane_sums
 from stridewise.backends.cpu.matmul.packing import Block, Room, vector_scope
 from stridewise.backends.cpu.matmul.product import Product, Range
 from stridewise.graph.sizes import Size
+from stridewise.planner.kernel import Load
 
 
 @dataclass(frozen=True)
@@ -113,3 +114,17 @@ class _Nest:
                 total, here = k.load(line, span.start * size, self.dtype, span.lanes), inner.inner(span=span)
                 here.values[number] = [cast(total if excess is None else total - excess, fold.dtype)]
                 self.terms.store(here)
+                if span.active is None and issubclass(self.schedule.form, Panels):
+                    self._prefetch_below(inner, span)
+
+    def _prefetch_below(self, scope: Scope, span: access.Span) -> None:
+        """Ask for what the epilogue of the next tile down will touch. Its runs are too short for the hardware."""
+        terms, kernel = self.terms, self.product.kernel
+        down, across = self.product.a.axis.inner, self.product.b.axis.inner
+        loads = [kernel.terms[number] for number in kernel.cone(kernel.roots, scope.knows)]
+        items = [*kernel.stores, *(load for load in loads if isinstance(load, Load) and not load.args)]
+        for at, size in dict.fromkeys((item.at, item.stored.itemsize) for item in items):
+            if at.stride(across) == size and at.stride(down) != 0:
+                address = terms.address(at, scope) + terms.step(at, down) * self.schedule.height
+                for offset in range(0, span.lanes * size, 64):
+                    self.k.prefetch(address, span.start * size + offset, locality=2)

@@ -19,7 +19,7 @@ from stridewise.layout.dtypes import F32
 from stridewise.layout.encodings import ENCODINGS
 from stridewise.planner.kernel import Decode, Index
 
-AHEAD = 2048  # bytes of B: rows are too short for the hardware to follow several of them
+AHEAD = 512  # bytes of B between their prefetch and their use
 
 
 def dots_for(product: Product, guards: Guards) -> type[Form]:
@@ -71,14 +71,14 @@ class BlockDots(Dots):
     def _blocks(self, scope: Scope, columns: list[Vec]) -> Iterator[tuple[Vec, list[Decoder]]]:
         """Loop along K, a block at a time: its offset in a row of A, and a decoder for each column."""
         k, (first, last), block_type = self.k, self.depth, self._term.type
-        scope, stride = scope.at(self.product.depth.inner, first), len(columns) * block_type.itemsize
+        scope = scope.at(self.product.depth.inner, first)
         places = [self._terms.values(self._term.args, scope.at(self.product.b.axis.inner, n)) for n in columns]
         rows = [block_at(block_type, *place) for place in places]
         with k.loop(0, (last - first).quotient(block_type.block)) as number:
-            # Rows usually follow one another, so this sweeps the tiles to come in the order of their memory.
-            for line in range(0, stride, 64):
-                k.prefetch(rows[-1] + number * stride, AHEAD + line)
-            decoders = [Decoder(k, self.encoding, row + number * block_type.itemsize) for row in rows]
+            blocks = [row + number * block_type.itemsize for row in rows]
+            for block, line in itertools.product(blocks, range(0, block_type.itemsize, 64)):
+                k.prefetch(block, AHEAD + line)
+            decoders = [Decoder(k, self.encoding, block) for block in blocks]
             yield number * (block_type.block * F32.itemsize), decoders
 
     def add(self, lefts: list[Vec], decoders: list[Decoder], sums: list[list[Var]]) -> None:

@@ -24,6 +24,8 @@ from stridewise.planner.kernel import SHORT, Apply, Kernel, with_args
 from stridewise.planner.loops import arrange
 
 FEW_ROWS = 16  # the most rows for which B is not worth packing
+FEW_COLUMNS = 7  # the most that would leave vectors so empty that the factors should trade places
+DEPTH_PER_ROW = 32  # words of K for each row after the first, from which dot products pay
 
 
 def schedule(kernel: Kernel, guards: Guards, static: bool, target: Target, alone: bool = False) -> Job:
@@ -32,12 +34,11 @@ def schedule(kernel: Kernel, guards: Guards, static: bool, target: Target, alone
     if not fold.loops or fold.dtype == BOOL:
         return _as_reduction(kernel, guards, static)
     product = Product.of(kernel, target, guards)
-    rows, columns, depth = product.a.axis.size, product.b.axis.size, kernel.volume(fold.loops)
-    tiny = at_least(SHORT, maximum(rows if kernel.chunks else depth, columns))
-    if product.b.axis.inner == NO_LOOP or _earns(tiny, kernel.volume(), guards):
+    if product.b.axis.inner == NO_LOOP or _earns(_is_tiny(product), kernel.volume(), guards):
         return _as_reduction(kernel, guards, static)
-    narrow = at_least(SHORT, columns) & at_least(rows, 4 * SIDE) & at_least(depth, 2 * SIDE)
-    if _earns(narrow, product.batch.size * rows * depth, guards):
+    rows, columns, lanes = product.a.axis.size, product.b.axis.size, target.lanes(product.arithmetic.size)
+    narrow = at_least(max(SHORT, min(lanes - 1, FEW_COLUMNS)), columns) & at_least(rows, 4 * SIDE)
+    if _earns(narrow, product.batch.size * rows * kernel.volume(fold.loops), guards):
         product = Product.of(kernel, target, guards, swap=True)  # a few columns are a few rows of the transpose
     form = _form(product, guards, target)
     blocks = _blocking(product, form, guards, target, 1 if alone else threads.default_count())
@@ -47,6 +48,16 @@ def schedule(kernel: Kernel, guards: Guards, static: bool, target: Target, alone
 def _earns(small: Condition, work: Size, guards: Guards) -> bool:
     """A size that happens to be small earns a kernel of its own only when there is much work."""
     return known(small) or guards.decide(small & at_least(work, LONG))
+
+
+def _is_tiny(product: Product) -> Condition:
+    """Whether all that a tile would span is too short for one, as when points are rotated or pixels weighted."""
+    kernel, rows, columns = product.kernel, product.a.axis.size, product.b.axis.size
+    if kernel.chunks:
+        weighted_sum = product.a.axis.inner == NO_LOOP and not product.b.along_depth
+        return at_least(SIDE if weighted_sum else SHORT, maximum(rows, columns))
+    width = minimum(rows, columns) if product.b.along_depth else columns
+    return at_least(SHORT, maximum(kernel.volume(product.depth.loops), width))
 
 
 def _as_reduction(kernel: Kernel, guards: Guards, static: bool) -> Job:
@@ -89,9 +100,9 @@ def _has_few_rows(product: Product, unpacked: type[Form], width: int, guards: Gu
     few = at_least(FEW_ROWS, rows)
     if unpacked is Streams:  # more rows than two tiles would push a wide band out of the first-level cache
         few &= at_least(maximum(2 * TILE_ROWS - rows, 4 * width - columns), 0)
-    else:
-        few &= at_least(product.depth.extents[-1], 2 * rows)
-    if unpacked not in (Dots, Streams):  # decoding B into panels is dear at any size
+    elif unpacked is Dots:  # adding up the lanes of every sum must cost less than transposing B would
+        few &= at_least(product.depth.extents[-1], DEPTH_PER_ROW * (rows - 1))
+    else:  # decoding B into panels is dear at any size
         return guards.decide(few)
     # A batch of a few rows each is attention to one new token. Its B grows, and that must not compile again.
     if known(at_least(2 * TILE_ROWS, rows)) or (
