@@ -8,7 +8,7 @@ module @scan {
     %one = stablehlo.constant dense<1> : tensor<i32>
     %n = stablehlo.get_dimension_size %x, dim = 0 : (tensor<?x3xf32>) -> tensor<i32>
     %ok = stablehlo.compare GE, %n, %one, SIGNED : (tensor<i32>, tensor<i32>) -> tensor<i1>
-    stablehlo.custom_call @shape_assertion(%ok, %n) {error_message = "n is {0}, not {1}"} : (tensor<i1>, tensor<i32>) -> ()
+    stablehlo.custom_call @shape_assertion(%ok, %n) {error_message = "n is {0}, not {1}"} : (tensor<i1>,tensor<i32>)->()
     %rows = stablehlo.reshape %n : (tensor<i32>) -> tensor<1xi32>
     %three = stablehlo.constant dense<3> : tensor<1xi32>
     %shape = stablehlo.concatenate %rows, %three, dim = 0 : (tensor<1xi32>, tensor<1xi32>) -> tensor<2xi32>

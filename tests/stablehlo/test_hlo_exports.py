@@ -30,6 +30,7 @@ COMPILED = {
     "threefry": random_bits(lax.RandomAlgorithm.RNG_THREE_FRY, np.uint32),
     "philox": random_bits(lax.RandomAlgorithm.RNG_PHILOX, np.uint8),
     "approximate top k": lambda x: lax.approx_min_k(x, 2, reduction_dimension=1),
+    "top k": lambda x: lax.top_k(x.round(), 3),
     "empty": lambda x: lax.empty(x.shape, x.dtype).at[:].set(x),
 }
 LAPACK = {
@@ -52,3 +53,13 @@ def test_an_export_agrees_with_jax(name):
     for got, want in zip(jax.tree.leaves(results), jax.tree.leaves(function(x)), strict=True):
         tolerance = 2e-5 * (got.dtype.kind in "fc")
         np.testing.assert_allclose(got, np.asarray(want), tolerance, tolerance, strict=True)
+
+
+def test_odd_and_even_sizes_share_a_trace():
+    """JAX rounds a quotient down by asking whether there is a remainder, which can't matter for a size."""
+    x = jax.ShapeDtypeStruct(jax.export.symbolic_shape("b"), np.float32)
+    model = sw.stablehlo.load(jax.export.export(jax.jit(lambda x: x[::2] + x.size % 5))(x))
+    traces = sw.stats().traces
+    for n in (7, 10, 14):
+        assert model(np.zeros(n, np.float32)).tolist() == [n % 5] * ((n + 1) // 2)
+    assert sw.stats().traces == traces + 1

@@ -48,7 +48,8 @@ def test_loop_state_changes_all_at_once():
       }} do {{
         %back = stablehlo.reverse %b, dims = [0] : tensor<4xi32>
         %head = stablehlo.slice %a [0:2] : (tensor<4xi32>) -> tensor<2xi32>
-        %moved = stablehlo.dynamic_update_slice %a, %head, %i : (tensor<4xi32>, tensor<2xi32>, tensor<i32>) -> tensor<4xi32>
+        %moved = stablehlo.dynamic_update_slice %a, %head, %i
+          : (tensor<4xi32>, tensor<2xi32>, tensor<i32>) -> tensor<4xi32>
         %sum = stablehlo.add %a, %back : tensor<4xi32>
         %j = stablehlo.subtract %i, %one : tensor<i32>
         stablehlo.return %sum, %moved, %j : {pair}, tensor<i32>

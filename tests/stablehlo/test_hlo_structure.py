@@ -83,8 +83,9 @@ def test_a_long_cumulative_sum_is_not_quadratic(backwards):
 def test_convolution(seed):
     rng, count = random.Random(seed), 1 + seed % 2
     features, batches = [(1, 1), (2, 1), (1, 2)][seed % 3]
-    x = whole(2 * batches, 3 * features, *numbers(rng, count, 5, 9))
-    kernel = whole(5 * features * batches, 3, *numbers(rng, count, 1, 3))
+    depth = 1 if seed in (7, 10) else 3  # with groups, 1 is a depthwise convolution
+    x = whole(2 * batches, depth * features, *numbers(rng, count, 5, 9))
+    kernel = whole(5 * features * batches, depth, *numbers(rng, count, 1, 3))
     strides, spacings, dilations, flips = (*(numbers(rng, count, 1, 2) for _ in range(3)), numbers(rng, count, 0, 1))
     low, high = numbers(rng, count, -1, 2), numbers(rng, count, -1, 2)
 
@@ -303,6 +304,13 @@ def test_top_k():
     expect("chlo.top_k", [f32([[1, 4, 4, np.nan, 0]])], [f32([[np.nan, 4, 4]]), i32([[3, 1, 2]])], "k = 3")
 
 
+@pytest.mark.parametrize(("dtype", "k"), [(np.int32, 1), (np.uint32, 9), (np.float16, 9), (np.int64, 9)])
+def test_top_k_takes_the_first_of_equals(dtype, k):
+    x = whole(2, 3, 40, dtype=dtype)
+    places = np.argsort(-x.astype(float), kind="stable")[..., :k]
+    expect("chlo.top_k", [x], [np.take_along_axis(x, places, -1), i32(places)], f"k = {k}")
+
+
 def test_map():
     expect("map", [whole(2, 3), f32([[1] * 3] * 2)], whole(2, 3) - 1, f"dimensions = {listed([0, 1])}", [SUBTRACT])
 
@@ -345,7 +353,8 @@ def test_cholesky_reads_one_triangle_and_fails_with_nan():
 def test_triangular_solve(left, how):
     a, x = whole(2, 3, 3) + 0.5j, whole(2, 3, 3).mT - 1j
     matrix = {"NO_TRANSPOSE": np.tril(a), "TRANSPOSE": np.tril(a).mT, "ADJOINT": np.tril(a).mT.conj()}[how]
-    attributes = f"left_side = {str(left).lower()}, lower = true, unit_diagonal = false, transpose_a = #stablehlo<transpose {how}>"
+    attributes = f"left_side = {str(left).lower()}, lower = true, unit_diagonal = false"
+    attributes += f", transpose_a = #stablehlo<transpose {how}>"
     expect("triangular_solve", [a, matrix @ x if left else x @ matrix], x, attributes, atol=1e-4, compiled=False)
 
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from stridewise.frontends.stablehlo.builder import Builder
 from stridewise.graph import ops, sizes
-from stridewise.graph.guards import at_least, equal
+from stridewise.graph.guards import Condition, at_least, equal, known
 from stridewise.graph.nodes import Const, Input, Iota, Map, Node, Place, Reshape, Update, View
 from stridewise.graph.sizes import Size, Symbol
 from stridewise.graph.values import Call, Field, Item, Known, Value
@@ -28,6 +28,7 @@ class Folding:
         self.arguments: dict[Node, tuple[Value, Any]] = {}  # each input of the call: its recipe and its array
         self._folded: dict[Node, Any] = {}
         self._unknown: set[Symbol] = set()
+        self._undecided: dict[Size, Condition] = {}  # a comparison is guarded only if its answer comes to matter
 
     def sizes(self, node: Node) -> list[Size] | None:
         """The elements in order, if they are few. One that comes from data is a symbol that `is_known` is not."""
@@ -38,7 +39,7 @@ class Folding:
                 pending += missing
             elif pending.pop() not in self._folded:
                 self._folded[top] = self._fold(top) if _is_small(top) else None
-        return None if self._folded[node] is None else list(self._folded[node].flat)
+        return None if self._folded[node] is None else list(map(self._decided, self._folded[node].flat))
 
     def is_known(self, size: Size) -> bool:
         return self._unknown.isdisjoint(sizes.symbols_in(size))
@@ -47,6 +48,9 @@ class Folding:
         if node in self._b.outer:
             return [self._b.outer[node]]
         return node.operands if _is_small(node) and isinstance(node, Map | View | Reshape | Place | Update) else ()
+
+    def _decided(self, size: Size) -> Size:
+        return int(self._b.guards.decide(self._undecided[size])) if size in self._undecided else size
 
     def _data(self) -> Size:
         self._unknown.add(symbol := Symbol("data"))
@@ -96,7 +100,9 @@ class Folding:
         return self._data()
 
     def _apply(self, node: Map, args: list[Size]) -> Size:
-        decide = self._b.guards.decide
+        if node.op.name == "bitwise_and" and 0 in args:
+            return 0
+        decide, args = self._b.guards.decide, list(map(self._decided, args))
         if node.dtype.kind != "b" and node.op.name in _RING:
             result = _RING[node.op.name](*args)  # of data too, so that (start + n) - start is n
         elif not all(map(self.is_known, args)):
@@ -109,7 +115,11 @@ class Folding:
             return _ORDER[node.op.name](*args)
         elif node.op.name in _RELATIONS:
             condition, sense = _RELATIONS[node.op.name]
-            return int(decide(condition(*args)) == sense)
+            asked = condition(*args) if sense else ~condition(*args)
+            if isinstance(asked.size, int) or known(asked) or known(~asked):
+                return int(decide(asked))
+            self._undecided[answer := Symbol("comparison").size] = asked
+            return answer
         elif node.op.name in ("quotient", "fmod") and not decide(equal(args[1], 0)):
             a, b = (1 if decide(at_least(arg, 0)) else -1 for arg in args)
             quotient = a * b * (a * args[0] // (b * args[1]))

@@ -36,7 +36,7 @@ class Importer:
         self._lifted = lifted
         self._bind(region.arguments, arguments, "argument")
         for op in region.operations:
-            b.at, b.subject = op.at, op.name
+            b.at = op.at
             self._bind(op.results, self._operation(op, [self._values[name] for name in op.operands]), "result")
         b.at, b.subject, self._lifted = outside
         return [self._values[name] for name in region.returned]
@@ -70,10 +70,8 @@ class Importer:
         return f"tensor<{sizes}{'x' * bool(sizes)}{value.element}>"
 
     def _operation(self, op: Operation, operands: list[Any]) -> Sequence[Value]:
-        b, name = self.b, op.name
-        if name == "custom_call":
-            name = b.subject = f"@{op.attributes.get('call_target_name')}"
-            op = replace(op, regions=_called(self._module, op))
+        b, (name, op) = self.b, _meant(self._module, op)
+        b.subject = name
         if (rule := RULES.get(name)) is None:
             b.subject = ""
             b.fail(f"unknown {'custom call' if op.name == 'custom_call' else 'op'} {name}")
@@ -110,6 +108,16 @@ def _arity(function: Callable[..., Any]) -> tuple[int, float]:
     parameters = list(inspect.signature(function).parameters.values())[1:]
     least = sum(each.kind is each.POSITIONAL_OR_KEYWORD for each in parameters)
     return least, float("inf") if any(each.kind is each.VAR_POSITIONAL for each in parameters) else least
+
+
+def _meant(module: Module, op: Operation) -> tuple[str, Operation]:
+    """The name of an op's rule, and the op in the form that the rule takes."""
+    if op.name == "custom_call":
+        return f"@{op.attributes.get('call_target_name')}", replace(op, regions=_called(module, op))
+    match op.name, op.attributes:
+        case "composite", {"name": "chlo.top_k", "composite_attributes": {"k": k}}:  # its decomposition sorts it all
+            return "chlo.top_k", replace(op, attributes={"k": k})
+    return op.name, op
 
 
 def _called(module: Module, op: Operation) -> list[Region]:

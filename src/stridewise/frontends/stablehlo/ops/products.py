@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from stridewise.frontends.stablehlo.ops.conversion import converted
+from stridewise.frontends.stablehlo.ops.reductions import folded
 from stridewise.frontends.stablehlo.ops.windows import Padding, Window, sliding
 from stridewise.frontends.stablehlo.site import Site, rule
 from stridewise.frontends.stablehlo.tensor import Tensor
@@ -107,6 +108,18 @@ def _split(site: Site, x: Tensor, axis: int, groups: int, what: str) -> Tensor:
     return x.transpose([axis, *(other for other in range(x.rank) if other != axis)])
 
 
+def _depthwise(patches: Tensor, kernel: Tensor, result: Element) -> Tensor:
+    """With one feature in a group there is no matrix to multiply by, so vectors run across the groups instead."""
+    rank = kernel.rank - 1
+    window = range(rank + 1, 2 * rank - 1)
+    # (batch, *places, group, output feature, *window)
+    patches = patches.transpose([*range(1, rank), 0, None, *range(rank, 2 * rank - 2)])
+    shape = (*patches.shape[:rank], kernel.shape[-1], *patches.shape[rank + 1 :])
+    kernel = kernel.transpose([0, rank, *range(2, rank)]).spread([rank - 1, rank, *window], shape)
+    patches = patches.spread(range(len(shape)), shape)
+    return folded(ops.ADD, _factor(patches, result) * _factor(kernel, result), window).to(result)
+
+
 def _convolution(site: Site, x: Tensor, kernel: Tensor, edges: Sequence[Size]) -> Tensor:
     rank, count = x.rank, x.rank - 2
     site.require(count >= 0 and kernel.rank == rank, "the operands must have one rank, of at least 2")
@@ -130,8 +143,11 @@ def _convolution(site: Site, x: Tensor, kernel: Tensor, edges: Sequence[Size]) -
     kernel = _split(site, kernel, rank - 1, features * batches, "the output features")
     # patches: (group, batch, *places, *window, feature); kernel: (group, feature, *window, output feature)
     site.agree(patches.shape[-1:], kernel.shape[1:2], "the features in a group of the input and in the kernel")
-    result = _product(site, patches, kernel, ([0], [0]), (range(rank, patches.rank), [*range(2, rank), 1]))
-    result = result.transpose([*range(1, rank), 0, rank])
+    if features > 1 and kernel.shape[1] == 1 and x.kind == site.element.kind == "f":
+        result = _depthwise(patches, kernel, site.element)
+    else:
+        result = _product(site, patches, kernel, ([0], [0]), (range(rank, patches.rank), [*range(2, rank), 1]))
+        result = result.transpose([*range(1, rank), 0, rank])
     result = result.reshape([*result.shape[:-2], result.shape[-2] * result.shape[-1]])
     output = _roles(site, rank, "output", "batch", "feature")
     return result.transpose([output.index(axis) for axis in range(rank)])

@@ -4,12 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
+import numpy as np
+
 from stridewise.frontends.stablehlo import flow
 from stridewise.frontends.stablehlo.ops.elementwise import total_order
 from stridewise.frontends.stablehlo.site import Site, rule
 from stridewise.frontends.stablehlo.tensor import Tensor
 from stridewise.frontends.stablehlo.types import INDEX, element
+from stridewise.graph import ops
 from stridewise.graph.sizes import Size
+
+MOST_PICKS = 256  # beyond these, sorting a row is faster than a pass over it for each
+_LAST_PLACE = (1 << 31) - 1
 
 Precedes = Callable[[Sequence[Tensor], Sequence[Tensor]], Tensor]
 
@@ -91,6 +97,27 @@ def dynamic_top_k(site: Site, x: Tensor, k: Tensor) -> list[Tensor]:
 def _top(site: Site, x: Tensor, k: Size) -> list[Tensor]:
     site.of_kind("biuf", x)
     site.require(x.rank, "the operand can't be a scalar")
+    if isinstance(k, int) and 0 < k <= MOST_PICKS and x.element.bits <= 32 and 0 not in x.shape:
+        site.b.require_order(k, x.shape[-1], 1 << 31, cause="k must be within a last dimension that fits in i32")
+        return _picked(x, k)
     key = total_order if x.kind == "f" else lambda x: x
     positions = Tensor.iota(site.b, x.shape, x.rank - 1).to(element("i32"))
     return _first(site, k, _sorted([x, positions], x.rank - 1, lambda a, b: key(a[0]) > key(b[0])), x.rank - 1)
+
+
+def _picked(x: Tensor, k: int) -> list[Tensor]:
+    """Each element gets one integer for its value and its place. A pass finds the greatest that is below the last."""
+    b, rows, last = x.b, x.shape[:-1], x.rank - 1
+    order = total_order(x).to(INDEX) if x.kind == "f" else x.to(INDEX) - x.element.limits[0]
+    ranks = ((order << 31) + (_LAST_PLACE - Tensor.iota(b, x.shape, last))).stored()
+
+    def pick(i: Tensor, state: flow.State) -> flow.State:
+        previous, found = state[0].spread(range(last), x.shape), state[1].stored()
+        best = (ranks <= previous).pick(ranks, -1)
+        best = best.holding(b.graph.reduce(ops.of(np.maximum), [best.node], [last]))
+        return [best - 1, found.updated(found.take(i), best)]
+
+    start = [Tensor.full(b, INDEX.limits[1], INDEX, shape) for shape in (rows, (k, *rows))]
+    places = _LAST_PLACE - (flow.repeat(b, k, start, pick)[1] & _LAST_PLACE)
+    places = places.transpose([*range(1, x.rank), 0])
+    return [x.take(*(Tensor.iota(b, places.shape, axis) for axis in range(last)), places), places.to(element("i32"))]
