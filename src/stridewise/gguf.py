@@ -5,6 +5,7 @@ The header is parsed here, because the gguf package makes several arrays for eac
 
 from __future__ import annotations
 
+import itertools
 import mmap
 import os
 import struct
@@ -29,14 +30,14 @@ _TENSOR_TYPES = {
         (6, "q5_0 q5_1 q8_0 q8_1 q2_K q3_K q4_K q5_K q6_K q8_K"),
         (16, "iq2_xxs iq2_xs iq3_xxs iq1_s iq4_nl iq3_s iq2_s iq4_xs i8 i16 i32 i64 f64 iq1_m bf16"),
         (34, "tq1_0 tq2_0"),
-        (39, "mxfp4 nvfp4 q1_0"),
+        (39, "mxfp4 nvfp4 q1_0 q2_0 f8_e4m3"),
     )
     for number, name in enumerate(names.split(), first)
 }
 
-# The types of metadata. Those of a fixed size have their code in `struct`.
-_SCALARS = {0: "B", 1: "b", 2: "H", 3: "h", 4: "I", 5: "i", 6: "f", 7: "?", 10: "Q", 11: "q", 12: "d"}
-_STRING, _ARRAY = 8, 9
+# The types of metadata. Numbers have their code in `struct`.
+_SCALARS = {0: "B", 1: "b", 2: "H", 3: "h", 4: "I", 5: "i", 6: "f", 10: "Q", 11: "q", 12: "d"}
+_BOOL, _STRING, _ARRAY = 7, 8, 9
 _MOST_NESTED, _MOST_AXES = 16, 4
 
 
@@ -66,9 +67,16 @@ def load(path: str | os.PathLike[str], *, activations: Activations = "float32") 
         data = b"" if empty else mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
     try:
         metadata, entries, start = _Header(data).parse()
-        return File(metadata, {name: _tensor(name, entry, data, start, activations) for name, entry in entries.items()})
+        layouts = {name: _layout(name, entry, start, len(data)) for name, entry in entries.items()}
+        _check_apart(layouts)
     except FormatError as error:
         raise FormatError(f"{os.fspath(path)}: {error}") from None
+
+    def tensor(layout: Layout) -> NDArray[Any] | Tensor:
+        quantized = isinstance(layout.dtype, BlockType)
+        return Tensor(data, layout, activations=activations) if quantized else layout.view(data)
+
+    return File(metadata, {name: tensor(layout) for name, layout in layouts.items()})
 
 
 class _Entry(NamedTuple):
@@ -77,20 +85,24 @@ class _Entry(NamedTuple):
     offset: int  # from the start of the tensors' data
 
 
-def _tensor(
-    name: str, entry: _Entry, data: mmap.mmap | bytes, start: int, activations: Activations
-) -> NDArray[Any] | Tensor:
+def _layout(name: str, entry: _Entry, start: int, length: int) -> Layout:
     if entry.type not in _TENSOR_TYPES:
         raise FormatError(f"tensor {name!r} has the unknown type {entry.type}")
     try:
         layout = Layout(entry.shape, dtype=_TENSOR_TYPES[entry.type], offset=start + entry.offset)
-        if layout.size and (end := layout.bounds[1]) > len(data):
-            raise FormatError(f"tensor {name!r} ends at byte {end:,}, but the file is truncated at {len(data):,}")
-        if isinstance(layout.dtype, BlockType):
-            return Tensor(data, layout, activations=activations)
-        return layout.view(data)
     except LayoutError as error:
         raise FormatError(f"tensor {name!r}: {error}") from None
+    if layout.size and (end := layout.bounds[1]) > length:
+        raise FormatError(f"tensor {name!r} ends at byte {end:,}, but the file is truncated at {length:,}")
+    return layout
+
+
+def _check_apart(layouts: dict[str, Layout]) -> None:
+    """A damaged offset or shape usually makes a tensor run into another."""
+    spans = sorted((*layout.bounds, name) for name, layout in layouts.items() if layout.size)
+    for (_, end, name), (start, _, following) in itertools.pairwise(spans):
+        if end > start:
+            raise FormatError(f"the tensors {name!r} and {following!r} overlap, so the file is corrupt")
 
 
 class _Header:
@@ -115,8 +127,8 @@ class _Header:
             [number] = self._unpack("I")
             [metadata[key]] = self._values(number, 1)
         alignment = metadata.get("general.alignment", 32)
-        if type(alignment) is not int or alignment < 1 or alignment.bit_count() != 1:
-            raise FormatError(f"general.alignment is {alignment!r:.40}, which is not a power of two")
+        if type(alignment) is not int or alignment < 1 or (alignment % 8 and 8 % alignment):  # ggml allows 1, 2 and 4
+            raise FormatError(f"general.alignment is {alignment!r:.40}, which is not a positive multiple of 8")
 
         entries: dict[str, _Entry] = {}
         for _ in range(tensors):
@@ -143,6 +155,10 @@ class _Header:
 
     def _values(self, number: int, count: int, *, depth: int = 0) -> list[Any]:
         self._require(count)
+        if number == _BOOL:
+            if max(flags := self._take(count), default=0) > 1:
+                raise FormatError(f"{self._reading} has the bool {max(flags)}, which is neither 0 nor 1")
+            return list(map(bool, flags))
         if number in _SCALARS:
             return list(self._unpack(f"{count}{_SCALARS[number]}"))
         if number == _STRING:

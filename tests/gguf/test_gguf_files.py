@@ -1,6 +1,7 @@
 """Opening GGUF files, sound and broken."""
 
 import gc
+import os
 import struct
 
 import gguf
@@ -48,7 +49,7 @@ def test_metadata_of_every_type(small):
     assert all(type(metadata[name]) is type(value) for name, value in METADATA.items())
 
 
-@pytest.mark.parametrize("alignment", [8, 32, 256])
+@pytest.mark.parametrize("alignment", [4, 8, 32, 256])
 def test_tensors_are_read_only_views_that_outlive_the_file_object(tmp_path, alignment):
     plain = {code: (RNG.normal(size=(2, 3, 5)) * 9).astype(code) for code in ("f2", "f4", "f8", "i1", "i2", "i4", "i8")}
     brain = RNG.normal(size=(3, 7)).astype(ml_dtypes.bfloat16)
@@ -91,9 +92,8 @@ def test_a_file_without_tensors(tmp_path):
 
 
 def test_every_truncation_is_refused(small):
-    data = small.read_bytes()
-    for length in range(len(data)):
-        small.write_bytes(data[:length])
+    for length in reversed(range(small.stat().st_size)):
+        os.truncate(small, length)
         with pytest.raises(sw.gguf.FormatError, match=r"small\.gguf: .*(truncated|not a GGUF file)"):
             sw.gguf.load(small)
 
@@ -102,7 +102,8 @@ def test_any_corrupt_byte_gives_an_error_or_tensors_that_can_be_read(small):
     data, refused = small.read_bytes(), 0
     for place in range(data.index(b"blocks") + 40):
         for value in (0, 1, 0x7F, 0xFF):
-            small.write_bytes(data[:place] + bytes([value]) + data[place + 1 :])
+            with small.open("r+b") as file:  # emptying it first would make some file systems wait for the disk
+                file.write(data[:place] + bytes([value]) + data[place + 1 :])
             try:
                 tensors = sw.gguf.load(small).tensors
             except sw.gguf.FormatError:
@@ -121,8 +122,8 @@ def header(keys=(), tensors=(), version=3):
     return struct.pack("<4sIQQ", b"GGUF", version, len(tensors), len(keys)) + b"".join([*keys, *tensors]) + bytes(512)
 
 
-def entry(extents=(32,), kind=0, offset=0):
-    return string(b"w") + struct.pack(f"<I{len(extents)}QIQ", len(extents), *extents, kind, offset)
+def entry(extents=(32,), kind=0, offset=0, name=b"w"):
+    return string(name) + struct.pack(f"<I{len(extents)}QIQ", len(extents), *extents, kind, offset)
 
 
 @pytest.mark.parametrize(
@@ -135,7 +136,10 @@ def entry(extents=(32,), kind=0, offset=0):
         (header([string(b"k") + struct.pack("<IIQ", 9, 10, 2**63)]), "key 'k' reaches past the end"),
         (header([string(b"k") + struct.pack("<I", 9) + struct.pack("<IQ", 9, 1) * 5000]), "nested more than 16"),
         (header([string(b"k") + bytes(5)] * 2), "key 'k' appears twice"),
-        (header([string(b"general.alignment") + struct.pack("<II", 4, 0)]), "not a power of two"),
+        (header([string(b"general.alignment") + struct.pack("<II", 4, 0)]), "not a positive multiple of 8"),
+        (header([string(b"general.alignment") + struct.pack("<II", 4, 12)]), "not a positive multiple of 8"),
+        (header([string(b"k") + struct.pack("<IB", 7, 2)]), "key 'k' has the bool 2"),
+        (header(tensors=[entry(), entry(offset=96, name=b"v")]), "'w' and 'v' overlap"),
         (header(tensors=[entry()] * 2), "tensor 'w' appears twice"),
         (header(tensors=[entry(kind=4)]), "tensor 'w' has the unknown type 4"),
         (header(tensors=[entry((1,) * 5)]), "5 axes"),
@@ -144,6 +148,8 @@ def entry(extents=(32,), kind=0, offset=0):
         (header(tensors=[entry((32, 999), kind=8)]), "tensor 'w' ends at byte 34,0"),
         (header(tensors=[entry((2**40, 2**40))]), "too large"),
         (header(tensors=[entry((0, 2**64 - 1))]), "does not fit"),
+        (header(tensors=[entry((0, 2**62, 2**62))]), "tensor 'w'"),
+        (header(tensors=[entry((2**62, 0, 2**62), kind=2)]), "tensor 'w'"),
         (header(tensors=[entry((33,), kind=2)]), "not a whole number of blocks"),
         (header(tensors=[entry((), kind=2)]), "tensor 'w'"),
     ],
@@ -153,6 +159,18 @@ def test_the_error_names_the_fault(tmp_path, data, message):
     (path := tmp_path / "bad.gguf").write_bytes(data)
     with pytest.raises(sw.Error, match=message):
         sw.gguf.load(path)
+
+
+def test_an_alignment_that_is_no_power_of_two(tmp_path):
+    start = header([string(b"general.alignment") + struct.pack("<II", 4, 24)], [entry((2,), offset=24)])[:96]
+    (path := tmp_path / "odd.gguf").write_bytes(start + np.arange(8, dtype="<f4").tobytes())
+    assert sw.gguf.load(path).tensors["w"].tolist() == [6, 7]
+
+
+def test_types_that_are_newer_than_the_gguf_package(tmp_path):
+    (path := tmp_path / "new.gguf").write_bytes(header(tensors=[entry((64,), 42), entry((3,), 43, 32, b"v")]))
+    w, v = sw.gguf.load(path).tensors.values()
+    assert (w.layout.dtype.name, v.dtype) == ("q2_0", ml_dtypes.float8_e4m3fn)
 
 
 def test_bad_arguments(small):

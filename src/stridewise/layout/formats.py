@@ -54,6 +54,7 @@ BLOCK_TYPES = {
         BlockType("mxfp4", 32, 17),
         BlockType("nvfp4", 64, 36),
         BlockType("q1_0", 128, 18),
+        BlockType("q2_0", 64, 18),
     )
 }
 
@@ -75,7 +76,7 @@ _NAMES: dict[str, tuple[str | None, str | None, str]] = {
     "complex128": (None, None, "complex<f64> cdouble"),
     "bfloat16": ("bf16", "bf16", ""),
     "float8_e5m2": (None, "f8_e5m2", "f8e5m2"),
-    "float8_e4m3fn": (None, "f8_e4m3", "f8e4m3fn"),
+    "float8_e4m3fn": ("f8_e4m3", "f8_e4m3", "f8e4m3fn"),
 }
 _SPELLINGS = {
     spelling: name
