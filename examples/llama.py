@@ -53,9 +53,8 @@ def softmax(x):
 
 def rotate(x, turns):
     """Rotary embeddings: a token's position turns each pair of its features, by an angle of its own."""
-    pairs = x.reshape(*x.shape[:-1], -1, 2)
-    cos, sin = turns[:, None, 0], turns[:, None, 1]
-    return (pairs * cos + pairs[..., ::-1] * sin).reshape(x.shape)
+    a, b, cos, sin = x[..., ::2], x[..., 1::2], turns[:, None, 0], turns[:, None, 1]
+    return np.stack([a * cos - b * sin, a * sin + b * cos], axis=-1).reshape(x.shape)
 
 
 def attention(layer, x, cache, turns, start):
@@ -113,7 +112,7 @@ class Llama:
         self.cache = np.zeros((settings.layers, 2, settings.heads, context, settings.size), np.float32)
         speeds = settings.base ** -(np.arange(0, settings.size, 2) / settings.size)
         speeds /= tensors.get("rope_freqs.weight", 1)
-        angles = np.outer(np.arange(context), speeds)[..., None] * [-1, 1]
+        angles = np.outer(np.arange(context), speeds)
         self.turns = np.stack([np.cos(angles), np.sin(angles)], axis=1).astype(np.float32)
 
     def logits(self, ids, start=0):
