@@ -267,3 +267,17 @@ def test_passes_along_long_rows(shape):
         return e / e.sum(axis=1, keepdims=True)
 
     judge(f, normal(shape[0], 2 * shape[1])[:, ::2], rtol=1e-5)
+
+
+@pytest.mark.parametrize("share", [0, 0.1, 1])
+@pytest.mark.parametrize("shape", [(50, 70), (3000, 5), (3000, 70)])
+def test_rows_that_a_mask_leaves_out(shape, share):
+    def f(a, mask):
+        total, peak = a[mask].sum(axis=0), np.where(mask[:, None], a, -np.inf).max(axis=0)
+        spoilt = np.where(mask[:, None], a, 1).sum(axis=0)
+        a[mask] *= 3
+        return total, peak, spoilt
+
+    mask = np.random.default_rng(0).random(shape[0]) < share
+    for order in "CF":
+        judge(f, np.rint(9 * normal(*shape)).copy(order), mask)

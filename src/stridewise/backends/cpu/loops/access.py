@@ -73,6 +73,9 @@ def read(k: Builder, base: Vec, step: Step, dtype: DType, span: Span, extra: Vec
     size, lanes, offset = dtype.itemsize, span.lanes, span.start * step
     ratio = step // size if isinstance(step, int) and step % size == 0 and extra is None else 0
     if span.active is not None:
+        if 1 < ratio <= SHORT:
+            parts = [read(k, base, size, dtype, part) for part in _parts(span, ratio, gap=ratio - 1)]
+            return _joined(parts).shuffle(range(0, ratio * lanes, ratio))
         if abs(ratio) != 1:
             return _read_singly(k, base + offset, step, dtype, span, extra)
         first = base + offset if ratio == 1 else base + offset - (lanes - 1) * size
@@ -134,10 +137,10 @@ def write_interleaved(k: Builder, fields: Sequence[Vec], base: Vec, span: Span) 
         write(k, whole.shuffle(picks), base, whole.dtype.itemsize, part)
 
 
-def _parts(span: Span, count: int) -> list[Span]:
-    """The spans of elements that make up a span of records."""
+def _parts(span: Span, count: int, gap: int = 0) -> list[Span]:
+    """The spans of elements that make up a span of records, but for a `gap` at the end of the last."""
     firsts = range(0, count * span.lanes, span.lanes)
-    active = None if span.active is None else span.active * count
+    active = None if span.active is None else span.active * count - gap
     return [Span(span.start * count + i, span.lanes, None if active is None else active - i) for i in firsts]
 
 

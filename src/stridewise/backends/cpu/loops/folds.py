@@ -45,11 +45,15 @@ def state_types(fold: Fold) -> list[DType]:
     return [F64] if fold.op in ("add", "dot") and fold.dtype == F32 and not fold.at else operand_types(fold)
 
 
-def identity(k: Builder, fold: Fold, types: Sequence[DType], lanes: int) -> Parts:
+def start(fold: Fold) -> float:
     first = 0 if fold.op == "add" and not fold.at else IDENTITIES[fold.op]  # as in NumPy, -0.0 sums to 0.0
     if math.isinf(first) and kind(fold.dtype) != "f":
         first = first > 0 if fold.dtype == BOOL else getattr(np.iinfo(fold.dtype), "max" if first > 0 else "min")
-    return [k.const(value, dtype, lanes) for value, dtype in zip((first, np.iinfo(I64).max), types)]
+    return first
+
+
+def identity(k: Builder, fold: Fold, types: Sequence[DType], lanes: int) -> Parts:
+    return [k.const(value, dtype, lanes) for value, dtype in zip((start(fold), np.iinfo(I64).max), types)]
 
 
 def combine(fold: Fold, a: Parts, b: Parts) -> Parts:

@@ -8,11 +8,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from stridewise.backends.cpu.ir import Vec, minimum
 from stridewise.backends.cpu.job import Frame
-from stridewise.backends.cpu.loops import access, folds
+from stridewise.backends.cpu.loops import access, choices, folds
 from stridewise.backends.cpu.loops.terms import SLACK, Line, Scope, TermEmitter, cost_of, lanes_for
 from stridewise.backends.cpu.loops.tiles import Range, Tile, Tiling
 from stridewise.backends.cpu.loops.traffic import Traffic, prefetch_narrow, prefetch_run
@@ -31,6 +31,7 @@ class Pass:
     needs: list[int]
     written: list[Affine]
     is_root: bool = False  # it does the kernel's stores, and is not a fold
+    mask: int | None = None  # a condition without which an iteration changes nothing
 
     @staticmethod
     def of(group: Sequence[Fold], body: Callable[[Scope], None]) -> Pass:
@@ -71,13 +72,18 @@ class Nest:
 
     def emit(self) -> None:
         written = [store.at for store in self.kernel.stores]
-        self._sweep(self.kernel.loops, Pass(self.terms.store, self.kernel.roots, written, is_root=True), Scope())
+        mask = choices.mask_of_stores(self.kernel) if self.kernel.across is None else None  # a sheet is stored whole
+        self._sweep(self.kernel.loops, Pass(self.terms.store, self.kernel.roots, written, True, mask), Scope())
 
     # Loops
 
     def _sweep(self, loops: Sequence[int], work: Pass, scope: Scope) -> None:
         """Do the work for every iteration of `loops` and of the open tile."""
         self._hoist(work.needs, scope, inside=bool(loops))
+        if work.mask in scope.values and (loops or self._tile):
+            with self.k.when(scope.values[work.mask][0]):
+                self._sweep(loops, replace(work, mask=None), scope.inner())
+            return
         if not loops:
             for inner in self._across(scope, work.needs, work) if self._tile else [scope]:
                 work.body(inner)
@@ -153,6 +159,8 @@ class Nest:
 
     def _folds_in_runs(self, loop: int, work: Pass, scope: Scope) -> bool:
         """Runs compute again for each vector what is the same for all of the tile, so that must be cheap."""
+        if work.mask is not None and self.kernel.across not in self.kernel.free[work.mask]:
+            return False  # whole rows can be left out instead
         cone = self.kernel.cone(work.needs, scope.knows)
         shared = [number for number in cone if self.kernel.across not in self.kernel.free[number]]
         return (
@@ -281,7 +289,8 @@ class Nest:
                 for part, line in zip(parts, lines):
                     self.terms.keep(part, line, inner)
 
-        self._sweep(group[0].loops, Pass.of(group, body), scope)
+        mask = None if kept else choices.mask_of_folds(self.kernel, group)
+        self._sweep(group[0].loops, replace(Pass.of(group, body), mask=mask), scope)
         scope.lines |= dict(zip(numbers, totals)) | {n: [line] for n, line in kept.items()}
 
     def _gather(self, group: list[Fold], kept: dict[int, Line], scope: Scope) -> list[folds.Parts]:

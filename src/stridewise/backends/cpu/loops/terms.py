@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
@@ -12,7 +12,7 @@ from stridewise.backends.cpu import ops
 from stridewise.backends.cpu.blocks.reader import BlockReader
 from stridewise.backends.cpu.ir import Vec, where
 from stridewise.backends.cpu.job import Frame
-from stridewise.backends.cpu.loops import access, folds
+from stridewise.backends.cpu.loops import access, choices, folds
 from stridewise.backends.cpu.loops.access import Span
 from stridewise.graph.sizes import Size
 from stridewise.layout.dtypes import BOOL, I64, DType, integer, is_half, kind
@@ -31,7 +31,6 @@ from stridewise.planner.kernel import (
     Term,
 )
 
-WORTH_A_BRANCH = 20  # what work must cost, since a branch that is guessed wrong costs as much
 SLACK = 512  # after a line, for the vector that runs past its end
 
 
@@ -82,7 +81,7 @@ class TermEmitter:
         sizes = [*kernel.extents, *(s for at in kernel.affines() for s in (at.base, *dict(at.strides).values()))]
         self._sizes = {size: frame.size(size) for size in dict.fromkeys(sizes)}
         self._readers = {term: BlockReader(self.k, term.type) for term in kernel.terms if isinstance(term, Decode)}
-        self._costly_sides = _costly_sides(kernel)
+        self._costly_sides = choices.costly_sides(kernel, cost_of)
         # Accesses that walk side by side, and that between them may cover whole records.
         self._fields: dict[tuple[type, DType, Affine], set[int]] = defaultdict(set)
         for item in kernel.accesses():
@@ -147,7 +146,8 @@ class TermEmitter:
             case Decode():
                 column = self.kernel.terms[term.args[1]]
                 adjacent = args[0].lanes == 1 and isinstance(column, Index) and (scope.lane, 1) in column.at.strides
-                return [self._readers[term].read(args[0], args[1], scope.span and scope.span.active, adjacent)]
+                active = scope.span.active if scope.span else None
+                return [self._readers[term].read(args[0], args[1], active, adjacent)]
             case Apply():
                 return [ops.apply(term.op, term.dtype, *(arg.splat(lanes) for arg in args))]
             case Second():
@@ -254,18 +254,6 @@ class TermEmitter:
 def _folded(base: Vec, extra: Vec | None) -> tuple[Vec, Vec | None]:
     """An offset that is the same in every lane belongs in the base."""
     return (base + extra, None) if extra is not None and extra.lanes == 1 else (base, extra)
-
-
-def _costly_sides(kernel: Kernel) -> set[int]:
-    """The terms that only one `where` uses, and that it would take much work to compute for nothing."""
-    choices = [term for term in kernel.terms if isinstance(term, Apply) and term.op == "where"]
-    users = Counter([*kernel.roots, *(arg for term in kernel.terms for arg in term.args)] if choices else ())
-    sides = set()
-    for side in (side for choice in choices for side in choice.args[1:] if users[side] == 1):
-        own = kernel.cone([side], lambda number: users[number] > 1 or number in kernel.folds)
-        if cost_of(kernel, own) >= WORTH_A_BRANCH:
-            sides.add(side)
-    return sides
 
 
 def cost_of(kernel: Kernel, terms: Iterable[int]) -> int:
