@@ -11,6 +11,7 @@ from typing import Protocol
 
 from stridewise import settings
 from stridewise.backends.cpu.ir import Builder, Module, Vec, link
+from stridewise.backends.cpu.runtime.machine import thread_count
 from stridewise.backends.cpu.target import Target
 from stridewise.graph import sizes
 from stridewise.graph.sizes import Poly, Size, Symbol
@@ -122,12 +123,16 @@ class Code:
     def __init__(self, schedule: Schedule, target: Target) -> None:
         start = time.perf_counter()
         frame = build(schedule, target)
-        self._library, self._scratch = link.Library(frame.k.module), frame.scratch_bytes
-        self.address = self._library["kernel"]
+        self._library, self._scratch = link.Library(frame.k.module, thread_count().value), frame.scratch_bytes
         settings.counters["disk_hits" if self._library.from_disk else "compiles"] += 1
         if settings.verbose():
+            self._library.find("kernel")  # waits for LLVM, so that the time is this kernel's own
             verb, elapsed = "loaded" if self._library.from_disk else "compiled", time.perf_counter() - start
             settings.log(f"{verb} a kernel for {target.name} in {1e3 * elapsed:.0f} ms: {schedule}")
+
+    @property
+    def address(self) -> int:
+        return self._library["kernel"]
 
     def scratch(self, job: Job) -> Size:
         """The bytes that each thread needs."""
