@@ -10,7 +10,7 @@ from stridewise.backends.cpu.loops import access
 from stridewise.backends.cpu.loops.access import Span
 from stridewise.backends.cpu.loops.terms import Scope, TermEmitter
 from stridewise.backends.cpu.loops.transpose import SIDE, transposed
-from stridewise.backends.cpu.matmul.microkernel import multiply_tile
+from stridewise.backends.cpu.matmul.microkernel import multiply_tiles
 from stridewise.backends.cpu.matmul.packing import Block, Room, Source
 from stridewise.backends.cpu.matmul.product import Product, Range
 from stridewise.graph.sizes import Size
@@ -68,15 +68,14 @@ class Panels(Form):
         super().take(scope, depth, columns)
         self._packed = self.b.in_panels(scope, columns, depth, self.room)
 
-    def panel(self, column: Vec) -> Vec:
-        return self._packed.line(column - self.columns[0])
+    def panels(self, column: Vec) -> Block:
+        """Those from a column on."""
+        width = self.arithmetic.panel(self.k.target)
+        return Block(self._packed.line(column - self.columns[0]), self._packed.pitch * width)
 
     def multiply(self, c: Block, a: Block, rows: Vec, columns: Range, adds: Vec) -> None:
-        k, (left, right) = self.k, columns
-        with k.loop(left, right, self.arithmetic.panel(k.target)) as column:
-            tile = Block(c.address + (column - left) * self.dtype.itemsize, c.pitch)
-            shape = rows, self.depth[1] - self.depth[0], right - column
-            multiply_tile(k, self.arithmetic, tile, a, self.panel(column), shape, adds)
+        shape = rows, self.depth[1] - self.depth[0], columns[1] - columns[0]
+        multiply_tiles(self.k, self.arithmetic, c, a, self.panels(columns[0]), shape, adds)
 
 
 class ReadyPanels(Panels):
@@ -85,10 +84,11 @@ class ReadyPanels(Panels):
     description = "panels read in place"
     take = Form.take
 
-    def panel(self, column: Vec) -> Vec:
-        number = column.quotient(self.arithmetic.panel(self.k.target))
-        scope = self.scope.at(self.product.b.axis.loops[0], number)
-        return self.b.in_place(scope, self.k.const(0), self.depth[0]).address
+    def panels(self, column: Vec) -> Block:
+        k, loop = self.k, self.product.b.axis.loops[0]
+        number = column.quotient(self.arithmetic.panel(k.target))
+        first, second = (self.b.in_place(self.scope.at(loop, number + n), k.const(0), self.depth[0]) for n in (0, 1))
+        return Block(first.address, second.address - first.address)
 
 
 class Turned(Form):
@@ -112,7 +112,7 @@ class Turned(Form):
                 self.b.in_place(self.scope, columns[0] + column, self.depth[0]),
             )
             shape = minimum(count - column, step), words, rows
-            multiply_tile(k, self.arithmetic, tile, b, a.address, shape, k.const(False, BOOL))
+            multiply_tiles(k, self.arithmetic, tile, b, a, shape, k.const(False, BOOL))
         with k.loop(0, rows, lanes) as row, k.loop(0, count, lanes) as column:
             square = [k.load(turned.line(column + n), row * size, self.dtype, lanes) for n in range(lanes)]
             for n, sums in enumerate(transposed(square)):
