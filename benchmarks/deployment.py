@@ -2,9 +2,12 @@
 
 import argparse
 import os
+import signal
 import subprocess
 import sys
 import tempfile
+import threading
+import time
 import timeit
 import tracemalloc
 from contextlib import suppress
@@ -57,6 +60,24 @@ def call():
         thousand = partial(timeit.Timer(statement, globals=names).timeit, 1000)
         thousand()
         print(f"{statement:22}{1e3 * seconds_per_call(thousand, 0.5):6.2f} us")
+
+
+def interrupt():
+    """From Ctrl-C to KeyboardInterrupt, half a second into calls that would take many."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    long, wide = np.ones(100_000), np.ones((9000, 9000), np.float32)
+    for name, (function, x) in {
+        "sums of rows": (lambda x: np.sin(x[:, None] * x).sum(axis=1), long),
+        "one sum": (lambda x: np.sin(x[:, None] * x).sum(), long),
+        "a product": (lambda x: x @ x, wide),
+    }.items():
+        compiled = sw.jit(function, strict=True)
+        due = time.perf_counter() + 0.5
+        threading.Timer(0.5, signal.raise_signal, [signal.SIGINT]).start()
+        try:
+            compiled(x)
+        except KeyboardInterrupt:
+            print(f"{name:22}{1e3 * (time.perf_counter() - due):6.0f} ms")
 
 
 def resident_megabytes():
@@ -153,7 +174,7 @@ def scaling(group):
             print(f"{name:22}" + "".join(f"{ratio:7.1f}x" for ratio in ratios))
 
 
-PARTS = {part.__name__: part for part in (start, call, growth, huge)}
+PARTS = {part.__name__: part for part in (start, call, interrupt, growth, huge)}
 PARTS |= {f"scaling-{group}": partial(scaling, group) for group in ("dense", "strided", "reduce", "matmul", "programs")}
 
 if __name__ == "__main__":

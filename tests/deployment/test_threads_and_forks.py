@@ -102,6 +102,39 @@ def test_a_fork_while_other_threads_compile_and_run():
     assert fresh.output(THREADED, code, STRIDEWISE_CACHE_DIR=os.devnull).split() == ["0"] * 8
 
 
+def test_kernels_that_compile_side_by_side_survive_interrupts():
+    code = """
+        import gc
+        from stridewise.backends.cpu.ir import emit
+
+        def f(x):
+            return np.exp(x).sum(axis=0), np.sin(x.T)[::2], x @ x, x.argmax(axis=1)
+
+        def interrupt(frame, event, _):
+            global left
+            if frame.f_code.co_filename == emit.__file__:
+                if event == "line" and (left := left - 1) == 0 and frame.f_code.co_name != "_emit":
+                    raise KeyboardInterrupt
+                return interrupt
+
+        compiled, x, most = sw.jit(f, strict=True), np.eye(50), 0
+        sw.jit(np.negative)(x)  # builds the runtime
+        for lines in range(1, 1000, 7):
+            left = lines
+            sys.settrace(interrupt)
+            try:
+                results = compiled(x)
+                break
+            except KeyboardInterrupt:
+                most = max(most, len(emit._under_way))
+            finally:
+                sys.settrace(None)
+            gc.collect()
+        print(most > 1, all(np.allclose(*pair) for pair in zip(results, f(x))))
+    """
+    assert fresh.output(code, STRIDEWISE_CACHE_DIR=os.devnull, STRIDEWISE_NUM_THREADS=3) == "True True"
+
+
 def test_spawned_workers_take_compiled_functions():
     x = np.arange(12.0).reshape(3, 4)
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
