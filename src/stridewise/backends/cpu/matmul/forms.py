@@ -153,7 +153,8 @@ class Dots(Form):
         with product.depth.runs(self.frame, scope, *self.depth) as run:
             scopes = [run.scope.at(loop, column) for column in columns]
             readers = [self.b.along_depth(each) for each in scopes]
-            prefetched = scopes if len(scopes) < 4 else []  # four streams keep memory busy by themselves
+            # Four streams keep memory busy by themselves, unless conversions slow them down.
+            prefetched = [] if len(scopes) >= 4 and product.plain_load(product.b) else scopes
             for span, offset in self.b.depth_spans(run):
                 right = [read(span) for read in readers]
                 for each in prefetched if span.active is None else ():
