@@ -184,6 +184,8 @@ def share_out(kernel: Kernel, tall: tuple[int, ...]) -> tuple[list[Kernel], list
 def _with_lanes(kernel: Kernel, guards: Guards) -> Kernel:
     """Vectorise across results, not along each innermost loop, if that suits the loops and what they read."""
     folds = [fold for fold in kernel.folds.values() if fold.loops]
+    if any(len(store.args) > 1 for store in kernel.stores):  # a scatter keeps its order, and its lanes could meet
+        return kernel
     if folds:
         reads = [(load, fold.loops[-1]) for fold in folds for load in _reads(kernel, fold)]
         levels = (0, *kernel.depths)
