@@ -281,3 +281,23 @@ def test_rows_that_a_mask_leaves_out(shape, share):
     mask = np.random.default_rng(0).random(shape[0]) < share
     for order in "CF":
         judge(f, np.rint(9 * normal(*shape)).copy(order), mask)
+
+
+@pytest.mark.parametrize("shape", [(2, 2), (7, 33), (3000, 12), (3, 70_001)])
+@pytest.mark.parametrize("dtype", [np.uint8, np.float64])
+def test_rolls_are_read_where_they_lie(shape, dtype):
+    def f(x, shift):
+        near = np.roll(x, 1, 0) + np.roll(x, -1, 1) + np.roll(x, (1, shift), (0, 1))
+        sums = (np.roll(x, shift, 1) * x).sum(axis=1), np.roll(x, 1, 1).max(axis=0), np.roll(x, 5)[::-1].argmax()
+        x[:] = np.roll(np.roll(x, 1, 1), shift, 1)
+        return near, sums
+
+    x = np.random.default_rng(0).integers(0, 99, shape).astype(dtype)
+    for shift in 1, -37:
+        judge(f, x.copy(), shift)
+    judge(f, x.T, 3)
+
+
+def test_a_periodic_stencil_is_one_kernel():
+    laplacian = sw.jit(lambda u: sum(np.roll(u, shift, axis) for shift in (1, -1) for axis in (0, 1)) - 4 * u)
+    assert "1 step," in str(laplacian.explain(normal(300, 300)))

@@ -10,12 +10,13 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from stridewise.graph import sizes
+from stridewise.graph import ops, sizes
 from stridewise.graph.guards import Guards, at_least, equal
 from stridewise.graph.nodes import (
     Dequantize,
     Dot,
     Gather,
+    Iota,
     Map,
     Memory,
     Node,
@@ -30,7 +31,7 @@ from stridewise.graph.nodes import (
 )
 from stridewise.graph.sizes import Shape, Size, Symbol
 from stridewise.planner import updates
-from stridewise.planner.group import Group, Recipe
+from stridewise.planner.group import Element, Group, Recipe
 from stridewise.planner.kernel import KEPT_COLUMN, KEPT_ROW
 from stridewise.planner.storage import Array, array_of
 from stridewise.planner.survey import ROUND_TRIP, Facts
@@ -58,6 +59,14 @@ Demands = dict[tuple[Group, Shape], Scope]
 def _is_outermost(group: Group, index: Shape, scope: Scope) -> bool:
     """Whether an element is wanted once for each that the kernel stores."""
     return not scope.folded and len(group.variables(index)) == len(group.loops)
+
+
+def _with_start(pick: Node, index: Shape) -> tuple[Size, Element]:
+    """An index from data, as the part that loops determine and the rest."""
+    match pick:
+        case Map(op=ops.ADD, operands=[Iota() as start, rest]):
+            return start.start + sizes.dot(index, start.steps), (rest, index)
+    return 0, (pick, index)
 
 
 class Fusion:
@@ -277,10 +286,10 @@ class Fusion:
                 assert unmerged is not None
                 return Recipe(((x, unmerged),)), scope
             case Gather(operands=[x, *indices]):
-                picks = [(pick, index[: pick.rank]) for pick in indices]
-                symbols = [Symbol("picked", low=0) for _ in picks]
+                starts, picks = zip(*(_with_start(pick, index[: pick.rank]) for pick in indices))
+                symbols = [Symbol("picked") for _ in picks]
                 group.gathered.update(zip(symbols, picks))
-                at = (*(symbol.size for symbol in symbols), *index[indices[0].rank :])
+                at = (*(start + symbol.size for start, symbol in zip(starts, symbols)), *index[indices[0].rank :])
                 return Recipe(((x, at), *picks)), scope
             case Dequantize(operands=[x]):
                 return Recipe(((x, (*index[:-1], 0, 0)),)), scope

@@ -33,7 +33,7 @@ class Affine:
     strides: tuple[tuple[int, Size], ...]  # (loop, stride), by loop, without zeros
     offset: int = 0
 
-    def stride(self, loop: int) -> Size:
+    def stride(self, loop: int | None) -> Size:
         return next((stride for number, stride in self.strides if number == loop), 0)
 
     def with_strides(self, strides: dict[int, Size]) -> Affine:

@@ -86,6 +86,8 @@ def _pace(node: Node, facts: dict[Node, Facts], arrays: dict[Node, Array], guard
             return tuple(sum(abs(guards.value(s)) * p for s, p in zip(step, paces[0])) for step in node.index.steps)
         case Reduce():
             return tuple(pace for axis, pace in enumerate(paces[0]) if axis not in node.axes)
+        case Gather(operands=[_, indices]) if indices.rank == 1:
+            return paces[0]
         case Map() | Scan():
             fullest = min(paces, key=lambda pace: pace.count(0))
             if all(pace or n == 1 for pace, n in zip(fullest, node.shape)):

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 import numpy as np
 
 from stridewise.backends.cpu.loops import folds
-from stridewise.planner.kernel import Apply, Constant, Fold, Kernel, Load, Term
+from stridewise.planner.kernel import Affine, Apply, Constant, Fold, Index, Kernel, Load, Term
 
 WORTH_A_BRANCH = 20  # what work must cost, since a branch that is guessed wrong costs as much
 
@@ -27,6 +27,17 @@ def costly_sides(kernel: Kernel, cost_of: Callable[[Kernel, Iterable[int]], int]
         if cost_of(kernel, own) >= WORTH_A_BRANCH:
             sides.add(side)
     return sides
+
+
+def edges(kernel: Kernel, loop: int, loads: Iterable[Load]) -> dict[int, tuple[Affine, int]]:
+    """The tests ``position < bound`` that decide where these loads read, as in a roll. Each changes once in a loop."""
+    found = {}
+    for number in kernel.cone(arg for load in loads for arg in load.args):
+        match kernel.terms[number]:
+            case Apply(op="less", args=[left, bound]) if isinstance(position := kernel.terms[left], Index):
+                if position.at.stride(loop) == 1 and loop not in kernel.free[bound]:
+                    found[number] = position.at, bound
+    return found
 
 
 def mask_of_stores(kernel: Kernel) -> int | None:

@@ -10,14 +10,14 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 
-from stridewise.backends.cpu.ir import Vec, minimum
+from stridewise.backends.cpu.ir import Vec, minimum, where
 from stridewise.backends.cpu.job import Frame
 from stridewise.backends.cpu.loops import access, choices, folds
 from stridewise.backends.cpu.loops.terms import SLACK, Line, Scope, TermEmitter, cost_of, lanes_for
 from stridewise.backends.cpu.loops.tiles import Range, Tile, Tiling
 from stridewise.backends.cpu.loops.traffic import Traffic, prefetch_narrow, prefetch_run
 from stridewise.graph.sizes import Size
-from stridewise.planner.kernel import Affine, Fold, Index, Kernel, Load
+from stridewise.planner.kernel import Affine, Apply, Fold, Index, Kernel, Load
 
 WORTH_KEEPING = 8  # what a term must cost before a later pass reads it from scratch instead
 RUN = 16  # iterations that are folded in registers, and in the operands' precision, before a line is updated
@@ -97,8 +97,9 @@ class Nest:
                 self._sweep(rest, work, scope.inner())
                 self._tile = None
         elif not rest and not self._tile and self._is_innermost(loop, work, scope):
-            for inner in self._along(loop, (start, stop), scope, work.needs, work):
-                work.body(inner)
+            for bounds, stretch in self._stretches(loop, (start, stop), scope, work.needs):
+                for inner in self._along(loop, bounds, stretch, work.needs, work):
+                    work.body(inner)
         elif not rest and self._tile and not work.is_root and self._folds_in_runs(loop, work, scope):
             with self.k.loop(start, stop, RUN) as first:
                 for inner in self._across(scope.inner(run=(first, minimum(first + RUN, stop))), work.needs):
@@ -129,6 +130,34 @@ class Nest:
         fold = self.kernel.folds.get(number)
         return fold is not None and bool(fold.loops or fold.at)
 
+    def _loads(self, needs: list[int], scope: Scope) -> list[Load]:
+        terms = map(self.kernel.terms.__getitem__, self.kernel.cone(needs, scope.knows))
+        return [term for term in terms if isinstance(term, Load)]
+
+    def _stretches(self, loop: int, bounds: Range, scope: Scope, needs: list[int]) -> Iterator[tuple[Range, Scope]]:
+        """Cut a loop wherever a load jumps, so that in each stretch it reads neighbours."""
+        kernel, loads = self.kernel, self._loads(needs, scope)
+        cuts = {
+            edge: self.terms.values([bound], scope)[0] - self.terms.address(position, scope)
+            for edge, (position, bound) in choices.edges(kernel, loop, loads).items()
+        }
+        if not cuts:
+            yield bounds, scope
+            return
+        reached = self.k.var(bounds[0])
+        with self.k.forever() as leave_if:
+            start, stop, scope = reached.value, bounds[1], scope.inner()
+            for edge, cut in cuts.items():
+                scope.values[edge] = [ahead := start < cut]
+                stop = where(ahead, minimum(cut, stop), stop)
+            for offset in (arg for load in loads for arg in load.args):
+                inputs = (n for n in kernel.cone([offset], scope.values.__contains__))
+                if all(isinstance(kernel.terms[n], Apply) for n in inputs):
+                    self.terms.values([offset], scope)
+            yield (start, stop), scope
+            leave_if(stop == bounds[1])
+            reached.value = stop
+
     def _along(
         self, loop: int, bounds: Range, scope: Scope, needs: list[int], work: Pass | None = None
     ) -> Iterator[Scope]:
@@ -136,8 +165,9 @@ class Nest:
         written = [at for at in work.written if at not in scope.outlets] if work else []
         # Several vectors at once hide latency, while they fit the registers and are quick to compile.
         cost = cost_of(self.kernel, cone) * 32 // self.k.target.registers
-        loads = [term for term in map(self.kernel.terms.__getitem__, cone) if isinstance(term, Load)]
-        singly = any(load.args or not access.is_quick(load.at.stride(loop), load.stored.itemsize) for load in loads)
+        loads = self._loads(needs, scope)
+        singly = any(arg not in scope.values for load in loads for arg in load.args)
+        singly |= any(not access.is_quick(load.at.stride(loop), load.stored.itemsize) for load in loads)
         singly |= any(not isinstance(at.stride(loop), int) for at in written)
         unroll = 1 if singly or cost > 200 else 2 if cost > 48 else 4
         scope = self.terms.along(scope, loop, needs, written)

@@ -72,7 +72,8 @@ class LoopSchedule:
     def __str__(self) -> str:
         kernel = self.kernel
         loops = f"{len(kernel.loops)} loop{'s' * (len(kernel.loops) != 1)}"
-        loops += ", transposing in registers" * bool(self.tiling.down)
+        turned = (is_crosswise(x, down, kernel.across) for x in kernel.accesses() for down in self.tiling.down)
+        loops += ", transposing in registers" * any(turned)
         if not any(fold.loops for fold in kernel.folds.values()):
             return f"pointwise, {loops}"
         what = "chunks of a reduction" if kernel.chunks else "reduction"

@@ -14,7 +14,6 @@ from stridewise.backends.cpu.ir import Vec, where
 from stridewise.backends.cpu.job import Frame
 from stridewise.backends.cpu.loops import access, choices, folds
 from stridewise.backends.cpu.loops.access import Span
-from stridewise.graph.sizes import Size
 from stridewise.layout.dtypes import BOOL, I64, DType, integer, is_half, kind
 from stridewise.planner.kernel import (
     SHORT,
@@ -92,7 +91,7 @@ class TermEmitter:
         return self._sizes[self.kernel.extents[loop]]
 
     def step(self, at: Affine, loop: int | None) -> Vec | int:
-        stride: Size = 0 if loop is None else at.stride(loop)
+        stride = at.stride(loop)
         return stride if isinstance(stride, int) else self._sizes[stride]
 
     def address(self, at: Affine, scope: Scope) -> Vec:
@@ -270,6 +269,9 @@ def cost_of(kernel: Kernel, terms: Iterable[int]) -> int:
 
 def lanes_for(kernel: Kernel, vector_bytes: int) -> int:
     """As many as the widest float has. Wider integers, which are mostly indices, take two registers."""
-    types = [term.dtype for term, free in zip(kernel.terms, kernel.free) if free] + [s.stored for s in kernel.stores]
+    offsets = {arg for term in kernel.terms if isinstance(term, Load) for arg in term.args}
+    jumps = {n for n in offsets if not any(isinstance(kernel.terms[each], Load) for each in kernel.cone([n]))}
+    data = kernel.cone(kernel.roots, jumps.__contains__)
+    types = [kernel.terms[n].dtype for n in data if kernel.free[n]] + [store.stored for store in kernel.stores]
     floats = [max(dtype.itemsize, 4) for dtype in types if kind(dtype) == "f"]
     return vector_bytes // max(floats or [dtype.itemsize for dtype in types] or [I64.itemsize])

@@ -29,7 +29,7 @@ class Tiling:
     height: int = 0  # the most iterations of those in one task
 
 
-def is_crosswise(item: object, down: int, across: int) -> bool:
+def is_crosswise(item: object, down: int, across: int | None) -> bool:
     """Whether this is an access that takes short steps along `down`, and long ones along `across`."""
     if not isinstance(item, Load | Store) or len(item.args) != isinstance(item, Store):
         return False
