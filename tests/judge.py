@@ -15,14 +15,14 @@ from stridewise.layout.dtypes import kind
 GUARD = 0xA5
 
 
-def fenced(array, at_end):
+def fenced(array, at_end, protect=True):
     """A copy with the same strides, flush against an unreadable page. Returns it, and all the bytes round it."""
     low, high = byte_bounds(array) if array.size else (array.ctypes.data,) * 2
     room = -(-(high - low + 64) // mmap.PAGESIZE) * mmap.PAGESIZE
     pages = np.frombuffer(mmap.mmap(-1, room + 2 * mmap.PAGESIZE), np.uint8)
     inside = pages[mmap.PAGESIZE : -mmap.PAGESIZE]
     inside[:] = GUARD
-    if sys.platform != "win32":
+    if protect and sys.platform != "win32":
         for edge in (pages.ctypes.data, inside.ctypes.data + room):
             assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(edge), ctypes.c_size_t(mmap.PAGESIZE), 0) == 0
     start = (room - (high - low) if at_end else 0) + array.ctypes.data - low
@@ -70,7 +70,8 @@ def _outcome(function, args):
 def judge(function, *args, compiled=None, rtol=0, at_end=True, raises=False):
     """Run NumPy and compiled code on fenced copies of the arguments. `raises` may be None for "if NumPy does"."""
     compiled = compiled or sw.jit(function, strict=True)
-    copies = [[fenced(x, at_end) if type(x) is np.ndarray else (x, None) for x in args] for _ in range(2)]
+    # NumPy's own copies have no fence, since it reads past some empty arrays.
+    copies = [[fenced(x, at_end, p) if type(x) is np.ndarray else (x, None) for x in args] for p in (True, False)]
     ours, theirs = ([x for x, _ in side] for side in copies)
     (got, error), (want, expected) = _outcome(compiled, ours), _outcome(function, theirs)
     if error is not None and expected is None:

@@ -1,16 +1,17 @@
-"""Random NumPy programs whose every result is promised bit for bit, on random layouts and sizes.
+"""Random NumPy programs on random layouts and sizes, from the lines in `random_grammar`.
 
-Each line is run as it is drawn, so the next can fit the shapes so far. Sums and products are of small whole
-numbers, where their order can't matter. ``python tests/random_programs.py MINUTES [FIRST_SEED]`` runs many, each
-batch in a child so that a crash is reported too, on 1 to 4 threads, and with results and temporary memory against
-unreadable pages, as arguments always are.
+Each line is run as it is drawn, so the next can fit the shapes so far. ``python tests/random_programs.py MINUTES
+[FIRST_SEED]`` runs many, each batch in a child so that a crash is reported too, on 1 to 4 threads, and with results and
+temporary memory against unreadable pages, as arguments always are. It prints the fewest lines that show each fault.
 """
 
 import copy
 import ctypes
+import math
 import mmap
 import os
 import random
+import re
 import signal
 import sys
 import time
@@ -18,6 +19,7 @@ import warnings
 
 import ml_dtypes
 import numpy as np
+import random_grammar as grammar
 from fenced_memory import fenced_allocations
 from judge import judge
 
@@ -26,37 +28,141 @@ from stridewise.backends.cpu.runtime import memory
 from stridewise.layout.dtypes import kind
 from stridewise.testing import LAYOUTS, place
 
-DTYPES = [*["float32"] * 6, *["float64"] * 3, "float16", "bool", "int8", "uint8", "int16", "uint16", "int32", "int32"]
+DTYPES = [*["float32"] * 7, *["float64"] * 3, "float16", "bool", "int8", "uint8", "int16", "uint16", "int32", "int32"]
 DTYPES += ["uint32", "int64", "uint64", "bfloat16", ">f4", ">i2"]
-UNARY = "-{} | abs({}) | ~{} | np.sqrt({}) | np.floor({}) | np.rint({}) | np.square({}) | np.isnan({}) | {}.copy()"
-UNARY += " | np.sign({}) | np.ascontiguousarray({}) | np.copy({}) | np.asfortranarray({}) | np.zeros_like({})"
-BINARY = "+ + + - - * * * / // % < >= == != & | ^ << >>".split()  # noqa: SIM905
-IN_PLACE = {"+": "add", "-": "subtract", "*": "multiply"}
-LARGEST = 600_000
-MOST_BYTES = 32 * LARGEST  # of any one array; broadcasts and products can ask for far more
+GLOBALS = {"np": np, "bfloat16": ml_dtypes.bfloat16}
+SMALL, LARGE, HUGE = 20_000, 200_000, 2_000_000  # elements: then threads and tiles come in, and then streaming stores
+MOST_MULTIPLICATIONS = 10**8  # NumPy's integer products are slow
 BATCH = 500
+
+
+class Slots(dict):
+    """What goes in the slots of one line. Each is drawn when it is first needed, by the method of its name."""
+
+    def __init__(self, program, name):
+        super().__init__(v=name)
+        self.program, self.rng = program, program.rng
+
+    def __missing__(self, slot):
+        name = slot.rstrip("2")
+        self[slot] = self.rng.choice(grammar.WORDS[name].split()) if name in grammar.WORDS else getattr(self, name)()
+        return self[slot]
+
+    def _array(self, kinds):
+        names = self.program.arrays + self.program.arrays[-2:] * 2
+        return self.rng.choice([name for name in names if self._kind(name) in kinds])
+
+    def _kind(self, name):
+        return kind(np.asarray(eval(name, self.program.values)).dtype)
+
+    def _rank(self):
+        return self.program.values[self["x"]].ndim
+
+    def x(self):
+        return self._array("biuf")
+
+    y = x
+
+    def z(self):
+        return self._array("c")
+
+    def any(self):
+        """An array that may be complex, in the place of `x`."""
+        return self.setdefault("x", self._array("biufc"))
+
+    def operand(self):
+        return self.x() if self.rng.random() < 0.7 else self.rng.choice(["n", "t", "2", "0.5", "3", "True"])
+
+    def small(self, slot="x", dtypes=("float32", "float32", "float64", "int32", "int64")):
+        """Small whole numbers, in the shape of `x`. If it is such already, a kernel reads it as it lies."""
+        x = self[slot]
+        if x in self.program.whole and self.program.values[x].dtype.name in dtypes:
+            return x
+        return f"({x} > 1).astype({self.rng.choice(dtypes)!r})"
+
+    def small_y(self):
+        return self.small("y")
+
+    def floats(self):
+        return self.small("x", ("float32", "float64"))
+
+    def integers(self, slot="x"):
+        return self[slot] if self._kind(self[slot]) in "iu" else f"({self[slot]} > 0).astype('uint8')"
+
+    def integers_y(self):
+        return self.integers("y")
+
+    def dtype(self):
+        """One that every value of `x` converts to in a defined way."""
+        name = self.rng.choice([d for d in DTYPES if kind(np.dtype(d)) in "fb" or self._kind(self["x"]) != "f"])
+        return name if name in GLOBALS else repr(name)
+
+    def axis(self):
+        return self.rng.randrange(-self._rank(), self._rank())
+
+    def over(self):
+        axis = self.rng.choice([None, self.axis(), self.axis(), (self.axis(), self.axis())])
+        return f"axis={axis}, keepdims={self.rng.random() < 0.6}"
+
+    def permutation(self):
+        return self.rng.sample(range(self._rank()), self._rank())
+
+    def shape(self):
+        shapes = "-1", "{x}.shape[0], -1", "-1, {x}.shape[-1]", "-1, 2", "3, -1", "{x}.shape[::-1]"
+        return self.rng.choice(shapes).format_map(self)
+
+    def key(self, steps=("::-1", "::2", "1::3", "-2::-2")):
+        items = [":", ":", ":", "1:", ":-1", "n:", ":n", "-n:", "0", "-1", "n", "1:-1", *steps]
+        key = [self.rng.choice(items) for _ in range(self.rng.randint(0, self._rank()))]
+        for extra in ("None", "..."):
+            if self.rng.random() < 0.25 or not key:
+                key.insert(self.rng.randint(0, len(key)), extra)
+        return ", ".join(key)
+
+    def source(self, key="key2"):
+        """A value to write to `x`, which may overlap it."""
+        value = self.rng.choice([self.operand(), self.operand(), f"{self['x']}[{self[key]}]"])
+        if self._kind(self["x"]) in "iu" and self._kind(value) == "f":
+            raise TypeError
+        return value
+
+    # NumPy's 1-d assignment between overlapping views of different steps is not as if the value were read first.
+    def unit_key(self):
+        return self.key(steps=())
+
+    def unit_source(self):
+        value = self.source("unit_key2")
+        return f"np.copy({value})" if value in self.program.arrays else value
+
+    def _indices(self, length):
+        choices = f"np.arange(7) * n % {length}", f"-1 - np.arange({length})[::2]", "np.array([[0, -1], [-1, 0]])"
+        return self.rng.choice([*choices, f"np.minimum(({self.y()} > 0).ravel()[:40] * 5, {length} - 1)"])
+
+    def rows(self):
+        return self._indices(f"len({self['x']})")
+
+    def columns(self):
+        return self._indices(f"{self['x']}.shape[-1]")
 
 
 class Program:
     def __init__(self, rng):
-        self.rng, self.lines = rng, []
-        self.large = rng.random() < 0.3  # enough to be threaded, chunked and unrolled
+        self.rng, self.lines, self.rtol = rng, [], 0
+        [self.size] = rng.choices([SMALL, LARGE, HUGE], [69, 30, 1])
+        self.largest = 3 * max(self.size, LARGE)  # of any value; broadcasts and products can ask for far more
         self.rank = rng.choice([1, 2, 2, 2, 3, 3, 4])
         self.specs = [self._spec(full=not i) for i in range(rng.randint(1, 3))]
-        self.names = [f"a{i}" for i in range(len(self.specs))] + ["n", "t"]
+        self.arrays = [f"a{i}" for i in range(len(self.specs))]
+        self.parameters = [*self.arrays, "n", "t"]
+        self.has_whole_arguments = rng.random() < 0.35
+        self.whole = set(self.arrays if self.has_whole_arguments else ())  # the names of small whole numbers
         self.first_args = self.arguments()
-        self.values = {"np": np, "bfloat16": ml_dtypes.bfloat16, **dict(zip(self.names, self.first_args))}
-        self.arrays = self.names[:-2]
-        for name in self.arrays:
-            self.values[name] = self.values[name].copy()
+        self.values = GLOBALS | dict(zip(self.parameters, map(copy.copy, self.first_args)))
         for _ in range(rng.randint(1, 9)):
-            self._grow()
-        results = {self.arrays[-1], *rng.sample(self.arrays, min(len(self.arrays), rng.randint(0, 2)))}
-        body = [*self.lines, f"return {', '.join(sorted(results))}"]
-        self.source = f"def f({', '.join(self.names)}):\n" + "".join(f"    {line}\n" for line in body)
-        scope = {"np": np, "bfloat16": ml_dtypes.bfloat16}
-        exec(self.source, scope)
-        self.function = scope["f"]
+            self._grow(*zip(*grammar.WEIGHTS))
+        self.results = sorted({self.arrays[-1], *rng.sample(self.arrays, min(len(self.arrays), rng.randint(0, 2)))})
+        if rng.random() < 0.1 and self._grow([grammar.ENDINGS], [1]):
+            self.results, self.rtol = self.arrays[-1:], 2e-3  # NumPy sums an outer axis one by one, in float32
 
     def _spec(self, full):
         rng, axes = self.rng, list(range(self.rank))
@@ -64,168 +170,126 @@ class Program:
             axes = [axis if rng.random() < 0.8 else None for axis in axes[rng.randrange(self.rank + 1) :]]
         return axes, rng.choice(DTYPES), rng.choice(LAYOUTS) if rng.random() < 0.6 else "dense"
 
-    def arguments(self):
+    def _sizes(self):
         rng = self.rng
         sizes = [rng.choice([0, 1, 1, 2, 3, 3, 4, 8, 16, *rng.sample(range(2, 70), 12)]) for _ in range(self.rank)]
         if self.rank > 1 and rng.random() < 0.3:
             sizes[-1] = sizes[-2]
-        while np.prod(sizes) > 20_000:
+        while math.prod(sizes) > SMALL:
             sizes[sizes.index(max(sizes))] //= 2
-        if self.large:
-            axis = rng.randrange(self.rank)
-            sizes[axis] = 1
-            sizes[axis] = rng.randint(35_000, 200_000) // max(int(np.prod(sizes)), 1)
+        if self.size > SMALL:
+            long = rng.sample(range(self.rank), rng.randint(1, min(2, self.rank)))
+            rest = math.prod(n for axis, n in enumerate(sizes) if axis not in long) or 1
+            for axis in long:
+                sizes[axis] = int((rng.randint(self.size // 6, self.size) / rest) ** (1 / len(long)))
+        return sizes
+
+    def arguments(self):
+        rng, sizes, arrays = self.rng, self._sizes(), []
         data = np.random.default_rng(rng.getrandbits(32))
-        arrays = []
         for axes, dtype, layout in self.specs:
             shape = [1 if axis is None else sizes[axis] for axis in axes]
             values = data.standard_normal(shape) * 20
-            if kind(np.dtype(dtype)) == "f" and rng.random() < 0.3:
+            if self.has_whole_arguments:
+                values = data.integers(-2, 4, shape)
+            elif kind(np.dtype(dtype)) != "f":
+                values = np.int64(values) // 4
+            elif rng.random() < 0.3:
                 values = np.where(data.random(shape) < 0.03, data.choice([np.nan, np.inf, -0.0, 1e-40], shape), values)
-            values = np.asarray(values if kind(np.dtype(dtype)) == "f" else np.int64(values) // 4).astype(dtype)
+            values = np.asarray(values).astype(dtype)
             if layout == "broadcast" and values.ndim and values.size:
                 arrays.append(np.broadcast_to(values[:1], values.shape))
             else:
                 arrays.append(place(values, layout).array)
         return *arrays, rng.randint(0, 5), rng.uniform(-3, 3)
 
-    def _grow(self):
-        kinds = [self._pointwise] * 5 + [self._view] * 4 + [self._reduction] * 3 + [self._write] * 3 + [self._other] * 2
-        kinds += [self._product] * 2
+    def _grow(self, kinds, weights):
+        """Add a line that NumPy accepts, if one turns up."""
         for _ in range(20):
-            name, draw = f"v{len(self.lines)}", self.rng.choice(kinds)
+            [templates], slots = self.rng.choices(kinds, weights), Slots(self, name := f"v{len(self.lines)}")
+            template = self.rng.choice(templates)
+            writes = templates is grammar.WRITES
             try:
-                with np.errstate(all="ignore"), warnings.catch_warnings(), fenced_allocations(MOST_BYTES):
-                    warnings.simplefilter("error")
-                    line = draw() if draw == self._write else f"{name} = {draw()}"
+                line = (template if writes or "{v}" in template else "{v} = " + template).format_map(slots)
+                if templates is grammar.PRODUCTS and self._is_slow_product(slots):
+                    continue
+                with np.errstate(all="ignore"), warnings.catch_warnings(action="error"), self._modest():
                     exec(line, self.values)
-            except (ValueError, TypeError, IndexError, OverflowError, MemoryError, Warning):
+            except (ValueError, TypeError, IndexError, AttributeError, OverflowError, MemoryError, Warning):
                 continue
-            if draw == self._write or (kind(self.values[name].dtype) and self.values[name].size <= LARGEST):
-                self.lines.append(line)
-                self.arrays += [name] * (draw != self._write)
-                return
+            if writes:
+                self.whole.clear()
+            elif kind(self.values[name].dtype) and self.values[name].size <= self.largest:
+                self.arrays.append(name)
+                if templates is grammar.VIEWS and slots["x"] in self.whole:
+                    self.whole.add(name)
+            else:
+                continue
+            self.lines.append(line)
+            return True
+        return False
 
-    def _array(self):
-        return self.rng.choice(self.arrays + self.arrays[-2:] * 2)
+    def _is_slow_product(self, slots):
+        return "y" in slots and max(self.values[slots[x]].size for x in "xy") ** 1.5 > MOST_MULTIPLICATIONS
 
-    def _operand(self):
-        return self._array() if self.rng.random() < 0.75 else self.rng.choice(["n", "t", "2", "0.5", "3", "True"])
+    def _modest(self):
+        return fenced_allocations(32 * self.largest)
 
-    def _axis(self, x):
-        return self.rng.randrange(-self.values[x].ndim, self.values[x].ndim)
+    @property
+    def source(self):
+        body = [*self.lines, f"return {', '.join(self.results)}"]
+        return f"def f({', '.join(self.parameters)}):\n" + "".join(f"    {line}\n" for line in body)
 
-    def _dtype(self, x):
-        """One that every value of `x` converts to in a defined way."""
-        name = self.rng.choice([d for d in DTYPES if kind(np.dtype(d)) in "fb" or kind(self.values[x].dtype) != "f"])
-        return name if name == "bfloat16" else repr(name)
-
-    def _small(self, x):
-        return f"({x} > 1).astype({self.rng.choice(['float32', 'float32', 'float64', 'int32', 'int64'])!r})"
-
-    def _pointwise(self):
-        rng, x, y = self.rng, self._array(), self._operand()
-        choices = [
-            rng.choice(UNARY.split(" | ")).format(x),
-            *(f" {rng.choice(BINARY)} ".join(rng.sample([x, y], 2)) for _ in range(4)),
-            f"np.where({self._array()} > 0, {x}, {y})",
-            f"np.add(np.{rng.choice(['maximum', 'minimum'])}({x}, {y}), False)",  # which zero wins is left open
-            f"np.add(np.clip({x}, 1, 7), False)",
-            f"{x}.astype({self._dtype(x)})",
-        ]
-        return rng.choice(choices)
-
-    def _key(self, x):
-        rng = self.rng
-        items = [":", ":", ":", "1:", ":-1", "::-1", "::2", "1::3", "n:", ":n", "-n:", "-2::-2", "0", "-1", "n", "1:-1"]
-        key = [rng.choice(items) for _ in range(rng.randint(0, self.values[x].ndim))]
-        for extra in ("None", "..."):
-            if rng.random() < 0.25 or not key:
-                key.insert(rng.randint(0, len(key)), extra)
-        return f"{x}[{', '.join(key)}]"
-
-    def _view(self):
-        rng, x = self.rng, self._array()
-        rank = self.values[x].ndim
-        shapes = ["-1", f"{x}.shape[0], -1", f"-1, {x}.shape[-1]", "-1, 2", "3, -1", f"{x}.shape[::-1]"]
-        choices = [
-            *(self._key(x) for _ in range(3)),
-            f"{x}.T",
-            f"{x}.transpose({rng.sample(range(rank), rank)})",
-            f"{x}.reshape({rng.choice(shapes)})",
-            f"{x}.reshape({rng.choice(shapes)})",
-            f"{x}.{rng.choice(['ravel', 'flatten'])}({rng.choice('CCF')!r})",
-            f"np.broadcast_to({x}, (2, *{x}.shape))",
-        ]
-        return rng.choice(choices)
-
-    def _reduction(self):
-        rng, x = self.rng, self._array()
-        axis = rng.choice([None, self._axis(x), self._axis(x), (self._axis(x), self._axis(x))])
-        options = f"axis={axis}, keepdims={rng.random() < 0.6}"
-        choices = [
-            f"{self._small(x)}.sum({options})",
-            f"{self._small(x)}.sum({options})",
-            f"np.add({x}.{rng.choice(['max', 'min'])}({options}), False)",
-            f"np.add({x} - {x}.max(axis={axis}, keepdims=True), False)",
-            f"{x}.{rng.choice(['argmax', 'argmin', 'any', 'all'])}({options})",
-            f"({x} > 0).astype('uint8').prod({options})",
-            f"{self._small(x)}.cumsum(axis={self._axis(x)})",
-        ]
-        return rng.choice(choices)
-
-    def _write(self):
-        rng, x = self.rng, self._array()
-        target, operator = rng.choice([x, self._key(x)]), rng.choice(list(IN_PLACE))
-        value = rng.choice([self._operand(), self._operand(), self._key(x), self._key(self._array())])
-        if self.values[x].ndim == 0 or not isinstance(eval(target, self.values), np.ndarray):
-            raise TypeError
-        if kind(self.values[x].dtype) in "iu" and kind(np.asarray(eval(value, self.values)).dtype) == "f":
-            raise TypeError
-        choices = [f"{target} {operator}= {value}", f"np.{IN_PLACE[operator]}({value}, 1, out={target})"]
-        choices.append(rng.choice([f"{x}[{x} > 1] = n", f"{x}[np.arange(len({x}))[::-2]] {operator}= n", choices[0]]))
-        # NumPy 1-d assignment between overlapping views of different steps is not as if the value were read first.
-        return rng.choice([*choices, f"{target}[...] = {value}" if "::" not in target + value else choices[0]])
-
-    def _other(self):
-        rng, x, y = self.rng, self._array(), self._array()
-        choices = [
-            f"np.concatenate([{x}, {y}], axis={self._axis(x)})",
-            f"np.stack([{x}, {y}], axis={self._axis(x)})",
-            f"np.roll({x}, n, axis={self._axis(x)})",
-            f"np.pad({x}, [(0, 0)] * ({x}.ndim - 1) + [(1, 2)])",
-            f"np.take({x}, np.arange(7) * n % {x}.shape[-1], axis=-1)",
-        ]
-        return rng.choice(choices)
-
-    def _product(self):
-        rng, x, y = self.rng, self._array(), self._array()
-        if self.values[x].size * self.values[y].size > 1e8:
-            y = f"{y}[..., :3, :]"
-        a, b = self._small(x), self._small(y)
-        if rng.random() < 0.5 and all(kind(eval(v, self.values).dtype) in "iu" for v in (x, y)):
-            a, b = (f"{v}.astype({rng.choice(['int8', 'uint8', 'int16'])!r}).astype('int32')" for v in (x, y))
-        choices = [f"{a} @ {b}.swapaxes(-1, -2)", f"{a} @ {b}", f"{a}.swapaxes(-1, -2) @ {b}"]
-        return f"np.add({rng.choice(choices)}, False)"
+    def _function(self):
+        exec(self.source, scope := dict(GLOBALS))
+        return scope["f"]
 
     def _is_modest(self, args):
         try:
-            with warnings.catch_warnings(action="ignore"), fenced_allocations(MOST_BYTES):
-                self.function(*map(copy.copy, args))
+            with warnings.catch_warnings(action="ignore"), self._modest():
+                results = self._function()(*map(copy.copy, args))
         except Exception as error:
             return not isinstance(error, MemoryError)
-        return True
+        return all(np.size(x) <= 4 * self.largest for x in (results if isinstance(results, tuple) else [results]))
+
+    def _fault(self, calls, wrap, strict=True, **options):
+        """What the first call that goes wrong raises. NumPy may raise too, for other sizes than the first."""
+        function = self._function()
+        compiled = wrap(sw.jit(function, strict=strict, **options))
+        for args, at_end in calls:
+            try:
+                judge(function, *args, compiled=compiled, at_end=at_end, raises=None, rtol=self.rtol)
+            except Exception as error:
+                if strict and isinstance(error, sw.Error) and re.search(grammar.DECLINED, str(error)):
+                    with warnings.catch_warnings(action="ignore", category=sw.FallbackWarning):
+                        return self._fault(calls, wrap, strict=False, **options)
+                layouts = [(x.dtype, x.shape, x.strides) if isinstance(x, np.ndarray) else x for x in args]
+                error.add_note(f"{self.source}{layouts} {options}")
+                return error
+        return None
+
+    def _simpler(self):
+        changes = [{"lines": self.lines[:i] + self.lines[i + 1 :]} for i in reversed(range(len(self.lines)))]
+        first = min(self.results, key=self.arrays.index)
+        earlier = self.arrays[: self.arrays.index(first) + (len(self.results) > 1)]
+        for change in [
+            *({"results": [name]} for name in {*earlier, *self.results} if [name] != self.results),
+            *changes,
+        ]:
+            vars(simpler := copy.copy(self)).update(change)
+            yield simpler
 
     def check(self, backend="cpu", wrap=lambda compiled: compiled):
-        """Judge three calls: the second and third have other values and sizes, for which NumPy may raise."""
-        compiled = wrap(sw.jit(self.function, strict=True, backend=backend))
-        for args in filter(self._is_modest, (self.first_args, self.arguments(), self.arguments())):
-            try:
-                judge(self.function, *args, compiled=compiled, at_end=self.rng.random() < 0.7, raises=None)
-            except Exception as error:
-                layouts = [(x.dtype, x.shape, x.strides) if isinstance(x, np.ndarray) else x for x in args]
-                error.add_note(f"{self.source}{layouts}")
-                raise
+        """Judge three calls, each with other values and sizes. A fault is raised for the least program that has it."""
+        every = self.first_args, self.arguments(), self.arguments()
+        calls = [(args, self.rng.random() < 0.7) for args in filter(self._is_modest, every)]
+        options = {"backend": backend, "static_sizes": self.rng.random() < 0.1}
+        program, fault = self, self._fault(calls, wrap, **options)
+        while fault:
+            attempts = ((simpler, simpler._fault(calls, wrap, **options)) for simpler in program._simpler())
+            if not (same := next((pair for pair in attempts if type(pair[1]) is type(fault)), None)):
+                raise fault
+            program, fault = same
 
 
 def run_batch(progress, deadline):
