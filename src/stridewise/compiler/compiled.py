@@ -31,6 +31,7 @@ R = TypeVar("R")
 
 MOST_ROUTINES = 64  # for one function; the oldest makes way
 _MISS, _PLAIN = object(), object()
+_NATIVE = frozenset({np.ndarray, int, float, bool, str, tuple, list, dict, type(None)})  # the commonest arguments
 _everything: weakref.WeakSet[Compiled[..., Any]] = weakref.WeakSet()
 
 
@@ -98,6 +99,8 @@ class Compiled(Inlined, Generic[P, R]):
 
     def _in_numpy(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Other libraries' arrays reach the function as ndarrays, just as they do when it is traced."""
+        if not kwargs and _NATIVE.issuperset(map(type, args)):
+            return self.__wrapped__(*args)
         if kwargs:
             kwargs = {name: _adopted(x) for name, x in kwargs.items()}
         return self.__wrapped__(*map(_adopted, args), **kwargs)
