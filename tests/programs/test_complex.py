@@ -7,7 +7,7 @@ import pytest
 
 import stridewise as sw
 
-FUNCTIONS = np.exp, np.sqrt, np.log, np.sin, np.cos, np.sinh, np.cosh
+FUNCTIONS = np.exp, np.sqrt, np.log, np.sin, np.cos, np.sinh, np.cosh, np.tan, np.tanh
 DTYPES = np.complex64, np.complex128
 
 
@@ -43,3 +43,13 @@ def test_infinities_and_nans_are_numpys(function, dtype):
         signed = np.isfinite(z.real) & np.isfinite(z.imag) | ~np.isnan(want)  # C leaves the other signs open
         np.testing.assert_allclose(abs(part(got)), abs(part(want)), rtol=1e-6)
         np.testing.assert_allclose(part(got)[signed], part(want)[signed], rtol=1e-6)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_a_power_is_as_close_as_its_logarithm_allows(dtype):
+    z, w = np.meshgrid(numbers([0, 1, -0.3, 2.5, 40], dtype), numbers([0, 2, -1, 0.5, -2.7], dtype))
+    with np.errstate(all="ignore"):
+        got, want = sw.jit(np.power, strict=True)(z, w), z.astype(np.clongdouble) ** w
+        bound = 4 * np.finfo(dtype).eps * (1 + np.where(z == 0, 0, abs(w * np.log(z)))) * abs(want)
+    assert np.array_equal(np.isnan(got), np.isnan(want))
+    assert not (abs(got - want) > bound).any()

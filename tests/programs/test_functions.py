@@ -5,8 +5,11 @@ import warnings
 
 import numpy as np
 import pytest
+import scipy.fft
+import scipy.linalg
 import scipy.special
 from judge import judge
+from numpy.lib.stride_tricks import as_strided
 
 import stridewise as sw
 
@@ -42,6 +45,8 @@ np.r_[0, v, 1.5], np.c_[v, v], np.block([[a.copy(), a.copy()], [v.copy(), v.copy
 np.delete(a, 1, 1), np.delete(v, -1), np.insert(a, 1, v, 0), np.insert(a, -1, 5, 1), np.insert(v, 0, [1, 2])
 np.repeat(a, 2), np.repeat(a, 3, 0), np.repeat(v[:3], [1, 0, 2]), np.tile(a, 2), np.tile(v, (2, 3)), np.resize(v, 50)
 np.roll(a, 1), np.roll(a, -2, 1), np.roll(a, (1, 7), (0, 1)), np.flip(a), np.fliplr(a), np.rot90(a), np.fft.fftshift(a)
+np.roll(a, 1, 0) + np.roll(a, -2, 1) * np.roll(np.roll(a, 1, 1), -1, 0), np.roll(np.roll(v, 2), 3), np.roll(v, len(a))
+b = np.roll(a, 1, 0); c = np.roll(a, -1, 0); a += 1; c[0] = 5; r = np.roll(b, 1, 1), c, np.roll(a, 1, 0), b
 np.pad(a, 1), np.pad(a, ((0, 2), (1, 0)), constant_values=3), np.pad(a, 2, "edge")
 np.pad(a, 2, "reflect"), np.pad(v, (1, 3), "wrap"), np.pad(a, 1, "symmetric")
 np.triu(a), np.tril(a, -1), np.diagonal(a, 1), np.diag(v), np.diag(v, -2), a[np.triu_indices(4, 1)]
@@ -60,6 +65,14 @@ z + a, z - 1j, z.conj(), z.real, z.imag, np.where(a > 0, z, 1), z == z[0], z.ast
 z[i], z.cumsum(0), z.cumsum(1), z.T.copy(), np.concatenate([z, a])
 z[i] = v; z[:, i] += 1j
 a / float(v[0]), -v[1].item() / len(v) + 1, a.astype(np.float32) * float(v[2]), math.sqrt(abs(v[0])) * np.float32(3)
+a / max(v[0], 1e-3), 2 * min(1, v[1]) * a, max(v[2], 0), min(0.1, v[3]) / 3, round(v[0], 2)
+a[..., None][..., np.array([[0, -1], [-1, 0]])] -= 3
+np.maximum.reduce([a, -a]), np.add([v[0], 1], 2), np.take(v[0, ...], i * 0, -1), np.ones(2, like=v)
+np.mgrid[-1:1:5j, 0 : len(v) : 2.5], np.ogrid[-2 : 2 : 0.5], np.bincount(a.argmax(0), v, len(a))
+r = a[:, :4][np.tri(len(a), 4, dtype=bool)], v[:3][[True, False, True]]; a[np.eye(*a.shape, dtype=bool)] = v[:len(a)]
+m = a[:, 0] > 0; a[m] /= a[m, 1][:, None]; a[m] = np.round(a[m][:, ::-1], 1); a[m, :3] = a[m].copy()[:, [2, 0, -1]]
+as_strided(a, (len(a) - 2, 3, 2), (*a.strides, 2 * a.strides[0])), as_strided(v, (3, 1, 2), v.strides * 3) + 1
+b = a.copy()[None]; r = as_strided(b, (1, 4, len(v) + 2), b.strides, writeable=False)
 """
 ROUNDED = """
 np.trace(a), np.multiply.reduce(a, 1), np.average(a, 1, abs(v)), np.ptp(a, 0), np.trapezoid(a), np.vecdot(a, v)
@@ -69,6 +82,7 @@ b = np.where(a > 1, np.nan, a); r = np.nansum(b, 0), np.nanmean(b), np.nanstd(b)
 np.linalg.matrix_power(a[:3, :3], 5), np.linalg.multi_dot([a, a.T, a]), np.logspace(0, v[0], len(v)), np.sinc(a)
 z * z[0], z / z[0], z**2, z**5, abs(z), np.exp(z), np.angle(z), z.sum(0), z.mean(), z.var(1), np.linalg.norm(z)
 y = z.astype(np.complex64); y[a > 0] = y[a > 0] ** 2 + 0.25j; r = y, y @ y.T
+m = a[:, 0] > 0; a[m] -= a[m].mean(1, keepdims=True); r = (a[m] ** 2).sum(-1).sum(), z**2.0, z**0.3, 2**z
 a * (math.exp(v[0]) + math.log(v @ v))
 scipy.special.softmax(a, 1), scipy.special.log_softmax(a), scipy.special.logsumexp(a, 0)
 """
@@ -80,12 +94,15 @@ np.linalg.eigvalsh(a[:3, :3]) + 1, np.linalg.svd(a).S, np.linalg.qr(a), np.linal
 np.fft.irfft(np.fft.rfft(a) * 2), np.fft.ifft2(z), np.fft.fft(v, 16) * np.fft.fftfreq(16)
 np.histogram(a + 1, 5), np.cov(a), np.corrcoef(a.T), np.convolve(v, v[:3])
 np.correlate(v, v[:2]), np.interp(a, i + 9 * np.arange(6), i)
-np.arctan(z) + 1, z**0.3
+np.arctan(z) + 1, np.linalg.norm(a, 2), a.mean(0, where=a > -9), np.pad(v, 20, "reflect")
+np.linalg.lstsq(a.T, v)[0] * 2, np.histogram2d(v, v * v, 3)[0] * 2, np.interp(v, range(len(v)), v)
+scipy.linalg.solve(a.T @ a + np.eye(len(v)), v), scipy.fft.dct(a * 2)
 """
 ERRORS = """
 a[0] = 1; r = a[i + len(a)]
 a[0] = 1; a[:, i - 99] = 2; a[1] = 3
 np.take(v, 50 * i)
+v[[0, 50]]
 v[i.astype(np.uint8)]
 v[:2][abs(a).argmax(1)]
 np.take_along_axis(a, 50 * i[None, :], 1)
@@ -112,7 +129,7 @@ def function_of(line):
         line = f"r = {line}"
     except SyntaxError:
         pass
-    scope = {"np": np, "math": math, "scipy": scipy}
+    scope = {"np": np, "math": math, "scipy": scipy, "as_strided": as_strided}
     exec(f"def f(a, v, i, z):\n r = None; {line}; return r", scope)
     return scope["f"]
 

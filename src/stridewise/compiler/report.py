@@ -23,6 +23,7 @@ from stridewise.planner.plan import Enter, HostCall, Launch, Leave
 
 MOST_LINES = 60  # of a section; what runs in NumPy is always listed
 MOST_STEPS = 12  # that are listed with their repeats
+LONGEST = 116  # characters in a line about the schedule
 _CHECK = "check: raises the error of a bad index or value"
 
 
@@ -56,7 +57,8 @@ class Report:
         lines += _section("inputs", inputs) + _section("steps", _without_repeats(self._steps(outcome)))
         lines += _section("temporary memory", [f"{arena:,} bytes"] * bool(arena))
         lines += _section("guards", _guards(self._tests))
-        return "\n".join(lines + _section("sizes that this schedule suits", list(map(str, plan.guards.log))))
+        suits = [line for line in _guards(plan.guards.log) if len(line) <= LONGEST]
+        return "\n".join(lines + _section("sizes that this schedule suits", suits))
 
     @staticmethod
     def _input(node: Input, scheduled: Scheduled) -> str:
@@ -100,7 +102,7 @@ def _some(count: int, noun: str) -> str:
 
 
 def _names(nodes: Sequence[Node]) -> str:
-    counts = Counter(node.name for node in nodes) or {"copy": 1}
+    counts = Counter(node.name for node in nodes if node.name != "copy") or {"copy": 1}
     return ", ".join(name if count == 1 else f"{name} x{count}" for name, count in counts.items())
 
 

@@ -26,8 +26,19 @@ class Condition(NamedTuple):
         return Condition(sizes.minimum(self.size, other.size), ">=")
 
     def __str__(self) -> str:
+        holds = self if self.relation != ">=" or _least_of(self.size) else ~self
+        if holds.relation == ">=" and (parts := _least_of(holds.size)):  # as `&` makes it
+            each = [Condition(part, ">=") for part in parts]
+            return " and ".join(map(str, each)) if holds is self else " or ".join(str(~part) for part in each)
         left = from_terms({monomial: c for monomial, c in terms_of(self.size).items() if c > 0})
         return f"{left} {self.relation} {left - self.size}"
+
+
+def _least_of(size: Size) -> tuple[Size, ...]:
+    match list(terms_of(size).items()):
+        case [((sizes.Operation(op="min") as atom,), 1)]:
+            return atom.a, atom.b
+    return ()
 
 
 def equal(a: Size, b: Size) -> Condition:

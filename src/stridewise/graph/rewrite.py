@@ -8,7 +8,7 @@ from typing import Any
 from stridewise.graph import ops
 from stridewise.graph.build import Graph, fields_of
 from stridewise.graph.indexing import IndexMap
-from stridewise.graph.nodes import Map, Memory, Node, Opaque, Place, Reload, Reshape, Update, View
+from stridewise.graph.nodes import Map, Memory, Node, Opaque, Place, Reload, Reshape, Update, View, viewed
 from stridewise.graph.sizes import Poly, Size
 from stridewise.layout.dtypes import holds_every
 
@@ -44,6 +44,7 @@ def finish(
     nodes: Sequence[Node], written: Collection[Node], outputs: Collection[Node], resolve: Callable[[Size], Size]
 ) -> tuple[tuple[Node, ...], dict[Node, Node]]:
     """The graph to plan, and what became of the `outputs`. `written` has the last version of each changed input."""
+    replaced = {node.operands[0] for node in nodes if isinstance(node, Update | Reload)}
     nodes = live(nodes, [*written, *outputs])
     overwritten = _overwritten_at_once(nodes)
     updated = {node.operands[0] for node in nodes if isinstance(node, Update)}
@@ -64,6 +65,8 @@ def finish(
             operands[:2] = [earlier[old.operands[0]]] * 2
         if old in overwritten:
             earlier[old], became[old] = operands[0], graph.copy(operands[2])
+        elif _is_needless_copy(old, replaced):
+            became[old] = operands[0]
         else:
             became[old] = _simplified(graph, _resolved(old, operands, resolve))
         # A result is stored as soon as it is computed, and what follows reads it from there.
@@ -72,6 +75,13 @@ def finish(
             if old.operands and not isinstance(old, View | Reshape | Memory):
                 became[old] = became[home]
     return tuple(live(graph.nodes, [became[x] for x in (*written, *outputs)])), {x: became[x] for x in outputs}
+
+
+def _is_needless_copy(node: Node, replaced: set[Node]) -> bool:
+    """Whether it copies from memory that stays as it is."""
+    if not (isinstance(node, Map) and node.op is ops.COPY):
+        return False
+    return isinstance(source := viewed(node.operands[0]), Memory) and source not in replaced
 
 
 def _overwritten_at_once(nodes: Sequence[Node]) -> set[Node]:

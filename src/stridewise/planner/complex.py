@@ -137,6 +137,30 @@ def _sin(a: Real, b: Real) -> Parts:
     return imag, -real
 
 
+def _tanh(a: Real, b: Real) -> Parts:
+    """As sinh(2a) + i sin(2b) over cosh(2a) + cos(2b), in half angles so that nothing cancels."""
+    large, lost = abs(a).test("greater", 40), b.test("isfinite").test("logical_not")
+    angle = (large & lost).choose(b.like(0), b)
+    sine, cosine, sinh = angle("sin"), angle("cos"), a("sinh")
+    below = sinh * sinh + cosine * cosine
+    real = large.choose(a.like(1)("copysign", a), sinh * a("cosh") / below)
+    imag = sine * cosine * large.choose((abs(a) * -2)("exp") * 4, a.like(1) / below)
+    return a.test("equal", 0).choose(a, real), b.test("equal", 0).choose(b, imag)
+
+
+def _tan(a: Real, b: Real) -> Parts:
+    real, imag = _tanh(-b, a)
+    return imag, -real
+
+
+def _power(a: Real, b: Real, c: Real, d: Real) -> Parts:
+    """exp(w log z), as the C library has it, with NumPy's answers where z or w is zero."""
+    real, imag = _exp(*_multiply(c, d, *_log(a, b)))
+    one, zero = c.test("equal", 0) & d.test("equal", 0), a.test("equal", 0) & b.test("equal", 0)
+    edge = c.test("greater", 0).choose(a.like(0), a.like(np.nan))
+    return one.choose(a.like(1), zero.choose(edge, real)), one.choose(a.like(0), zero.choose(edge, imag))
+
+
 # Each row takes the parts of its operands, one after another, and gives those of its result. Then comes its cost.
 RULES: dict[str, tuple[Callable[..., Parts], int]] = {
     "add": (lambda a, b, c, d: (a + c, b + d), 2),
@@ -156,6 +180,9 @@ RULES: dict[str, tuple[Callable[..., Parts], int]] = {
     "cosh": (partial(_hyperbolic, "cosh", "sinh"), 140),
     "sin": (_sin, 140),
     "cos": (lambda a, b: _hyperbolic("cosh", "sinh", -b, a), 140),
+    "tanh": (_tanh, 140),
+    "tan": (_tan, 140),
+    "power": (_power, 250),
     "rint": (lambda a, b: (a("rint"), b("rint")), 2),
     "real": (lambda a, b: (a,), 0),
     "imag": (lambda a, b: (b,), 0),

@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from stridewise.graph import sizes
-from stridewise.graph.guards import Guards
+from stridewise.graph.guards import Guards, at_least
 from stridewise.graph.indexing import dense_strides
 from stridewise.graph.nodes import Input, Node, Place, Reload, Reshape, Result, Update, View
 from stridewise.graph.sizes import Shape, Size, Symbol
 from stridewise.layout.dtypes import DType
 
 ALIGNMENT = 64
+WORTH_LODGING = 1 << 18  # bytes of a result
 
 
 @dataclass(eq=False)
@@ -65,11 +66,15 @@ def array_of(node: Node, arrays: dict[Node, Array]) -> Array | None:
     return None
 
 
-def assign_arena(uses: Sequence[Iterable[Buffer]], guards: Guards) -> tuple[dict[Buffer, int], list[Size]]:
-    """Share slots among temporary buffers that are never live together; `uses` has those of each step.
+def assign_arena(
+    uses: Sequence[Collection[Buffer]], guards: Guards, returned: Collection[Buffer] = ()
+) -> tuple[dict[Buffer, int], list[Size]]:
+    """Share slots among temporary buffers that are never live together; `uses` has the buffers of each step.
 
     Returns each buffer's slot number and each slot's size. A slot is as large as the largest that it holds.
     """
+    housed = {*returned, *_lodgers(uses, guards, returned)}
+    uses = [[buffer for buffer in buffers if buffer not in housed] for buffers in uses]
     last = {buffer: step for step, buffers in enumerate(uses) for buffer in buffers}
     slot_of: dict[Buffer, int] = {}
     slots: list[Size] = []
@@ -91,3 +96,19 @@ def assign_arena(uses: Sequence[Iterable[Buffer]], guards: Guards) -> tuple[dict
                 slot_of[buffer] = slot
         free += [slot_of[buffer] for buffer in buffers if last[buffer] == step]
     return slot_of, slots
+
+
+def _lodgers(uses: Sequence[Collection[Buffer]], guards: Guards, returned: Collection[Buffer]) -> Iterator[Buffer]:
+    """Results are allocated before the first step. Until one is written, large temporaries take turns in its memory."""
+    first = {buffer: step for step, buffers in reversed(list(enumerate(uses))) for buffer in buffers}
+    last = {buffer: step for step, buffers in enumerate(uses) for buffer in buffers}
+    size = {buffer: guards.value(buffer.nbytes or 0) for buffer in last}
+    vacant_before = {result: first[result] for result in last if result in returned and size[result] >= WORTH_LODGING}
+    for buffer in sorted((each for each in last if each not in returned), key=lambda each: (-last[each], -size[each])):
+        for result, step in vacant_before.items():
+            suits = last[buffer] < step and size[result] // 4 <= size[buffer] <= size[result]
+            if suits and guards.decide(at_least(result.nbytes or 0, buffer.nbytes or 0)):
+                [symbol] = sizes.symbols_in(buffer.address)
+                symbol.definition, vacant_before[result] = result.address, first[buffer]
+                yield buffer
+                break

@@ -9,10 +9,10 @@ from typing import Any
 
 from stridewise.errors import TraceError
 from stridewise.frontends.numpy import functions
-from stridewise.frontends.numpy.capture import Capture, History, Inlined, Wrapper
+from stridewise.frontends.numpy.capture import Capture, Inlined, Wrapper
 from stridewise.frontends.numpy.inputs import guard_overlaps
 from stridewise.frontends.numpy.results import Results
-from stridewise.frontends.numpy.trace import Trace, is_ours
+from stridewise.frontends.numpy.trace import History, Trace, is_ours
 from stridewise.graph import rewrite
 from stridewise.graph.nodes import Const, Host, Input, Node, Origin, Place, Result, View
 from stridewise.graph.program import Program
@@ -45,10 +45,10 @@ def trace_call(
     history: History,
     evaluate: Callable[[Program], Any],
 ) -> Traced | Refusal:
-    trace, restarts = Trace(static_sizes, evaluate), history.restarts
+    trace, restarts = Trace(static_sizes, history, evaluate), history.restarts
     with trace.active():
         try:
-            trace.surroundings = capture = Capture(history)
+            trace.surroundings = capture = Capture()
             program = _trace(trace, function, args, kwargs, capture)
         except Exception as error:
             trace.failure = trace.failure or error

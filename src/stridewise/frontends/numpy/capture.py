@@ -13,7 +13,6 @@ import sys
 import types
 from collections import OrderedDict
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
 import numpy as np
@@ -56,25 +55,9 @@ class Wrapper:
         raise NotImplementedError
 
 
-@dataclass
-class History:
-    """What earlier traces of a function found out."""
-
-    numbers: dict[str, str | None] = field(default_factory=dict)  # a captured one is a constant until it changes
-    by_identity: bool = False  # whether any of its code compares with `is`, and so must see real types
-    lengths: dict[str, int | None] = field(default_factory=dict)  # of lists of numbers; None once one has changed
-    unpacked: set[str] = field(default_factory=set)  # the lists of numbers that are used as more than arrays
-    restarts: int = 0
-
-    def restart(self) -> NoReturn:
-        """Trace again, with what has just been found out."""
-        self.restarts += 1
-        abandon("the trace must start again")
-
-
 class Capture:
-    def __init__(self, history: History) -> None:
-        self._history, self._tests = history, current().tests
+    def __init__(self) -> None:
+        self._history, self._tests = current().history, current().tests
         self._shadows: dict[int, tuple[Any, Value, Any]] = {}  # by id: the real thing, where it came from, its shadow
         self._cells: dict[int, types.CellType] = {}
         self.effects = Effects()

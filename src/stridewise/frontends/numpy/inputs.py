@@ -15,6 +15,7 @@ from stridewise.graph.nodes import Input, Node, Reload
 from stridewise.graph.sizes import Size
 from stridewise.graph.values import Apart, Field, Value
 from stridewise.layout.classes import memory_order
+from stridewise.layout.dtypes import I64
 
 MOST_ARRAYS = 4096
 
@@ -102,4 +103,9 @@ def scalar_input(recipe: Value, dtype: Any) -> Node:
 
 def literal_input(array: Any) -> Node:
     """An array that was made while tracing, and so is the same in every call."""
-    return bind_literal(current().graph, current().guards, array.copy(order="K"))
+    trace = current()
+    node = bind_literal(trace.graph, trace.guards, array.copy(order="K"))
+    if array.dtype.kind in "iu" and array.size:
+        indices = array.astype(I64)
+        trace.ranges[node] = int(indices.min()), int(indices.max())
+    return node

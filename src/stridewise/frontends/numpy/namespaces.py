@@ -16,14 +16,13 @@ from typing import Any
 
 import numpy as np
 
-from stridewise.errors import TraceError
 from stridewise.frontends.numpy import proxies
 from stridewise.frontends.numpy.constants import constant
 from stridewise.frontends.numpy.numbers import Limited, Symbolic, are_numbers, derive, fixed, is_scalar, leaves, mapped
-from stridewise.frontends.numpy.operands import holds_symbols, lift, sample
+from stridewise.frontends.numpy.operands import holds_symbols, lift, sample, weak_type
 from stridewise.frontends.numpy.sequences import Deferred, range_of
 from stridewise.frontends.numpy.trace import IMPLEMENTATIONS, abandon, current, implements, public_name, traced
-from stridewise.frontends.numpy.tracer import Extracted, Tracer
+from stridewise.frontends.numpy.tracer import Choice, Extracted, Tracer
 from stridewise.layout.dtypes import kind
 
 
@@ -38,7 +37,10 @@ _IMPURE = _words("load save set get from genfrom print show info test array2stri
 _NAMESPACES = np, np.linalg, np.fft, np.lib.stride_tricks, np.lib.array_utils
 
 _PLAIN_MODULES = _words("builtins itertools numbers operator collections.abc typing")
-_PLAIN_TYPES = functools.partial, types.SimpleNamespace, collections.OrderedDict, collections.defaultdict, np.ndindex
+_PLAIN_TYPES = (
+    *(functools.partial, types.SimpleNamespace, np.ndindex),
+    *(collections.OrderedDict, collections.defaultdict, collections.deque),
+)
 
 
 class StandIn:
@@ -54,7 +56,8 @@ class StandIn:
 
     def __getattr__(self, name: str) -> Any:
         found = getattr(self.real, name)
-        return functools.partial(_call_ufunc, found) if type(self.real) is np.ufunc and callable(found) else found
+        is_method = type(self.real) is np.ufunc and callable(found)
+        return functools.partial(_call_ufunc, self.real, name) if is_method else found
 
     def __eq__(self, other: object) -> bool:
         return bool(self.real == unwrapped(other))
@@ -94,8 +97,10 @@ def call_numpy(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     """
     args, kwargs = mapped((args, kwargs), unwrapped)
     name = function.__name__
+    if type(kwargs.get("like")) is Tracer:
+        del kwargs["like"]
     for x in args:
-        if isinstance(x, Limited) and type(x) is not Extracted and name not in _ON_DTYPES:
+        if isinstance(x, Limited) and type(x) not in (Extracted, Choice) and name not in _ON_DTYPES:
             return x.__array_function__(function, (), args, kwargs)
     if not kwargs and (name in _ON_NUMBERS or function not in IMPLEMENTATIONS) and are_numbers(args):
         return _as_traced(function(*mapped(args, sample)) if name in _ON_DTYPES else derive(function, *args))
@@ -115,19 +120,19 @@ def _is_constant(x: Any) -> bool:
     return isinstance(x, type) or not (callable(x) or isinstance(x, Limited | Deferred))
 
 
+@implements("source")
 def _through_source(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     trace, source = current(), inspect.unwrap(function)
-    earlier = trace.failure
-    try:
-        if type(source) is types.FunctionType:
+    if type(source) is types.FunctionType:
+        with trace.attempt():  # its own reason would name NumPy's internals
             return trace.surroundings.shadow_of_source(source)(*args, **kwargs)
-    except TraceError:
-        trace.failure = earlier  # it would name NumPy's internals
     abandon(f"{public_name(function)} is not compiled")
 
 
-def _call_ufunc(method: Any, /, *args: Any, **kwargs: Any) -> Any:
-    return _as_traced(method(*args, **kwargs))
+def _call_ufunc(ufunc: np.ufunc, method: str, /, *args: Any, **kwargs: Any) -> Any:
+    if any(type(x) in (list, tuple) and holds_symbols(x) for x in args):  # NumPy does not look inside these
+        return IMPLEMENTATIONS[np.ufunc](ufunc, method, *args, **kwargs)
+    return _as_traced(getattr(ufunc, method)(*args, **kwargs))
 
 
 def _as_traced(result: Any) -> Any:
@@ -167,7 +172,11 @@ def _errstate(**modes: Any) -> Any:
 
 
 def _class_of(x: Any) -> Any:
-    return type(proxies.real_of(x)) if proxies.is_proxy(x) else unwrapped(x).__class__
+    return type(proxies.real_of(x)) if proxies.is_proxy(x) else _seen_class(x)
+
+
+def _seen_class(x: Any) -> Any:
+    return x.refuse() if type(x) is Choice else unwrapped(x).__class__
 
 
 def _real_types(x: Any) -> Any:
@@ -177,26 +186,32 @@ def _real_types(x: Any) -> Any:
 def _type_of(*args: Any) -> Any:
     if len(args) != 1:
         abandon("making a class is not compiled")
-    return unwrapped(args[0]).__class__
+    return _seen_class(args[0])
 
 
 def _getattr(x: Any, name: str, *default: Any) -> Any:
     """A stand-in's own attributes are hidden."""
-    if issubclass(type(x), Symbolic | Limited) and not hasattr(x.__class__, name):
+    if issubclass(type(x), Symbolic | Limited) and not hasattr(_seen_class(x), name):
         x = object()
     return getattr(x, name, *default)
 
 
 def _hasattr(x: Any, name: str) -> bool:
-    return hasattr(x.__class__ if issubclass(type(x), Symbolic | Limited) else x, name)
+    return hasattr(_seen_class(x) if issubclass(type(x), Symbolic | Limited) else x, name)
 
 
 def _extreme(builtin: Any, wins: Callable[[Any, Any], Any], /, *args: Any, **kwargs: Any) -> Any:
-    """`min` and `max`, with no branch when they choose among NumPy scalars of one type."""
-    alike = all(type(x) is Tracer and x.is_scalar and x.dtype == args[0].dtype for x in args)
-    if kwargs or len(args) < 2 or not alike:
+    """`min` and `max`, with no branch among NumPy scalars of one type, or between a float one and a Python number."""
+    scalars = [x for x in args if type(x) is Tracer and x.is_scalar]
+    if kwargs or len(args) < 2 or len({x.dtype for x in scalars}) != 1:
         return builtin(*args, **kwargs)
-    return functools.reduce(lambda best, x: IMPLEMENTATIONS[np.where](wins(x, best), x, best)[()], args)
+    if len(scalars) == len(args):
+        return functools.reduce(lambda best, x: IMPLEMENTATIONS[np.where](wins(x, best), x, best)[()], args)
+    number = args[args[0] is scalars[0]]
+    if len(args) > 2 or scalars[0].dtype.kind != "f" or not is_scalar(number) or weak_type(number) not in (int, float):
+        return builtin(*args)
+    second = wins(args[1], args[0])
+    return Choice(second if number is args[0] else ~second, scalars[0], number)
 
 
 # The functions of the standard library here have no effects, and use only the protocols that stand-ins have.
@@ -226,7 +241,7 @@ _FIXED = {id(thing): thing for thing in _HARMLESS} | {id(thing): other for thing
 @functools.cache
 def _stand_in(real: Any) -> StandIn:
     if type(real) is np.ufunc:
-        return StandIn(real, functools.partial(_call_ufunc, real))
+        return StandIn(real, functools.partial(_call_ufunc, real, "__call__"))
     special = {type: _type_of, range: range_of, np.ndarray: IMPLEMENTATIONS[np.ndarray]}
     return StandIn(real, special.get(real, functools.partial(_convert, real)))
 
@@ -266,10 +281,10 @@ def counterpart(thing: Any, by_identity: bool) -> Any:
         return _type_counterpart(thing, by_identity)
     if type(thing) is np.ufunc:
         return _stand_in(thing) if any("O" not in types for types in thing.types) or not thing.types else None
+    if str(getattr(thing, "__module__", "")).startswith("scipy.") and hasattr(thing, "__name__"):
+        return IMPLEMENTATIONS.get(public_name(thing))
     if type(thing) not in (types.FunctionType, types.BuiltinFunctionType, type(np.sum)):
         return None
     name = thing.__name__
-    if (ours := IMPLEMENTATIONS.get(f"scipy.special.{name}")) and thing.__module__.startswith("scipy.special"):
-        return ours
     pure = any(vars(module).get(name) is thing for module in _NAMESPACES) and not name.startswith(_IMPURE)
     return _traced_function(thing) if pure or thing in IMPLEMENTATIONS or vars(math).get(name) is thing else None

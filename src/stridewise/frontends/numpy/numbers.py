@@ -262,7 +262,7 @@ def _install() -> None:
         methods[escape.__name__] = lambda self, *args, escape=escape: escape(fixed(self), *args)
     methods["neg"] = lambda self: derive(operator.neg, self) if self.symbolic is None else 0 - self
     for name in (*methods, "bool", "index", "len", "iter", "getitem", "setitem", "contains", "array", "reduce_ex"):
-        setattr(Limited, f"__{name}__", Limited.refuse)
+        setattr(Limited, f"__{name}__", lambda self, *_, **__: self.refuse())
     for name, method in methods.items():
         setattr(Number, f"__{name}__", method)
 

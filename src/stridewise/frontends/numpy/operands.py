@@ -14,7 +14,7 @@ from stridewise.frontends.numpy.inputs import literal_input, scalar_input
 from stridewise.frontends.numpy.numbers import Number, Symbolic, as_size, fixed
 from stridewise.frontends.numpy.sequences import Deferred
 from stridewise.frontends.numpy.trace import IMPLEMENTATIONS, abandon, current
-from stridewise.frontends.numpy.tracer import Extracted, Tracer
+from stridewise.frontends.numpy.tracer import Choice, Extracted, Tracer
 from stridewise.graph.guards import at_least, equal
 from stridewise.graph.nodes import Check, Node
 from stridewise.graph.sizes import Shape, Size
@@ -107,7 +107,7 @@ def dims_of(x: Any) -> Shape:
 
 def operands(*values: Any) -> list[Any]:
     """Tracers, but for Python numbers."""
-    return [x if weak_type(x) else lift(x) for x in values]
+    return [x if weak_type(x) else x.beside(values) if type(x) is Choice else lift(x) for x in values]
 
 
 def same_size(a: Size, b: Size) -> bool:

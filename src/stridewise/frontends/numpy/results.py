@@ -16,7 +16,7 @@ from stridewise.frontends.numpy.effects import Assignment, assign
 from stridewise.frontends.numpy.numbers import Limited, Number, is_scalar
 from stridewise.frontends.numpy.sequences import Deferred
 from stridewise.frontends.numpy.trace import abandon, current
-from stridewise.frontends.numpy.tracer import Cell, Extracted, Pick, Tracer
+from stridewise.frontends.numpy.tracer import Cell, Choice, Extracted, Pick, Tracer
 from stridewise.graph.nodes import Node
 from stridewise.graph.values import Buffer, Call, HasType, Known, Value, Window
 
@@ -52,6 +52,8 @@ class Results:
             return x.recipe  # type: ignore[no-any-return]
         if cls is Extracted:
             return Call(x.cls, (self._array(x.array),))
+        if cls is Choice:
+            return Call(operator.getitem, (self._tuple((x.number, x.scalar)), Call(bool, (self._array(x.condition),))))
         if issubclass(cls, Deferred):
             return self.recipe(x.plain())
         if issubclass(cls, Limited):

@@ -10,10 +10,11 @@ import numpy as np
 
 from stridewise.frontends.numpy.inputs import Binding
 from stridewise.frontends.numpy.numbers import Number, as_size, fixed, of_size
-from stridewise.frontends.numpy.trace import BUDGET, IMPLEMENTATIONS, current, traced
+from stridewise.frontends.numpy.trace import IMPLEMENTATIONS, current, traced
 from stridewise.frontends.numpy.tracer import Tracer
 from stridewise.graph.values import Call, Value
 
+LONG_LOOP = 100  # turns, beyond which even a constant range is watched for its cost
 _SPECIAL = "len iter reversed contains getitem setitem delitem eq ne lt le gt ge hash add radd iadd mul rmul imul repr"
 
 
@@ -60,20 +61,17 @@ class Range(Deferred):
         return range(*map(fixed, self._bounds))
 
     def __iter__(self) -> Iterator[int]:
-        """A loop that is plainly heading past the budget gives up early."""
-        trace, numbers = current(), self.plain()
-        start = trace.spent
-        for done, number in enumerate(numbers):
-            if done > 1 and (cost := trace.spent - start) > BUDGET // 100:
-                trace.afford(cost * len(numbers) // (3 * done))  # in a triangular nest, later turns cost less
-            yield number
+        return current().turns(self.plain())
+
+    def __reversed__(self) -> Iterator[int]:
+        return current().turns(self.plain()[::-1])
 
 
 def range_of(*bounds: Any) -> range | Range:
     """Stands for `range`."""
-    if not any(type(x) is Number for x in bounds):
-        return range(*bounds)
-    range(*(x.sample if type(x) is Number else x for x in bounds))  # raises what it must
+    numbers = range(*(x.sample if type(x) is Number else x for x in bounds))  # raises what it must
+    if Number not in map(type, bounds) and not numbers[LONG_LOOP:]:
+        return numbers
     return Range(tuple(of_size(as_size(x)) for x in bounds))
 
 

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import functools
+import math
 import os
 import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from typing import Any, NoReturn, ParamSpec, Protocol, TypeVar
 
 import numpy as np
@@ -36,17 +38,36 @@ class Surroundings(Protocol):
     def before_fallible(self) -> None: ...
 
 
+@dataclass
+class History:
+    """What earlier traces of a function found out."""
+
+    numbers: dict[str, str | None] = field(default_factory=dict)  # a captured one is a constant until it changes
+    by_identity: bool = False  # whether any of its code compares with `is`, and so must see real types
+    lengths: dict[str, int | None] = field(default_factory=dict)  # of lists of numbers; None once one has changed
+    unpacked: set[str] = field(default_factory=set)  # the lists of numbers that are used as more than arrays
+    lists_masks: bool = False  # whether a constant mask is used for its length, and so must become indices
+    restarts: int = 0
+
+    def restart(self) -> NoReturn:
+        """Trace again, with what has just been found out."""
+        self.restarts += 1
+        abandon("the trace must start again")
+
+
 class Trace:
     surroundings: Surroundings
 
-    def __init__(self, static_sizes: bool, evaluate: Callable[[Program], Any]) -> None:
-        self.static_sizes = static_sizes
+    def __init__(self, static_sizes: bool, history: History, evaluate: Callable[[Program], Any]) -> None:
+        self.static_sizes, self.history = static_sizes, history
         self.evaluate = evaluate  # runs a program that has no arguments
         self.graph = Graph()
         self.tests: list[Any] = []
         self.guards = TraceGuards(log=self.tests)
         self.bindings: list[Any] = []
         self.memo: dict[Any, Any] = {}
+        self.ranges: dict[Node, tuple[int, int]] = {}  # the least and greatest in each literal array of integers
+        self._loops: dict[object, tuple[int, int]] = {}  # for each, what was spent before this turn; the turns left
         self.depth = 0  # of calls to our own NumPy functions, which call one another
         # NumPy and user code swallow exceptions, so the first reason to give up is kept here.
         self.failure: Exception | None = None
@@ -55,14 +76,37 @@ class Trace:
     def spent(self) -> int:
         return len(self.graph.nodes) + len(self.tests)
 
-    def afford(self, operations: int) -> None:
+    def afford(self, operations: float) -> None:
         if operations > BUDGET:
             abandon(f"the function unrolls to more than {BUDGET:,} operations", "work on whole arrays in long loops")
+
+    def turns(self, numbers: range) -> Iterator[int]:
+        """A loop that gives up early if it is plainly heading past the budget, with the loops round it."""
+        start, key = self.spent, object()
+        try:
+            for done, number in enumerate(numbers):
+                if done > 1 and (cost := self.spent - start) > BUDGET // 100:
+                    outer = (n for other, (began, n) in self._loops.items() if began <= start and other is not key)
+                    trust = min(0.5, 5 * cost / BUDGET)  # later turns may cost less, and the first few say little
+                    self.afford(cost / done * len(numbers) * math.prod(outer) * trust)
+                self._loops[key] = self.spent, len(numbers) - done
+                yield number
+        finally:
+            self._loops.pop(key, None)
 
     def add_fallible(self, node: Opaque) -> Node:
         """Add a step that may raise an error when it runs."""
         self.surroundings.before_fallible()
         return self.graph.add(node)
+
+    @contextmanager
+    def attempt(self, *errors: type[Exception]) -> Iterator[None]:
+        """If the block gives up, or raises one of the `errors`, the trace goes on after it."""
+        earlier, caught = self.failure, (TraceError, *errors)
+        try:
+            yield
+        except caught:
+            self.failure = earlier
 
     @contextmanager
     def active(self) -> Iterator[None]:
@@ -92,7 +136,8 @@ def is_ours(filename: str) -> bool:
 
 def public_name(function: Any) -> str:
     """Such as ``np.linalg.solve``."""
-    return f"{getattr(function, '__module__', 'numpy')}.{function.__name__}".replace("numpy", "np", 1)
+    modules = [part for part in getattr(function, "__module__", "numpy").split(".") if not part.startswith("_")]
+    return ".".join([*modules, function.__name__]).replace("numpy", "np", 1)
 
 
 def user_line() -> Origin:

@@ -74,16 +74,17 @@ class Tracer(Symbolic):
     """`dims` and `steps` are the shape and strides that NumPy's array would have, as sizes.
 
     `is_scalar` marks a NumPy scalar, and `is_view` an array that does not own its cell.
+    A view that `overlaps` is writeable to NumPy, though its elements may share memory.
     """
 
-    __slots__ = ("_dims", "_dtype", "_steps", "cell", "is_scalar", "is_view", "offset", "path", "writeable")
+    __slots__ = ("_dims", "_dtype", "_steps", "cell", "is_scalar", "is_view", "offset", "overlaps", "path", "writeable")
 
     def __init__(self, cell: Cell, steps: Shape, is_scalar: bool = False) -> None:
         self.cell, self._dtype, self.is_scalar = cell, cell.stored, is_scalar
         self._dims, self._steps = cell.value.shape, steps
         self.path: tuple[Step, ...] = ()
         self.offset: Size = 0
-        self.is_view, self.writeable = False, True
+        self.is_view, self.writeable, self.overlaps = False, True, False
 
     @staticmethod
     def new(node: Node, order: Sequence[int] | None = None, dtype: DType | None = None, scalar: bool = False) -> Tracer:
@@ -128,7 +129,7 @@ class Tracer(Symbolic):
         """A view, one step further on."""
         view = Tracer(self.cell, steps)
         view.path, view._dims, view.offset, view._dtype = self.path, dims, self.offset + offset, self._dtype
-        view.is_view, view.writeable = True, self.writeable
+        view.is_view, view.writeable, view.overlaps = True, self.writeable, self.overlaps
         if step is not None:
             view.path = _extended(self.path, step)
         return view
@@ -165,6 +166,8 @@ class Tracer(Symbolic):
         """Give the elements new values. With an `op`, those of a pick are combined with them, one at a time."""
         if not self.is_writeable():
             raise ValueError("assignment destination is read-only")
+        if self.overlaps:
+            abandon("this writes through a view whose elements may overlap")
         graph, cell, path = current().graph, self.cell, self.path
         if (value is self.node and not op) or 0 in self.dims:
             return
@@ -244,7 +247,7 @@ class Tracer(Symbolic):
         return int(self.length())
 
     def __iter__(self) -> Iterator[Any]:
-        return (self[i] for i in range(len(self)))
+        return (self[i] for i in current().turns(range(len(self))))
 
     def __getitem__(self, key: Any) -> Any:
         return IMPLEMENTATIONS["__getitem__"](self, key)
@@ -272,6 +275,9 @@ class Tracer(Symbolic):
             return Extracted(Tracer.new(self.node, scalar=True), cls)
         return cls(self.concrete())
 
+    def __round__(self, digits: Any = None) -> Any:
+        return round(self.concrete(), digits) if digits is None or not self.is_scalar else self.round(digits)
+
     def __bool__(self) -> bool:
         hint = "use np.where(condition, a, b), or branch outside the compiled function"
         return bool(self.concrete("this condition", hint))
@@ -282,7 +288,7 @@ class Tracer(Symbolic):
     __array__ = __dlpack__ = __buffer__ = __str__ = __repr__ = __format__ = __reduce_ex__ = _escape
 
 
-for _name in ("int", "float", "complex", "index", "contains", "round", "hash"):
+for _name in ("int", "float", "complex", "index", "contains", "hash"):
     setattr(Tracer, f"__{_name}__", lambda self, *args, name=f"__{_name}__": getattr(self.concrete(), name)(*args))
 
 
@@ -311,6 +317,27 @@ class Extracted(Limited):
         return self.cls
 
     __array_ufunc__, __array_function__ = Symbolic.__array_ufunc__, Symbolic.__array_function__
+
+
+class Choice(Limited):
+    """``max(x, 1e-12)``: a NumPy scalar if the `condition` holds, and else a Python number, which has no dtype."""
+
+    reason = "whether this is a NumPy scalar or a Python number depends on the values in an array"
+    hint = "use np.maximum or np.minimum"
+
+    def __init__(self, condition: Tracer, scalar: Tracer, number: Any) -> None:
+        self.condition, self.scalar, self.number = condition, scalar, number
+
+    def __getattr__(self, name: str) -> Any:
+        self.refuse()
+
+    __array_ufunc__, __array_function__ = Symbolic.__array_ufunc__, Symbolic.__array_function__
+
+    def beside(self, others: Sequence[Any]) -> Any:
+        """As an operand. Next to an array of the scalar's dtype, both come to the same."""
+        if {x.dtype for x in others if type(x) is Tracer} != {self.scalar.dtype}:
+            self.refuse()
+        return IMPLEMENTATIONS[np.where](self.condition, self.scalar, self.number)[()]
 
 
 def _extended(path: tuple[Step, ...], step: Step) -> tuple[Step, ...]:

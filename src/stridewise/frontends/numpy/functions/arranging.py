@@ -15,9 +15,12 @@ from stridewise.frontends.numpy.functions.ranges import eye
 from stridewise.frontends.numpy.functions.shapes import broadcast_to, concatenate, expand_dims, pick, swapaxes
 from stridewise.frontends.numpy.numbers import as_size, fixed, is_scalar, of_size
 from stridewise.frontends.numpy.operands import axes_of, axis_of, lift, shape_of
-from stridewise.frontends.numpy.trace import abandon, implements
+from stridewise.frontends.numpy.trace import abandon, current, implements
 from stridewise.frontends.numpy.tracer import Tracer
+from stridewise.graph import sizes
+from stridewise.graph.guards import at_least
 from stridewise.graph.indexing import IndexMap, unit
+from stridewise.graph.sizes import Shape, Size
 
 
 def _plain(x: Any) -> Any:
@@ -280,3 +283,32 @@ def sliding_window_view(x: Any, window_shape: Any, axis: Any = None, *, writeabl
     view: Tracer = x.viewed(IndexMap.of((*shape_of(places), *window), unit(None, x.ndim), steps))
     view.writeable = False
     return view
+
+
+@implements(np.lib.stride_tricks.as_strided)
+def as_strided(x: Any, shape: Any, strides: Any, subok: Any = False, writeable: Any = True) -> Tracer:
+    x, dims = asarray(x), shape_of(shape)
+    wanted = [0 if n == 1 else as_size(stride) for n, stride in zip(dims, strides, strict=True)]
+    index = _walk(x, dims, wanted)
+    if index is None and x.is_contiguous():  # windows may run on from one row into the next
+        index = _walk(x := x.ravel(), dims, wanted)
+    if index is None:
+        abandon("as_strided is compiled only if it steps forwards along the array's axes, and stays inside")
+    view: Tracer = x.viewed(index)
+    view.writeable, view.overlaps = view.writeable and bool(writeable), True
+    return view
+
+
+def _walk(x: Tracer, dims: Shape, strides: list[Size]) -> IndexMap | None:
+    """Each stride as a number of steps along the slowest axis of `x` that it is a multiple of."""
+    guards, steps = current().guards, []
+    axes = [axis for axis in x.order() if x.steps[axis] != 0]
+    for stride in strides:
+        counts = ((axis, sizes.divide(guards.resolve(stride), x.steps[axis])) for axis in axes)
+        axis, count = next(((axis, count) for axis, (count, rest) in counts if rest == 0), (None, 0))
+        if (axis is None and stride != 0) or not guards.decide(at_least(count, 0)):
+            return None
+        steps.append(tuple(count * each for each in unit(axis, x.ndim)))
+    index = IndexMap.of(dims, unit(None, x.ndim), steps)
+    ends = index([n - 1 for n in dims])
+    return index if 0 not in dims and all(guards.decide(at_least(n - 1, end)) for n, end in zip(x.dims, ends)) else None

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from stridewise.frontends.numpy.numbers import is_scalar, of_size
+from stridewise.frontends.numpy.numbers import Limited, is_scalar, of_size
 from stridewise.frontends.numpy.trace import abandon, implements
 from stridewise.frontends.numpy.tracer import Tracer
 
@@ -31,11 +31,17 @@ implements("flags")(Flags)
 implements(np.isscalar)(lambda x: x.is_scalar if type(x) is Tracer else is_scalar(x) or isinstance(x, np.ScalarType))
 
 
+class AnyStride(Limited):
+    reason, hint = "the stride of an axis of length 0 or 1 is not known while tracing", "use sliding_window_view"
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return int
+
+
 @implements("strides")
 def strides(a: Tracer) -> tuple[Any, ...]:
-    if 0 in a.dims or 1 in a.dims:
-        abandon("the stride of an axis of length 0 or 1 is not known while tracing")
-    return tuple(map(of_size, a.steps))
+    return tuple(AnyStride() if n == 1 or 0 in a.dims else of_size(step) for n, step in zip(a.dims, a.steps))
 
 
 @implements("item")

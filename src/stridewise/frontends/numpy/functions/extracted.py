@@ -16,7 +16,7 @@ import numpy as np
 from stridewise.frontends.numpy.numbers import derive, is_scalar
 from stridewise.frontends.numpy.operands import lift, node_of, raise_if, weak_type
 from stridewise.frontends.numpy.trace import implements, traced
-from stridewise.frontends.numpy.tracer import Extracted, Tracer
+from stridewise.frontends.numpy.tracer import Choice, Extracted, Tracer
 from stridewise.layout.dtypes import F64
 
 MATH: dict[Any, np.ufunc] = {
@@ -73,8 +73,21 @@ def _unary(function: Callable[[Any], Any]) -> Callable[[Extracted], Any]:
     return lambda self: Extracted(function(_as_double(self)), float) if self.cls is float else self.refuse()
 
 
+def _on_both_sides(function: Callable[[Any, Any], Any], flip: bool) -> Callable[[Choice, Any], Any]:
+    def method(self: Choice, other: Any) -> Any:
+        def apply(x: Any) -> Any:
+            return function(other, x) if flip else function(x, other)
+
+        if not is_scalar(other) or weak_type(other) not in (int, float):
+            return apply(self.beside([other := lift(other)]))
+        return Choice(self.condition, apply(self.scalar), apply(self.number))
+
+    return traced(method)
+
+
 for _name in ("add", "sub", "mul", "truediv"):
     for _prefix in ("", "r"):
         setattr(Extracted, f"__{_prefix}{_name}__", _binary(getattr(operator, _name), bool(_prefix)))
+        setattr(Choice, f"__{_prefix}{_name}__", _on_both_sides(getattr(operator, _name), bool(_prefix)))
 for _name in ("neg", "pos", "abs"):
     setattr(Extracted, f"__{_name}__", _unary(getattr(operator, _name)))

@@ -2,18 +2,23 @@
 
 from __future__ import annotations
 
+import inspect
+import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import partial, wraps
 from typing import Any
 
 import numpy as np
 
 from stridewise.errors import Error
-from stridewise.frontends.numpy.numbers import fixed, mapped
+from stridewise.frontends.numpy.functions import arranging, composites, reductions, statistics  # noqa: F401
+from stridewise.frontends.numpy.numbers import Limited, fixed, is_scalar, mapped
 from stridewise.frontends.numpy.operands import axes_of, lift, shape_of
-from stridewise.frontends.numpy.trace import abandon, current, implements, public_name
+from stridewise.frontends.numpy.sequences import Deferred
+from stridewise.frontends.numpy.trace import IMPLEMENTATIONS, abandon, current, implements, public_name
 from stridewise.frontends.numpy.tracer import Tracer
+from stridewise.graph import sizes
 from stridewise.graph.nodes import Host, Op, Result
 from stridewise.layout.classes import memory_order
 from stridewise.layout.dtypes import BOOL, kind
@@ -42,6 +47,10 @@ class _Call:
         self._holes_lead &= len(self._args) >= len(self.arrays)
 
     def _hole(self, x: Any) -> Any:
+        if isinstance(x, Deferred):
+            return mapped(x.plain(), fixed)
+        if not (type(x) is Tracer or x is None or is_scalar(x) or issubclass(type(x), str | range | np.dtype | type)):
+            abandon(f"{self.name} is not compiled with these arguments")
         if type(x) is not Tracer:
             return fixed(x)
         self.arrays.append(x)
@@ -94,8 +103,17 @@ def _runner(call: _Call) -> Callable[..., Sequence[Any]]:
     return run
 
 
+def _unless_it_shapes(x: Any) -> Any:
+    """An integer, or a few, may well decide the shape of a result."""
+    few = type(x) is Tracer and x.dtype.kind in "iu" and current().guards.value(sizes.product(x.dims)) <= 8
+    return x.concrete("the shape of this result").tolist() if few else x
+
+
 def run_in_numpy(function: Any, rule: Rule | None, /, *args: Any, **kwargs: Any) -> Any:
     """Without a rule for the shapes of the results, the sizes of the operands are fixed."""
+    if rule is None:
+        rest, kwargs = mapped((args[1:], kwargs), _unless_it_shapes)
+        args = (*args[:1], *rest)
     trace, call = current(), _Call(function, args, kwargs)
     parts = _parts(trial := _trial(call))
     shapes = [shape_of(shape) for shape in rule(*args, **kwargs)] if rule else []
@@ -175,10 +193,19 @@ def _sorted(a: Any, axis: Any = -1, *_: Any, **__: Any) -> list[tuple[Any, ...]]
     return [_shape(a) if axis is not None else (lift(a).size,)]
 
 
+@wraps(np.sort)
+def _sort(a: Any, axis: Any = -1, kind: Any = None, order: Any = None, *, stable: Any = None, out: Any = None) -> Any:
+    if out is None:
+        return np.sort(a, axis, kind, order, stable=stable)
+    out[...] = np.ravel(a) if axis is None else a
+    out.sort(axis or 0, kind, order, stable=stable)
+    return out
+
+
 _fft, _linalg = np.fft, np.linalg
 RULES: list[tuple[Rule | None, list[Any]]] = [
     (_same, [_linalg.inv, _linalg.cholesky, np.interp, np.digitize, np.isin, np.unwrap, np.i0]),
-    (_sorted, [np.sort, np.argsort]),
+    (_sorted, [np.argsort]),
     (lambda a, kth, *args, **options: _sorted(a, *args, **options), [np.partition, np.argpartition]),
     (_second, [np.searchsorted]),
     (_solved, [_linalg.solve]),
@@ -197,18 +224,77 @@ RULES: list[tuple[Rule | None, list[Any]]] = [
     (_covariance, [np.cov, np.corrcoef]),
     (_binned, [np.histogram]),
     (None, [_linalg.qr, _linalg.svd, _linalg.svdvals, _linalg.pinv, _linalg.cond, _linalg.matrix_rank]),
-    (None, [_fft.rfft2, _fft.irfft2, _fft.rfftn, _fft.irfftn]),
+    (None, [_fft.rfft2, _fft.irfft2, _fft.rfftn, _fft.irfftn, _fft.hfft, _fft.ihfft]),
+    (None, [_linalg.tensorinv, np.histogram2d]),
     (None, [np.percentile, np.quantile, np.nanpercentile, np.nanquantile, np.lexsort, np.packbits, np.unpackbits]),
 ]
-HOSTED = [function for _, functions in RULES for function in functions]
-_FILLERS = _fft.fft, _fft.ifft, _fft.rfft, _fft.irfft  # their fifth argument is `out`, which saves a copy
+_FILLERS = _fft.fft, _fft.ifft, _fft.rfft, _fft.irfft, _sort  # given `out`, they save a copy
 
 for _rule, _functions in RULES:
     for _function in _functions:
         implements(_function)(partial(run_in_numpy, _function, _rule))
+implements(np.sort)(partial(run_in_numpy, _sort, _sorted))
 implements("argsort")(partial(run_in_numpy, np.argsort, _sorted))
 
 
 @implements("sort")
 def sort(a: Tracer, axis: Any = -1, *args: Any, **options: Any) -> None:
-    a[...] = run_in_numpy(np.sort, _sorted, a, fixed(axis) + 0, *args, **options)
+    a[...] = run_in_numpy(_sort, _sorted, a, fixed(axis) + 0, *args, **options)
+
+
+class _Residuals(Limited):
+    reason, hint = "the shape of lstsq's residuals depends on the values in an array", "compute them from the solution"
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return np.ndarray
+
+
+@implements(np.linalg.lstsq)
+def lstsq(*args: Any, **options: Any) -> tuple[Any, ...]:
+    @wraps(np.linalg.lstsq)
+    def without_residuals(*args: Any, **options: Any) -> tuple[Any, ...]:
+        solution, _, *rest = np.linalg.lstsq(*args, **options)
+        return solution, *rest
+
+    solution, *rest = run_in_numpy(without_residuals, None, *args, **options)
+    return solution, _Residuals(), *rest
+
+
+def _or_in_numpy(function: Any, compiled: Callable[..., Any]) -> Callable[..., Any]:
+    @wraps(compiled)
+    def either(*args: Any, **options: Any) -> Any:
+        with current().attempt(TypeError):
+            return compiled(*args, **options)
+        return run_in_numpy(function, None, *args, **options)
+
+    return either
+
+
+# These are compiled, but not with all of their options.
+for _function in (np.mean, np.var, np.std, np.nanvar, np.nanstd, np.average, np.pad, np.cross, _linalg.norm):
+    for _key in {_function, _function.__name__} & IMPLEMENTATIONS.keys():
+        implements(_key)(_or_in_numpy(_function, IMPLEMENTATIONS[_key]))
+
+
+# SciPy's are known by name, so that it need not be imported.
+SCIPY = {
+    "scipy.linalg": "solve solve_triangular solve_banded inv det cholesky expm pinv qr svd",
+    "scipy.fft": "fft ifft rfft irfft fft2 ifft2 rfft2 irfft2 fftn ifftn dct idct dst idst dctn idctn",
+    "scipy.signal": "convolve correlate convolve2d correlate2d fftconvolve lfilter",
+    "scipy.ndimage": "convolve correlate convolve1d gaussian_filter uniform_filter median_filter laplace sobel",
+    "scipy.spatial.distance": "cdist pdist",
+}
+
+
+def _in_scipy(module: str, name: str, /, *args: Any, **options: Any) -> Any:
+    function = getattr(sys.modules[module], name)
+    given = inspect.signature(function).bind(*args, **options).arguments
+    if any(key.startswith(("overwrite", "out")) for key in given):
+        abandon(f"{module}.{name} is not compiled if it may write to an argument")
+    return run_in_numpy(function, None, *args, **options)
+
+
+for _module, _names in SCIPY.items():
+    for _name in _names.split():
+        implements(f"{_module}.{_name}")(partial(_in_scipy, _module, _name))

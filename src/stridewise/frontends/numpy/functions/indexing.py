@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from stridewise.frontends.numpy.constants import constant
 from stridewise.frontends.numpy.functions.creation import asarray
-from stridewise.frontends.numpy.functions.selection import Mask, Selection, with_masks
+from stridewise.frontends.numpy.functions.selection import Mask, Selection, list_if_constant, with_masks
 from stridewise.frontends.numpy.functions.shapes import pick
 from stridewise.frontends.numpy.numbers import Number, as_size, of_size
 from stridewise.frontends.numpy.operands import (
@@ -33,7 +34,7 @@ from stridewise.graph.guards import at_least
 from stridewise.graph.indexing import IndexMap, unit
 from stridewise.graph.nodes import Iota, Node, Op, Reduce, viewed
 from stridewise.graph.sizes import Shape, Size
-from stridewise.layout.dtypes import BOOL, I64, kind
+from stridewise.layout.dtypes import BOOL, F64, I64, kind
 
 ALL = slice(None)
 _COMBINING = np.add, np.subtract, np.multiply, np.maximum, np.minimum
@@ -144,7 +145,19 @@ def _parse(x: Tracer, key: Any) -> _Index:
     while len(start) < x.ndim:
         walk(ALL)
     element = len(advanced) == len(items) == x.ndim and not any(array.ndim for array, *_ in arrays)
-    return _Index(x.viewed(IndexMap.of(shape, start, steps)), arrays, place, element)
+    view = x.viewed(IndexMap.of(shape, start, steps))
+    return _Index(view, [each for array in arrays for each in _listed(view, *array)], place, element)
+
+
+def _listed(view: Tracer, array: Tracer, axis: int, original: int) -> list[tuple[Tracer, int, int]]:
+    """A constant mask as the positions that it selects, if it is used in a way that other masks can't be."""
+    if array.dtype != BOOL:
+        return [(array, axis, original)]
+    if not all(map(same_size, array.dims, view.dims[axis:])):
+        raise IndexError("boolean index did not match indexed array")
+    if not current().history.lists_masks or (mask := constant(array.node)) is None:
+        return [(array, axis, original)]
+    return [(lift(each), axis + number, original + number) for number, each in enumerate(mask.nonzero())]
 
 
 def _mask(index: _Index) -> Mask | None:
@@ -152,9 +165,9 @@ def _mask(index: _Index) -> Mask | None:
         return None
     (mask, axis, _), *others = index.arrays
     if others or axis != index.place:
+        for array, *_ in index.arrays:
+            list_if_constant(array.node)
         abandon("a mask is compiled only as the one array in an index")
-    if not all(map(same_size, mask.dims, index.view.dims[axis:])):
-        raise IndexError("boolean index did not match indexed array")
     return Mask(current().graph.copy(mask.node), index.view.ndim - axis - mask.ndim)
 
 
@@ -165,34 +178,33 @@ def _out_of_bounds(indices: Any, axis: int, extent: int) -> Exception:
 
 
 def _in_bounds(array: Tracer, axis: int, extent: Size) -> Any:
-    """The indices as int64s from zero, after a check that is made when the program gets here."""
+    """The indices as int64s from zero. Unless they are sure to fit, they are checked when the program gets here."""
     guards, limit = current().guards, of_size(extent)
-    indices: Any = Tracer.new(node_of(array, I64))
-    if isinstance(node := indices.node, Iota):
-        reach = [step * (n - 1) for step, n in zip(node.steps, node.shape)]
-        low = node.start + sum(each for each in reach if not guards.decide(at_least(each, 0)))
-        high = 2 * node.start + sum(reach) - low
-        if guards.decide(at_least(low, 0)) and guards.decide(at_least(extent - 1, high)):
-            return indices
     if extent == 0:
         raise IndexError("index is out of bounds")
-    if _was_located(array.node, extent):
+    indices: Any = Tracer.new(node_of(array, I64))
+    low, high = _bounds(array.node) or (-1, extent)
+    if not (guards.decide(at_least(extent - 1, high)) and guards.decide(at_least(low, -extent))):
+        raise_if((indices < -limit) | (indices >= limit), _out_of_bounds, array, sizes=(axis, extent))
+    if guards.decide(at_least(low, 0)) or (array.dtype.kind == "u" and array.itemsize < 8):
         return indices
-    if array.dtype.kind == "u" and array.itemsize <= 2 and guards.decide(at_least(extent, 256**array.itemsize)):
-        return indices
-    raise_if((indices < -limit) | (indices >= limit), _out_of_bounds, array, sizes=(axis, extent))
-    can_be_negative = array.dtype.kind == "i" or array.itemsize == 8
-    return IMPLEMENTATIONS[np.where](indices < 0, indices + limit, indices) if can_be_negative else indices
+    return IMPLEMENTATIONS[np.where](indices < 0, indices + limit, indices)
 
 
-def _was_located(indices: Node, extent: Size) -> bool:
-    """Whether these come from an argmax or argmin among no more elements than `extent`."""
+def _bounds(indices: Node) -> tuple[Size, Size] | None:
+    """The least and the greatest that these integers can be, if the way that they were made tells."""
+    trace = current()
     while (indices := viewed(indices)).name == "copy":
         [indices] = indices.operands
-    if not (isinstance(indices, Reduce) and indices.part == 1 and indices.op in (ops.ARGMAX, ops.ARGMIN)):
-        return False
-    searched = sizes.product(indices.operands[0].shape[axis] for axis in indices.axes)
-    return current().guards.decide(at_least(extent, searched))
+    if isinstance(indices, Iota):
+        reach = [step * (n - 1) for step, n in zip(indices.steps, indices.shape)]
+        low = indices.start + sum(each for each in reach if not trace.guards.decide(at_least(each, 0)))
+        return low, 2 * indices.start + sum(reach) - low
+    if isinstance(indices, Reduce) and indices.part == 1 and indices.op in (ops.ARGMAX, ops.ARGMIN):
+        return 0, sizes.product(indices.operands[0].shape[axis] for axis in indices.axes) - 1
+    if indices.dtype.kind == "u" and indices.dtype.itemsize <= 2:
+        return trace.ranges.get(indices, (0, np.iinfo(indices.dtype).max))
+    return trace.ranges.get(indices)
 
 
 def _gathering(index: _Index) -> tuple[Tracer, list[Node], list[int]]:
@@ -278,6 +290,7 @@ def apply_at(ufunc: np.ufunc, a: Tracer, indices: Any, *values: Any) -> None:
 @implements(np.take, "take")
 def take(a: Any, indices: Any, axis: Any = None, out: Any = None, mode: str = "raise") -> Any:
     x = asarray(a)
+    x = x if x.ndim else x[None]
     x, axis = (x.ravel(), 0) if axis is None else (x, axis_of(axis, x.ndim))
     picks = asarray(indices, None if holds_symbols(indices) else I64)
     if not np.can_cast(picks.dtype, I64, "same_kind"):
@@ -292,6 +305,19 @@ def take(a: Any, indices: Any, axis: Any = None, out: Any = None, mode: str = "r
         x, picks = x.reshape((*x.shape[:axis], 1, *x.shape[axis + 1 :])), picks * 0
     taken = x[at(axis, picks)]
     return deliver(taken.node, None, out) if out is not None or not taken.ndim else taken.copy()
+
+
+@implements(np.bincount)
+def bincount(x: Any, /, weights: Any = None, minlength: Any = 0) -> Tracer:
+    labels = asarray(x)
+    low, high = _bounds(labels.node) or (-1, 0)
+    if labels.ndim != 1 or not 0 <= of_size(low) <= of_size(high) < minlength:
+        abandon("the length of np.bincount's result depends on the values in an array", "use np.add.at")
+    if weights is not None and asarray(weights).shape != labels.shape:
+        raise ValueError("The weights and list don't have the same length.")
+    counts: Tracer = IMPLEMENTATIONS[np.zeros](minlength, I64 if weights is None else F64)
+    apply_at(np.add, counts, labels, 1 if weights is None else asarray(weights).astype(F64, casting="safe"))
+    return counts
 
 
 def _along(x: Tracer, indices: Tracer, axis: int) -> tuple[Tracer, ...]:

@@ -129,8 +129,8 @@ def _power(base: Any, given: Any, exponent: Any, dtype: DType, shape: Any, exact
     x, y = node_of(base, dtype, shape), node_of(exponent, dtype, shape)
     if is_scalar(given) and not isinstance(given, Number) and given == 0.5 and not exact and _takes_roots(dtype):
         return graph.map(ops.of(np.sqrt), dtype, x)
-    if kind(dtype) == "c" and type(given) is int and 0 < given < 100:  # NumPy multiplies too
-        return _multiplied(x, given)
+    if kind(dtype) == "c" and type(given) in (int, float) and 0 < given < 100 and given % 1 == 0:  # as NumPy does
+        return _multiplied(x, int(given))
     if kind(dtype) == "i" and 0 not in shape:
         if is_scalar(given):
             if given < 0:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from stridewise.frontends.numpy.functions.pointwise import where
 from stridewise.frontends.numpy.functions.shapes import broadcast_to, moveaxis, stack
 from stridewise.frontends.numpy.numbers import as_size, derive, is_scalar, of_size
 from stridewise.frontends.numpy.operands import broadcast_shapes, lift, sample, shape_of
-from stridewise.frontends.numpy.trace import abandon, current, implements
+from stridewise.frontends.numpy.trace import IMPLEMENTATIONS, abandon, current, implements
 from stridewise.frontends.numpy.tracer import Tracer
 from stridewise.graph.indexing import unit
 from stridewise.graph.sizes import Shape, Size
@@ -156,7 +157,7 @@ def _grid(grid: Any, key: Any) -> Any:
     slices = key if type(key) is tuple else (key,)
     bounds = [(0 if s.start is None else s.start, s.stop, 1 if s.step is None else s.step) for s in slices]
     if not all(isinstance(x, int) for each in bounds for x in each):
-        abandon("np.mgrid and np.ogrid are compiled only for slices of ints")
+        return IMPLEMENTATIONS["source"](type(grid).__getitem__, (SimpleNamespace(sparse=grid.sparse), key), {})
     grids = [_along(arange(*each), axis, len(slices)) for axis, each in enumerate(bounds)]
     return grids[0] if type(key) is not tuple else tuple(grids) if grid.sparse else stack(_dense(grids))
 

@@ -7,20 +7,28 @@ import operator
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
 from stridewise.frontends.numpy.constants import constant
 from stridewise.frontends.numpy.numbers import Limited, fixed
 from stridewise.frontends.numpy.operands import axis_of, lift, node_of, raise_if, require_broadcast, weak_type
-from stridewise.frontends.numpy.trace import abandon, current, implements, traced
+from stridewise.frontends.numpy.trace import current, implements, traced
 from stridewise.frontends.numpy.tracer import Tracer
 from stridewise.graph import ops
 from stridewise.graph.nodes import Check, Node
 from stridewise.layout.dtypes import BOOL, F32, F64, is_half, kind, native
 
 _REDUCTIONS = ("sum", "prod", "mean", "var", "std", "min", "max", "any", "all")
+
+
+def list_if_constant(mask: Node) -> None:
+    """Before giving up on a mask: if no input has a say in it, trace again with the positions that it selects."""
+    history = current().history
+    if not history.lists_masks and mask.dtype == BOOL and constant(mask) is not None:
+        history.lists_masks = True
+        history.restart()
 
 
 @dataclass(frozen=True)
@@ -40,7 +48,7 @@ class Mask:
         if weak_type(x):
             return x
         if lift(x).ndim > self.after:
-            abandon(Selection.reason, Selection.hint)
+            Selection(x, self).refuse()
         return lift(x)
 
     def assign(self, view: Tracer, value: Any) -> None:
@@ -61,6 +69,10 @@ class Selection(Limited):
     def __class__(self) -> type:
         return np.ndarray
 
+    def refuse(self, *_: Any, **__: Any) -> NoReturn:
+        list_if_constant(self.mask.node)
+        super().refuse()
+
     @property
     def dtype(self) -> Any:
         return self.whole.dtype
@@ -72,13 +84,26 @@ class Selection(Limited):
     def astype(self, dtype: Any) -> Any:
         return self.map(lambda x: x.astype(dtype), self)
 
+    def copy(self) -> Any:
+        return self.map(lambda x: x.copy(), self)
+
+    def __getitem__(self, key: Any) -> Any:
+        """Only along the axes that follow the selected one."""
+        first, *rest = key if type(key) is tuple and key else [key]
+        arrays = [item for item in rest if item is not None and type(item) is not slice]
+        if self.ndim != self.mask.after + 1 or type(first) is not slice or first != slice(None) or len(arrays) > 1:
+            self.refuse()
+        return self.map(lambda x: x[(*[first] * self.mask.node.rank, *rest)], self, reshapes=True)
+
     @traced
-    def map(self, function: Callable[..., Any], *args: Any) -> Any:
+    def map(self, function: Callable[..., Any], *args: Any, reshapes: bool = False) -> Any:
+        """`function` works on each selected part by itself. It may change the axes that follow, if it `reshapes`."""
         nodes, wholes = current().graph.nodes, [self.mask.whole(x) for x in args]
         before, result = len(nodes), function(*wholes)
         if type(result) is not Tracer or any(isinstance(node, Check) for node in nodes[before:]):
             self.refuse()  # an element that is not selected must raise nothing
-        return self if result is self.whole else Selection(result, self.mask)
+        mask = Mask(self.mask.node, self.mask.after + (result.ndim - self.whole.ndim) * reshapes)
+        return self if result is self.whole else Selection(result, mask)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
         if method != "__call__" or ufunc.signature or options.keys() - {"exact_power"}:
@@ -88,6 +113,8 @@ class Selection(Limited):
     def __array_function__(self, function: Any, _: Any, args: Any, kwargs: Any) -> Any:
         if function.__name__ in _REDUCTIONS and args and args[0] is self:
             return self.reduce(function.__name__, *args[1:], **kwargs)
+        if function in (np.round, np.around) and args and args[0] is self and len(args) < 3 and not kwargs:
+            return self.map(lambda x: function(x, *args[1:]), self)
         if kwargs or len(args) != 3 or function not in (np.where, np.clip):
             self.refuse()
         return self.map(function, *args)
@@ -96,7 +123,10 @@ class Selection(Limited):
     def reduce(self, name: str, axis: Any = None, *others: Any, **options: Any) -> Any:
         x, mask, rank = self.whole, self.mask.padded(), self.mask.node.rank
         first = x.ndim - mask.ndim
-        if others or options or not (axis is None or axis_of(fixed(axis), self.ndim) == first):
+        along = first if axis is None else axis_of(fixed(axis), self.ndim)
+        if along > first and not others and options.keys() <= {"keepdims"}:
+            return self.map(lambda x: getattr(x, name)(along - self.ndim, **options), self, reshapes=True)
+        if others or options or along != first:
             self.refuse()
         axes = None if axis is None else tuple(range(first, first + rank))
         if name == "mean":
