@@ -51,6 +51,29 @@ def down_the_columns(x, w):
     return y / np.abs(y).max(axis=0)
 
 
+def masks_in_place(x, w, u):
+    y = x @ w
+    y[:, 0] = 3
+    y[:, 1:] -= y.max(axis=1, keepdims=True)
+    return y @ u
+
+
+def writes_across_rows(x, w, u):
+    y = x @ w
+    y[1:] += y[:-1]
+    return y @ u
+
+
+def gathers_rows(x, w):
+    y = x @ w
+    return y[y.argmax(axis=1)]
+
+
+def has_a_bystander(x, w):
+    y, square = x @ w, w @ w
+    return y @ w, square
+
+
 @pytest.mark.parametrize(
     ("function", "shapes", "chained"),
     [
@@ -62,6 +85,10 @@ def down_the_columns(x, w):
         (keeps_the_weights, [(77, 9), (41, 9), (41, 11)], True),
         (adds_in_place, [(101, 9), (9, 33), (33, 9)], False),
         (mixes_rows, [(101, 9), (9, 33), (33, 9)], False),
+        (masks_in_place, [(101, 9), (9, 33), (33, 9)], True),
+        (writes_across_rows, [(101, 9), (9, 33), (33, 9)], False),
+        (gathers_rows, [(101, 9), (9, 33)], False),
+        (has_a_bystander, [(101, 9), (9, 9)], False),
         (down_the_columns, [(101, 9), (9, 33)], False),
     ],
 )

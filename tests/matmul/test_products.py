@@ -78,6 +78,36 @@ def test_a_wide_transposed_operand_is_not_packed(m, k, dtype):
     judge(product, a, b, compiled=compiled)
 
 
+@pytest.mark.parametrize(
+    ("function", "shape", "dtype", "mirrored"),
+    [
+        (lambda x, c: x.T @ x + c, (600, 203), np.float32, True),
+        (lambda x, c: (x + 1) @ (x + 1).mT + c, (2, 203, 37), np.float64, True),
+        (lambda x, c: (x + 1) @ (x + 2).T + c, (203, 37), np.float32, False),
+        (lambda x, c: x[:, 1:] @ x[:, :-1].T + c, (203, 37), np.float32, False),
+        (lambda x, c: x @ x[::-1].T + c, (203, 37), np.float32, False),
+        (lambda x, c: x @ x + c, (203, 203), np.float32, False),
+    ],
+)
+def test_half_of_a_symmetric_product_is_mirrored(function, shape, dtype, mirrored):
+    x, c, compiled = values(shape, dtype), values((203, 203), dtype), sw.jit(function, strict=True)
+    assert ("half mirrored" in str(compiled.explain(x, c))) == mirrored
+    judge(function, x, c, compiled=compiled)
+
+
+@pytest.mark.parametrize(
+    ("subscripts", "left", "right", "loop"),
+    [("pc,c->p", (20_000, 3), (3,), "pointwise"), ("ijn,jkn->ikn", (6, 7, 301), (7, 5, 301), "across results")],
+)
+def test_tiny_matrices_share_vectors(subscripts, left, right, loop):
+    def function(a, b):
+        return np.einsum(subscripts, a, b) + 0
+
+    a, b, compiled = values(left), values(right), sw.jit(function, strict=True)
+    assert loop in str(compiled.explain(a, b))
+    judge(function, a, b, compiled=compiled)
+
+
 @pytest.mark.parametrize("lay", [np.asarray, by_columns])
 def test_every_tail_with_a_sum_post_op(lay, every_form):
     def add_product(a, b, c):

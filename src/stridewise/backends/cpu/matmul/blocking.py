@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from math import lcm
 from typing import NamedTuple
 
 from stridewise.backends.cpu.loops.schedule import Cut
@@ -22,6 +23,7 @@ PACKED_A_BYTES = 3 << 19
 FEW_SUMS_BYTES = 1 << 14  # of the sums of a few rows, which stay in the first-level cache
 RUN_BYTES = 2048  # of a row of a block of B, or of its results: enough for the hardware to prefetch
 EPILOGUE_BYTES = 256  # of sums in a row: few enough that their stores drain while the next tile is multiplied
+LARGEST_SQUARE = 384  # of a task of a symmetric product
 TURNED_ROWS = 128  # at most, so that packed A stays in the second-level cache
 TURNED_COLUMNS = 48  # whole tiles, and whole squares to transpose
 
@@ -32,6 +34,7 @@ class Blocking(NamedTuple):
     columns: Size  # in a block of B
     height: int  # the rows that are multiplied at once
     width: int | None  # and the columns, if not the whole block
+    mirrors: bool = False  # whether tasks above the diagonal do the work of those below it
 
 
 def is_small(product: Product) -> Condition:
@@ -70,8 +73,17 @@ def in_panels(product: Product, target: Target, cores: int) -> Blocking:
     cuts = [batches, _cut(rows, minimum(down, ceil_divide(rows, 4 * tiles.rows)), tallest, tiles.rows), across]
 
     depth = Cut.evenly(words, tiles.depth_bytes // size, SIDE)
-    columns = minimum(tiles.block_bytes // (size * panel) // depth.length, RUN_BYTES // (size * panel)) * panel
-    return Blocking(cuts, depth, minimum(columns, across.length), tiles.rows, EPILOGUE_BYTES // size)
+    columns = minimum(_block_columns(product, target, depth), across.length)
+    return Blocking(cuts, depth, columns, tiles.rows, EPILOGUE_BYTES // size)
+
+
+def mirrored(product: Product, target: Target, cores: int) -> Blocking:
+    """Square tasks: small ones do less twice on the diagonal, and large ones pack less often."""
+    plain, side = in_panels(product, target, cores), product.a.axis.size
+    multiple = lcm(plain.height, product.arithmetic.panel(target), SIDE)
+    squares = Cut.evenly(side, minimum(maximum(side // 5, 96), LARGEST_SQUARE), multiple)
+    columns = minimum(_block_columns(product, target, plain.depth), squares.length)
+    return plain._replace(cuts=[Cut(1, product.batch.size), squares, squares], columns=columns, mirrors=True)
 
 
 def turned(product: Product, target: Target, cores: int) -> Blocking:
@@ -95,6 +107,13 @@ def unpacked(product: Product, target: Target, cores: int, form: type[Form], hei
     depth = Cut.evenly(product.depth.size, depth_bytes // size, form.depth_multiple)
     columns = minimum(FEW_SUMS_BYTES // size // min(height, TILE_ROWS), across.length)
     return Blocking([batches, Cut(product.a.axis.size, 1), across], depth, columns, height, None)
+
+
+def _block_columns(product: Product, target: Target, depth: Cut) -> Size:
+    arithmetic = product.arithmetic
+    panel = max(arithmetic.panel(target), SIDE)
+    row_bytes = minimum(arithmetic.tiles(target).block_bytes // depth.length, RUN_BYTES)
+    return row_bytes // (arithmetic.size * panel) * panel
 
 
 def _batches(product: Product, cores: int, tasks_per_core: int, reading: int = READING_ROWS) -> tuple[Cut, Size]:

@@ -53,9 +53,9 @@ def define(name: str, arithmetic: Arithmetic, module: Module) -> None:
         with k.loop(0, whole) as number:
             tile(height, tiles.vectors, number)
 
-    # Tails have tiles of their own: whole panels at each height, and each narrower one at the full height.
+    # Tails have tiles of their own: whole panels at each even height, and each narrower one at the full height.
     vectors = (columns + (lanes - 1)) >> (lanes.bit_length() - 1)
     whole, rest = vectors >> (tiles.vectors.bit_length() - 1), vectors & (tiles.vectors - 1)
-    k.switch(rows, {height: partial(whole_tiles, height) for height in range(1, tiles.rows + 1)})
+    k.switch((rows + 1) & -2, {height: partial(whole_tiles, height) for height in range(2, tiles.rows + 1, 2)})
     with k.when(rest != 0):
         k.switch(rest, {count: partial(tile, tiles.rows, count, whole) for count in range(1, tiles.vectors)})

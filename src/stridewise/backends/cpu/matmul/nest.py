@@ -11,7 +11,7 @@ from stridewise.backends.cpu.job import Frame
 from stridewise.backends.cpu.loops import access
 from stridewise.backends.cpu.loops.schedule import Cut, task_ranges
 from stridewise.backends.cpu.loops.terms import Scope, TermEmitter
-from stridewise.backends.cpu.loops.transpose import SIDE
+from stridewise.backends.cpu.loops.transpose import SIDE, transpose_block
 from stridewise.backends.cpu.matmul.arithmetic import FLIP
 from stridewise.backends.cpu.matmul.forms import Form, Panels, lane_sums
 from stridewise.backends.cpu.matmul.packing import Block, Room, vector_scope
@@ -34,12 +34,13 @@ class ProductSchedule:
     unroll: int  # the vectors that go through the epilogue side by side
     room: Size  # for a task's rows
     keeps: Size  # 1 if K has several blocks, so that all of a task's sums are kept; 0 if those of one tile are enough
+    mirrors: bool  # whether the product is symmetric, and only its upper half is multiplied
 
     def emit(self, frame: Frame) -> None:
         _Nest(frame, self).emit()
 
     def __str__(self) -> str:
-        return f"matmul of {self.product.arithmetic}, {self.form.description}"
+        return f"matmul of {self.product.arithmetic}, {self.form.description}" + ", half mirrored" * self.mirrors
 
 
 def _pieces(k: Builder, whole: Range, length: Vec | int) -> Iterator[Range]:
@@ -61,6 +62,9 @@ class _Nest:
         frame, k, schedule, product, size = self.frame, self.k, self.schedule, self.product, self.dtype.itemsize
         extents = [product.batch.size, product.a.axis.size, product.b.axis.size]
         batches, (top, bottom), (left, right) = task_ranges(frame, extents, schedule.cuts)
+        if schedule.mirrors:
+            with k.when(top > left):
+                k.ret()
         form = schedule.form(self.terms, product, schedule.words, schedule.columns, schedule.height)
         pitch = (schedule.width + schedule.keeps * schedule.cuts[2].length + 4 * SIDE) * size
         sums = Block(frame.reserve(pitch * (schedule.keeps * schedule.room + schedule.height)), frame.size(pitch))
@@ -81,6 +85,19 @@ class _Nest:
                             form.multiply(c, Block(a.line(row), a.pitch), rows[1] - rows[0], columns, depth[0] != 0)
                             with k.when(depth[1] == total):
                                 self._epilogue(scope, c, rows, columns, row)
+            if schedule.mirrors:
+                with k.when(top < left):
+                    self._mirror(scope, sums, (left, right), (top, bottom))
+
+    def _mirror(self, scope: Scope, sums: Block, rows: Range, columns: Range) -> None:
+        """Finish a square below the diagonal, from the sums of the one above it."""
+        k, size = self.k, self.dtype.itemsize
+        pitch = (self.schedule.room + 4 * SIDE) * size
+        strip = Block(self.frame.reserve(pitch * SIDE), self.frame.size(pitch))
+        for top, bottom in _pieces(k, rows, SIDE):
+            source = sums.address + (top - rows[0]) * size, sums.pitch
+            transpose_block(k, size, *strip, *source, bottom - top, columns[1] - columns[0])
+            self._epilogue(scope, strip, (top, bottom), columns, top - rows[0])
 
     def _add_excess(self, excesses: Vec, a: Block, rows: Vec, depth: Range) -> None:
         """A row's excess is its product with a column of flipped zeros."""

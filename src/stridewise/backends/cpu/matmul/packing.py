@@ -107,9 +107,9 @@ class Source:
         """Ask for `count` elements from `start` along the loop `lane`, as they will be `ahead` turns of `loop` on."""
         terms = self._terms
         for load in map(terms.kernel.terms.__getitem__, terms.kernel.cone([self._factor.term])):
-            if isinstance(load, Load) and not load.args and load.at.stride(lane) == load.stored.itemsize:
+            if isinstance(load, Load) and not load.args and isinstance(step := load.at.stride(lane), int) and step > 0:
                 address = terms.address(load.at, scope.at(lane, start)) + terms.step(load.at, loop) * ahead
-                for offset in range(0, count * load.stored.itemsize, 64):
+                for offset in range(0, count * step, max(step, 64)):
                     self._k.prefetch(address, offset)
 
     def prefetch_across(self, scope: Scope, word: Vec, ahead: int, start: Vec, count: int) -> None:

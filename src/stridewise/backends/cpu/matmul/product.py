@@ -18,7 +18,7 @@ from stridewise.graph import sizes
 from stridewise.graph.guards import Guards
 from stridewise.graph.sizes import Shape, Size
 from stridewise.layout.dtypes import holds_every, kind
-from stridewise.planner.kernel import Apply, Decode, Kernel, Load
+from stridewise.planner.kernel import Apply, Decode, Index, Kernel, Load, Term, with_args
 
 Range = tuple[Vec, Vec]
 NO_LOOP = -1  # stands in for the loop of an axis that has none
@@ -158,6 +158,19 @@ class Product:
     def lies_in_rows(self, factor: Factor) -> bool:
         """Whether the factor's memory is already lines of words along K, evenly spaced."""
         return factor.along_depth and len(factor.axis.loops) == 1 and self.plain_load(factor) is not None
+
+    def is_symmetric(self) -> bool:
+        """Whether B is the transpose of A, as in ``x.T @ x``."""
+        a, b, terms = self.a.axis, self.b.axis, self.kernel.terms
+
+        def mirrors(left: Term, right: Term) -> bool:
+            if isinstance(left, Load | Index):
+                left = replace(left, at=left.at.with_strides({a.inner: 0, b.inner: left.at.stride(a.inner)}))
+            same = len(left.args) == len(right.args) and with_args(left, right.args) == right
+            return same and all(mirrors(terms[x], terms[y]) for x, y in zip(left.args, right.args))
+
+        single = len(a.loops) == len(b.loops) == 1 and a.extents == b.extents
+        return single and mirrors(terms[self.a.term], terms[self.b.term])
 
     def abstracted(self, kernel: Kernel, parameter: Callable[[Size], Size]) -> Product:
         """With its sizes as parameters, given the kernel in that form."""

@@ -20,7 +20,7 @@ from stridewise.graph.guards import Condition, Guards, at_least, equal, known
 from stridewise.graph.sizes import Size, maximum, minimum, round_up
 from stridewise.layout.dtypes import BOOL
 from stridewise.planner.fusion import LONG
-from stridewise.planner.kernel import SHORT, Apply, Kernel, with_args
+from stridewise.planner.kernel import NARROW, SHORT, Apply, Kernel, Load, with_args
 from stridewise.planner.loops import arrange
 
 FEW_ROWS = 16  # the most rows for which B is not worth packing
@@ -56,8 +56,19 @@ def _is_tiny(product: Product) -> Condition:
     if kernel.chunks:
         weighted_sum = product.a.axis.inner == NO_LOOP and not product.b.along_depth
         return at_least(SIDE if weighted_sum else SHORT, maximum(rows, columns))
+    if _is_interleaved(product):
+        return at_least(NARROW, minimum(rows, columns))
     width = minimum(rows, columns) if product.b.along_depth else columns
     return at_least(SHORT, maximum(kernel.volume(product.depth.loops), width))
+
+
+def _is_interleaved(product: Product) -> bool:
+    """Whether the batch is the fastest axis of the result and of the factors, so that vectors can run along it."""
+    kernel, loop = product.kernel, product.kernel.loops[-1]
+    loads = [kernel.terms[number] for number in kernel.cone([product.a.term, product.b.term])]
+    return loop in product.batch.loops and all(
+        load.at.stride(loop) in (0, load.stored.itemsize) for load in loads if isinstance(load, Load)
+    )
 
 
 def _as_reduction(kernel: Kernel, guards: Guards, static: bool) -> Job:
@@ -74,7 +85,8 @@ def _as_reduction(kernel: Kernel, guards: Guards, static: bool) -> Job:
         *(with_args(term, moved(term.args)) for term in kernel.terms[number + 1 :]),
     )
     stores = tuple(replace(store, args=moved(store.args)) for store in kernel.stores)
-    [arranged], _ = arrange(replace(kernel, terms=terms, stores=stores), (), guards)
+    depths = (len(kernel.loops),) if fold.loops else ()
+    [arranged], _ = arrange(replace(kernel, terms=terms, stores=stores, depths=depths), (), guards)
     return loops.schedule(arranged, guards, static)
 
 
@@ -93,6 +105,10 @@ def _pays_to_turn(product: Product) -> Condition:
     rows, columns, lanes = product.a.axis.size, product.b.axis.size, 64 // product.arithmetic.size
     full = at_least(TURNED_ROWS, rows) & at_least(rows + lanes // 4, round_up(rows, lanes))
     return full & at_least(columns, maximum(4 * rows, 512)) & at_least(product.depth.size, 256)
+
+
+def _pays_to_mirror(product: Product) -> Condition:
+    return at_least(product.a.axis.size, 128) & at_least(product.depth.size, 32)
 
 
 def _has_few_rows(product: Product, unpacked: type[Form], width: int, guards: Guards) -> bool:
@@ -128,6 +144,8 @@ def _blocking(product: Product, form: type[Form], guards: Guards, target: Target
         return blocking.unpacked(product, target, cores, form, height)
     if guards.decide(blocking.is_small(product)):
         return blocking.small(product, target)
+    if product.is_symmetric() and not product.arithmetic.flips and guards.decide(_pays_to_mirror(product)):
+        return blocking.mirrored(product, target, cores)
     return blocking.in_panels(product, target, cores)
 
 
@@ -144,6 +162,7 @@ def _job(product: Product, form: type[Form], blocks: Blocking, static: bool, tar
         width=blocks.width or block,
         unroll=product.arithmetic.tiles(target).vectors if blocks.width else 1,
         room=parameter(round_up(rows.length, SIDE) + SIDE),
-        keeps=parameter(minimum(blocks.depth.count - 1, 1)),
+        keeps=1 if blocks.mirrors else parameter(minimum(blocks.depth.count - 1, 1)),
+        mirrors=blocks.mirrors,
     )
     return Job(chosen, parameter.args, batches.count * rows.count * columns.count)
