@@ -185,6 +185,18 @@ def a_cached_table_is_edited(jit):
 
 
 @compiles
+def keys_are_equal_but_of_other_types(jit):
+    f = jit(lambda x, table: [x * key for key in table])
+    return [f(np.arange(3), {key: None}) for key in (1, 1.0)]
+
+
+@compiles
+def a_cached_table_follows_a_write(jit):
+    table = functools.cache(lambda n: np.arange(n) * 2.0)
+    return thrice(jit(lambda x: np.add(x, 1, out=x) * table(len(x))), data())
+
+
+@compiles
 def arguments_and_captures_overlap(jit):
     held = data()
 
@@ -330,6 +342,20 @@ def setters_and_cached_properties_run(jit):
 def random_numbers_are_drawn(jit):
     generator, other = np.random.default_rng(0), random.Random(0)
     return thrice(jit(lambda x: x + generator.random(6)), data()), thrice(jit(lambda x: x + other.random()), data())
+
+
+@falls_back
+def a_cached_function_reads_what_was_written(jit):
+    held = data()
+    table = functools.cache(lambda n: held * n)
+    return thrice(jit(lambda x: np.add(x, 1, out=held) * table(2)), data())
+
+
+@falls_back
+def a_cache_is_too_small(jit):
+    generator = np.random.default_rng(0)
+    draw = functools.lru_cache(1)(lambda n: generator.random(n))
+    return thrice(jit(lambda x: x * draw(1) + draw(6)), data())
 
 
 @falls_back

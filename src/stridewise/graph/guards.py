@@ -28,7 +28,7 @@ class Condition(NamedTuple):
     def __str__(self) -> str:
         holds = self if self.relation != ">=" or _least_of(self.size) else ~self
         if holds.relation == ">=" and (parts := _least_of(holds.size)):  # as `&` makes it
-            each = [Condition(part, ">=") for part in parts]
+            each = [Condition(part, ">=") for part in parts if isinstance(part, Poly)]
             return " and ".join(map(str, each)) if holds is self else " or ".join(str(~part) for part in each)
         left = from_terms({monomial: c for monomial, c in terms_of(self.size).items() if c > 0})
         return f"{left} {self.relation} {left - self.size}"

@@ -73,7 +73,7 @@ def start_of(function: Any) -> Origin | None:
 def _trace(trace: Trace, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], capture: Capture) -> Program:
     code = getattr(function, "__code__", None)
     names = dict(enumerate(code.co_varnames[hasattr(function, "__self__") : code.co_argcount])) if code else {}
-    shadow = capture.shadow(function, Known(function, label=getattr(function, "__name__", "the function")))
+    shadow = capture.shadow(function, Known(function, label=getattr(function, "__name__", "self")))
     positional = capture.container(args, Arguments(False, label="args"), True, lambda i: names.get(i, f"args[{i}]"))
     keywords = capture.container(kwargs, Arguments(True, label="kwargs"), True, str)
     returned = shadow(*positional, **keywords)

@@ -8,6 +8,8 @@ from __future__ import annotations
 import builtins
 import enum
 import functools
+import inspect
+import math
 import operator
 import sys
 import types
@@ -180,7 +182,8 @@ class Capture:
         if is_mapping and real:
             if not _is_a_value(keys):
                 abandon(f"{source} has keys that are not strings, numbers or tuples of them")
-            self._tests.append(Equals(Call(tuple, (source,), label=f"the keys of {source}"), keys))
+            listed = tuple if set(map(type, keys)) == {str} else _spelled_out  # 1, 1.0 and True are equal
+            self._tests.append(Equals(Call(listed, (source,), label=f"the keys of {source}"), listed(real)))
         label = labels or (lambda key: f"{source}[{key!r}]")
         items = (self.shadow(real[key], Item(source, key, label=label(key)), argument) for key in keys)
         if isinstance(real, tuple):
@@ -195,6 +198,11 @@ class Capture:
         args, kwargs = numbers.mapped((args, kwargs), lambda x: namespaces.unwrapped(numbers.fixed(x)))
         if not _is_a_value((*args, *kwargs.values())) or real.cache_parameters()["maxsize"] == 0:
             abandon(f"calling {source}, which has a cache, is compiled only with strings and numbers")
+        info, has_written = real.cache_info(), any(binding.written for binding in current().bindings)
+        if (args or kwargs) and info.currsize == info.maxsize:
+            abandon(f"the cache of {source} is full, so calling it more often could change what it gives")
+        if (has_written or self.effects.exist()) and not _reads_only_constants(real.__wrapped__):
+            abandon(f"{source} has a cache, and may read what the function has just written")
         call = functools.partial(real, *args, **kwargs)
         return self.shadow(call(), Call(call, (), label=f"{source}({', '.join(map(repr, args))})"))
 
@@ -334,6 +342,18 @@ def _contents(cell: types.CellType) -> list[Any]:
         return [cell.cell_contents]
     except ValueError:
         return []
+
+
+def _spelled_out(keys: Any) -> str:
+    return repr(tuple(keys))
+
+
+def _reads_only_constants(function: Any) -> bool:
+    if type(function) is not types.FunctionType:
+        return False
+    found = inspect.getclosurevars(function)
+    reached = (*found.nonlocals.values(), *found.globals.values(), *(function.__defaults__ or ()))
+    return all(x is np or x is math or _is_a_value(x) or namespaces.counterpart(x, False) for x in reached)
 
 
 def _distinct(*things: Any) -> bool:

@@ -37,6 +37,9 @@ class Effects:
         """The function may not change what `contents` gives."""
         self._frozen.append((label, contents, contents()))
 
+    def exist(self) -> bool:
+        return any(self._assignments())
+
     def require_none(self) -> None:
         """Before a step that may raise: the error would skip assignments that Python had made by then."""
         for assignment in self._assignments():

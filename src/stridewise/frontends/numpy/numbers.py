@@ -230,7 +230,7 @@ _ON_SIZES: dict[str, Callable[[Size, Size], Any]] = {
 
 
 def _is_size(x: Any) -> bool:
-    return x.symbolic is not None if isinstance(x, Number) else type(x) is int and abs(x) < LARGEST
+    return x.symbolic is not None if isinstance(x, Number) else type(x) in (int, bool) and abs(x) < LARGEST
 
 
 def _binary(name: str, flip: bool) -> Callable[[Number, Any], Any]:

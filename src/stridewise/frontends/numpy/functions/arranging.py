@@ -17,10 +17,12 @@ from stridewise.frontends.numpy.numbers import as_size, fixed, is_scalar, of_siz
 from stridewise.frontends.numpy.operands import axes_of, axis_of, lift, shape_of
 from stridewise.frontends.numpy.trace import abandon, current, implements
 from stridewise.frontends.numpy.tracer import Tracer
-from stridewise.graph import sizes
+from stridewise.graph import ops, sizes
 from stridewise.graph.guards import at_least
 from stridewise.graph.indexing import IndexMap, unit
+from stridewise.graph.nodes import Node
 from stridewise.graph.sizes import Shape, Size
+from stridewise.layout.dtypes import BOOL, I64
 
 
 def _plain(x: Any) -> Any:
@@ -165,16 +167,22 @@ def roll(a: Any, shift: Any, axis: Any = None) -> Any:
         shifts * len(axes) ** (len(shifts) == 1), axes * len(shifts) ** (len(axes) == 1), strict=True
     ):
         totals[axis_of(each, x.ndim)] += of_size(as_size(amount))
-    moves = []
-    for total, extent in zip(totals, x.shape):
-        cut = total + extent * (total < 0) if -extent < total < extent else total % (extent or 1)
-        rest = extent - cut
-        moves.append([(slice(rest), slice(cut, None)), (slice(rest, None), slice(cut))] if cut else [(ALL, ALL)])
-    result = uninitialised(x.dims, x.dtype, x.order())
-    for block in itertools.product(*moves):
-        source, target = zip(*block)
-        result[target] = x[source]
-    return result
+    graph, node = current().graph, x.node
+    for each, (total, extent) in enumerate(zip(totals, x.shape)):
+        if cut := total + extent * (total < 0) if -extent < total < extent else total % (extent or 1):
+            swap = [each if k == 0 else 0 if k == each else k for k in range(x.ndim)]
+            sources = _rolled(x.dims[each], as_size(cut))
+            node = graph.transpose(graph.gather(graph.transpose(node, swap), [sources]), swap)
+    return Tracer.new(node, x.order(), x.dtype)
+
+
+def _rolled(extent: Size, cut: Size) -> Node:
+    """Where each element comes from, in the form that a kernel reads as two runs of neighbours."""
+    graph, shape = current().graph, (extent,)
+    place = graph.iota(shape, 0, [1])
+    wraps = graph.map(ops.of(np.less), BOOL, place, graph.size(cut, shape))
+    shift = graph.map(ops.WHERE, I64, wraps, graph.size(extent - cut, shape), graph.size(-cut, shape))
+    return graph.map(ops.ADD, I64, place, shift)
 
 
 def _pairs(given: Any, rank: int) -> list[Any]:
