@@ -80,6 +80,21 @@ def test_short_forms_and_resources():
     expect_module(LAYERS, [x, i32([[2], [-1], [7]])], [want], atol=1e-30)
 
 
+def test_sharding_and_futures_change_nothing():
+    text = """
+    sdy.mesh @mesh = <["i"=1]>
+    func.func @main(%x: tensor<3xf32>) -> tensor<2xf32> {
+      %0 = sdy.sharding_constraint %x <@mesh, [{"i"}]> : tensor<3xf32>
+      %1 = "stablehlo.async_start"(%0) ({ ^bb0(%y: tensor<3xf32>):
+        %tail = stablehlo.slice %y [1:3] : (tensor<3xf32>) -> tensor<2xf32>
+        stablehlo.return %tail : tensor<2xf32>
+      }) : (tensor<3xf32>) -> !stablehlo.future<tensor<2xf32>>
+      %2 = "stablehlo.async_done"(%1) : (!stablehlo.future<tensor<2xf32>>) -> tensor<2xf32>
+      return %2 : tensor<2xf32>
+    }"""
+    expect_module(text, [f32([1, 2, 3])], [f32([2, 3])])
+
+
 def test_chlo_scan():
     text = """
     func.func @main(%x: tensor<2x3xf32>, %c: tensor<2xf32>) -> (tensor<2x3xf32>, tensor<2xf32>) {

@@ -66,6 +66,9 @@ X = whole(2, 3)
     ("text", "message"),
     [
         (SCAN.replace("%j = stablehlo.add %i,", "%j = stablehlo.add %k,"), "26: %k is not defined"),
+        (SCAN.replace("add %i, %one", "add %i %one"), "26: expected ':', found '%one"),
+        (SCAN.replace("@plus(%sum, %row)", "@plus(%sum, %row"), r"22: expected ',' or '\)'"),
+        (one_op("select", [np.bool_(X), X[0, 0], X], [X]), "2: select: the shapes must agree"),
         (SCAN.replace("} do {", "} {"), "19: expected 'do'"),
         (SCAN.replace("@shape_assertion", "@launch"), "8: unknown custom call @launch"),
         (SCAN.replace("call @plus", "call @minus"), "22: there is no function @minus"),

@@ -123,8 +123,8 @@ def make_plan(program: Program, backend: Backend, evaluate: Evaluator, guards: G
         fused = {node for step in steps[run] if isinstance(step, Launch) for node in step.fused}
         steps[run] = [Launch(chain, tuple(sorted(fused, key=lambda node: node.position)))]
         uses[run] = [[buffer for used in uses[run] for buffer in used if buffer not in gone]]
-    temporary = [[b for b in dict.fromkeys(used) if b.nbytes is not None and b not in returned] for used in uses]
-    return Plan(program, guards, steps, outputs, *assign_arena(temporary, guards))
+    allocated = [[buffer for buffer in dict.fromkeys(used) if buffer.nbytes is not None] for used in uses]
+    return Plan(program, guards, steps, outputs, *assign_arena(allocated, guards, returned))
 
 
 def _host_call(node: Host | Check, results: list[Result], arrays: dict[Node, Array]) -> HostCall:

@@ -45,7 +45,7 @@ class Reader(Scanner):
             return self._plain[plain[0]]
         if self.at(b"tensor"):
             return self._tensor_type()
-        if self.take(b"tuple"):
+        if self.take(b"tuple") or self.take(b"!stablehlo.future"):  # nothing is ever waited for
             self.expect(b"<")
             return TupleType(tuple(self.until(b">", self.type)))
         if self.take(b"!stablehlo.token"):

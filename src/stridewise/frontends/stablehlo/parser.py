@@ -254,21 +254,23 @@ class _Parser(Reader):
 
     def _short(self, op: _Parts) -> None:
         """Most short forms are a run of operands, ``key = value`` pairs and bare values."""
-        found: dict[str | int, Any] = {}
-        while not self.at((b":", b"{")):
-            if self.take(b",") or self.take(b"(") or self.take(b")"):
-                continue
+
+        def item() -> None:
             if self.at(b"%"):
                 op.operands.append(self._use())
             elif key := self.match(_KEY):
-                found |= self._keyed(key[1].decode())
+                found.update(self._keyed(key[1].decode()))
             else:
-                found[len(found)] = last = self.attribute(typed=False)
-                if isinstance(last, Literal):  # its type ends the operation
-                    break
+                found[len(found)] = self.attribute(typed=False)
+
+        found: dict[str | int, Any] = {0: self.attribute()} if self.at((b"@", b'"')) else {}
+        if self.take(b"("):
+            self.until(b")", item)
+        if not self.at((b":", b"{")):
+            self.several(item)
         renamed = _RENAMED.get(op.name, {})
         op.attributes = {renamed.get(key, str(key)): value for key, value in found.items()}
-        if isinstance(op.attributes.get("value"), Literal):
+        if isinstance(op.attributes.get("value"), Literal):  # its type has ended the operation
             op.attributes |= self.optional_dictionary()
         else:
             self._signature(op)
@@ -307,6 +309,11 @@ class _Parser(Reader):
         self.expect(b"[")
         op.attributes["index"] = self.integer()
         self.expect(b"]")
+        self._signature(op)
+
+    def _sharding(self, op: _Parts) -> None:
+        op.operands = [self._use()]
+        self.skip_brackets()
         self._signature(op)
 
     def _slice(self, op: _Parts) -> None:
@@ -383,6 +390,8 @@ _FORMS: dict[str, Callable[[_Parser, _Parts], None]] = {
     "get_tuple_element": _Parser._get_tuple_element,
     "reduce": _Parser._reduce,
     "return": _Parser._return,
+    "sdy.reshard": _Parser._sharding,
+    "sdy.sharding_constraint": _Parser._sharding,
     "slice": _Parser._slice,
     "while": _Parser._while,
 }

@@ -52,8 +52,11 @@ class Tensor:
     def full(builder: Builder, value: Size | complex, element: Element, shape: Shape = ()) -> Tensor:
         if isinstance(value, Poly):
             return Tensor(builder, builder.graph.size(value, shape), INDEX).to(element)
-        with np.errstate(over="ignore"):
-            return Tensor(builder, builder.graph.const(value, element.dtype, shape), element)
+        try:
+            with np.errstate(over="ignore"):
+                return Tensor(builder, builder.graph.const(value, element.dtype, shape), element)
+        except OverflowError:
+            builder.fail(f"{value} does not fit in {element}")
 
     @staticmethod
     def literal(builder: Builder, array: Any, element: Element) -> Tensor:

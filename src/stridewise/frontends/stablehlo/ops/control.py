@@ -43,6 +43,16 @@ def after_all(site: Site, *tokens: Value) -> Tensor:
     return Tensor.full(site.b, 0, TOKEN)
 
 
+@rule("async_start", regions=1, any_type=True)
+def async_start(site: Site, *operands: Value) -> Value:
+    return tuple(site.importer.run(site.op.regions[0], operands))
+
+
+@rule("async_done", any_type=True)
+def async_done(site: Site, future: Value) -> list[Value]:
+    return list(future) if isinstance(future, tuple) else site.fail("it takes a future")
+
+
 # Loops and branches
 
 
