@@ -16,7 +16,7 @@ for package in "$folder"/apt/archives/*.deb; do dpkg -x "$package" "$folder/root
 
 cat > "$folder/python" <<END
 #!/bin/sh
-export PYTHONHOME="$folder/root/usr" PYTHONPATH="$project/src:$folder/packages"
+export PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 PYTHONHOME="$folder/root/usr" PYTHONPATH="$project/src:$folder/packages"
 exec qemu-aarch64 -L "$folder/root" -0 "$folder/python" "$folder/root/usr/bin/python3" "\$@"
 END
 chmod +x "$folder/python"
@@ -25,3 +25,6 @@ version=$("$folder/python" -c 'import sys; print("%d.%d" % sys.version_info[:2])
 python3 -m pip install -q --no-compile --target "$folder/packages" --python-version "$version" --only-binary :all: \
     --platform manylinux_2_28_aarch64 --platform manylinux_2_27_aarch64 --platform manylinux2014_aarch64 \
     numpy llvmlite ml_dtypes platformdirs rich pytest hypothesis gguf
+# Under emulation this would take minutes. It helps if the two Pythons are of one version, as they are on Debian.
+python3 -m compileall -q -x '/(tests?|f2py|distutils|pygments)/' "$folder/root/usr/lib/python$version" "$folder/packages" \
+    "$project/src" >/dev/null || true
