@@ -17,7 +17,7 @@ from stridewise.backends.cpu.matmul.forms import Form, Panels, lane_sums
 from stridewise.backends.cpu.matmul.packing import Block, Room, vector_scope
 from stridewise.backends.cpu.matmul.product import Product, Range
 from stridewise.graph.sizes import Size
-from stridewise.planner.kernel import Load
+from stridewise.planner.kernel import Load, Store
 
 
 @dataclass(frozen=True)
@@ -139,7 +139,10 @@ class _Nest:
         terms, kernel = self.terms, self.product.kernel
         down, across = self.product.a.axis.inner, self.product.b.axis.inner
         loads = [kernel.terms[number] for number in kernel.cone(kernel.roots, scope.knows)]
-        items = [*kernel.stores, *(load for load in loads if isinstance(load, Load) and not load.args)]
+        items: list[Load | Store] = [
+            *kernel.stores,
+            *(load for load in loads if isinstance(load, Load) and not load.args),
+        ]
         for at, size in dict.fromkeys((item.at, item.stored.itemsize) for item in items):
             if at.stride(across) == size and at.stride(down) != 0:
                 address = terms.address(at, scope) + terms.step(at, down) * self.schedule.height
