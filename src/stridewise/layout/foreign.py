@@ -24,7 +24,8 @@ _GET_BUFFER = 1  # Py_bf_getbuffer
 
 def is_foreign(thing: Any) -> bool:
     """Whether it stands for a plain ndarray. Other subclasses than memmap have rules of their own, as pandas has."""
-    return _exports_arrays(type(thing))
+    cls: type = type(thing)
+    return _exports_arrays(cls)
 
 
 @lru_cache(256)
