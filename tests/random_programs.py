@@ -5,6 +5,7 @@ Each line is run as it is drawn, so the next can fit the shapes so far. ``python
 temporary memory against unreadable pages, as arguments always are. It prints the fewest lines that show each fault.
 """
 
+import ast
 import copy
 import ctypes
 import math
@@ -241,7 +242,12 @@ class Program:
         return f"def f({', '.join(self.parameters)}):\n" + "".join(f"    {line}\n" for line in body)
 
     def _function(self):
-        exec(self.source, scope := dict(GLOBALS))
+        """Each operand gets a name, or NumPy would reuse a large one for the result, and so change its order."""
+        tree = ast.parse(self.source)
+        for number, node in enumerate([node for node in ast.walk(tree) if isinstance(node, ast.BinOp)]):
+            for side in "left", "right":
+                setattr(node, side, ast.NamedExpr(ast.Name(f"_{side}{number}", ast.Store()), getattr(node, side)))
+        exec(compile(ast.fix_missing_locations(tree), "<program>", "exec"), scope := dict(GLOBALS))
         return scope["f"]
 
     def _is_modest(self, args):
