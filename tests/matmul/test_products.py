@@ -71,7 +71,7 @@ def test_each_form(function, dtype, m, k, n, lay, form):
     judge(function, a, b, compiled=compiled)
 
 
-@pytest.mark.parametrize(("m", "k", "dtype"), [(29, 300, np.float32), (80, 1100, np.float32), (39, 300, np.float64)])
+@pytest.mark.parametrize(("m", "k", "dtype"), [(29, 300, np.float32), (80, 2100, np.float32), (39, 300, np.float64)])
 def test_a_wide_transposed_operand_is_not_packed(m, k, dtype):
     a, b, compiled = values((m, k)), values((531, k), dtype).T, sw.jit(product, strict=True)
     assert "panels of the left operand" in str(compiled.explain(a, b))

@@ -29,7 +29,7 @@ TILES = {
     "avx512": Tiles(6, 4, 16, 4096, 1 << 19),
     "neon": Tiles(6, 4, 16, 2048, 1 << 18),
 }
-SIXTEEN_REGISTERS = Tiles(6, 2, 8, 2048, 3 << 16)
+SIXTEEN_REGISTERS = Tiles(6, 2, 8, 4096, 3 << 16)
 UNFUSED = Tiles(4, 2, 8, 2048, 1 << 17)  # a product needs a register of its own before it is added
 
 _PAIRS = {16: "sse2.pmadd.wd", 32: "avx2.pmadd.wd", 64: "avx512.pmaddw.d.512"}

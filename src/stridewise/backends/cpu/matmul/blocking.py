@@ -24,7 +24,8 @@ FEW_SUMS_BYTES = 1 << 14  # of the sums of a few rows, which stay in the first-l
 RUN_BYTES = 2048  # of a row of a block of B, or of its results: enough for the hardware to prefetch
 EPILOGUE_BYTES = 256  # of sums in a row: few enough that their stores drain while the next tile is multiplied
 LARGEST_SQUARE = 384  # of a task of a symmetric product
-TURNED_ROWS = 128  # at most, so that packed A stays in the second-level cache
+TURNED_ROWS = 128  # at most, so that packed A stays near the second-level cache
+TURNED_DEPTH_BYTES = 8192  # so that B's rows are mostly read whole, one after another
 TURNED_COLUMNS = 48  # whole tiles, and whole squares to transpose
 
 
@@ -91,7 +92,7 @@ def turned(product: Product, target: Target, cores: int) -> Blocking:
     rows, arithmetic = product.a.axis.size, product.arithmetic
     batches, wanted = _batches(product, cores, 2)
     across = _cut(product.b.axis.size, wanted, KEPT_BYTES // arithmetic.size // TURNED_ROWS, TURNED_COLUMNS)
-    depth = Cut.evenly(product.depth.size, arithmetic.tiles(target).depth_bytes // arithmetic.size, SIDE)
+    depth = Cut.evenly(product.depth.size, TURNED_DEPTH_BYTES // arithmetic.size, SIDE)
     height = arithmetic.panel(target)
     return Blocking([batches, Cut.evenly(rows, rows, height), across], depth, TURNED_COLUMNS, height, None)
 

@@ -5,7 +5,8 @@ from __future__ import annotations
 from functools import partial
 from itertools import accumulate
 
-from stridewise.backends.cpu.ir import Builder, Module, Vec, link, minimum
+from stridewise.backends.cpu.ir import Builder, Module, Vec, link, minimum, where
+from stridewise.backends.cpu.loops.transpose import SIDE
 from stridewise.backends.cpu.matmul.arithmetic import Arithmetic
 from stridewise.backends.cpu.matmul.packing import Block
 from stridewise.layout.dtypes import I64
@@ -29,13 +30,14 @@ def define(name: str, arithmetic: Arithmetic, module: Module) -> None:
     dtype, tiles, width = arithmetic.total, arithmetic.tiles(k.target), k.target.vector_bytes
     lanes, panel = k.target.lanes(dtype.itemsize), arithmetic.panel(k.target)
     starts = [a.line(minimum(rows - 1, row)) for row in range(tiles.rows)]  # past the last row, it is read again
-    below = a.line(tiles.rows)
+    # If rows follow one another, the next tile's are prefetched: the hardware loses track of short ones.
+    below, pace = a.line(tiles.rows), where(a.pitch <= (words + 2 * SIDE) * dtype.itemsize, k.const(tiles.rows), 0)
 
     def tile(height: int, vectors: int, number: Vec) -> None:
         sums = [[k.var(k.const(0, dtype, lanes)) for _ in range(vectors)] for _ in range(height)]
         first = panels.line(number)
         with k.loop(0, words * dtype.itemsize, dtype.itemsize) as offset:
-            k.prefetch(below, offset * 8)  # the rows of the next tile: short ones are too short for the hardware
+            k.prefetch(below, offset * pace)
             right = [k.load(first + offset * panel, vector * width, dtype, lanes) for vector in range(vectors)]
             for start, totals in zip(starts, sums):
                 left = k.load(start, offset, dtype).splat(lanes)

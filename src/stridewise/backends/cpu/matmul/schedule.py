@@ -97,14 +97,14 @@ def _form(product: Product, guards: Guards, target: Target) -> type[Form]:
     unpacked = dots_for(product, guards) if b.along_depth else Streams
     if _has_few_rows(product, unpacked, width, guards):
         return unpacked
-    return Turned if product.lies_in_rows(b) and guards.decide(_pays_to_turn(product)) else Panels
+    return Turned if product.lies_in_rows(b) and guards.decide(_pays_to_turn(product, target)) else Panels
 
 
-def _pays_to_turn(product: Product) -> Condition:
+def _pays_to_turn(product: Product, target: Target) -> Condition:
     """The rows will lie across vectors, so they must nearly fill them."""
-    rows, columns, lanes = product.a.axis.size, product.b.axis.size, 64 // product.arithmetic.size
-    full = at_least(TURNED_ROWS, rows) & at_least(rows + lanes // 4, round_up(rows, lanes))
-    return full & at_least(columns, maximum(4 * rows, 512)) & at_least(product.depth.size, 256)
+    rows, columns, lanes = product.a.axis.size, product.b.axis.size, target.lanes(product.arithmetic.size)
+    full = at_least(TURNED_ROWS, rows) & at_least(rows + 7, round_up(rows, lanes))
+    return full & at_least(columns, maximum(4 * rows, 256)) & at_least(product.depth.size, 128)
 
 
 def _pays_to_mirror(product: Product) -> Condition:
