@@ -92,7 +92,7 @@ class Finding:
 def run(op_filters: Sequence[str], backend: str) -> int:
     pairs = [(name, dtype) for name in _chosen(op_filters) for dtype in DTYPES if _is_defined(OPS[name], dtype)]
     tally, refusals = Tally(), defaultdict[str, dict[DType, dict[str, str | None]]](dict)
-    # Most of the time goes to LLVM, which runs one thread in a process.
+    # Most of the time goes to building kernels, which one thread in a process does.
     pool = multiprocessing.get_context("spawn").Pool(stridewise.get_num_threads()) if len(pairs) > MANY else None
     with pool or nullcontext():
         findings = (pool.imap if pool else map)(partial(_examine, backend), pairs)
@@ -146,17 +146,17 @@ def _values(shape: tuple[int, ...], dtype: DType, seed: int) -> Any:
 
 def _cases(name: str, dtype: DType) -> Iterator[tuple[str, list[Placed]]]:
     seeds = range(OPS[name].arity)
-    for layout in LAYOUTS:
-        shape = (SHAPE[0], 1, SHAPE[2]) if layout == "broadcast" else SHAPE
-        yield layout, [place(np.broadcast_to(_values(shape, dtype, i), SHAPE), layout, i) for i in seeds]
+    for label in LAYOUTS:
+        varying = (SHAPE[0], 1, SHAPE[2]) if label == "broadcast" else SHAPE
+        yield label, [place(np.broadcast_to(_values(varying, dtype, i), SHAPE), label, i) for i in seeds]
     for shape in GGML_SHAPES if dtype in (F16, F32) else ():
         wide = Layout((*shape[:-1], 3 * shape[-1]), dtype=dtype)[..., : shape[-1]]
         for label, layout in ("dense", Layout(shape, dtype=dtype)), ("in rows three times as long", wide):
             yield f"ne {list(shape[::-1])} {label}", [place(_values(shape, dtype, i), layout, i) for i in seeds]
     if (name, dtype) == ("matmul", F32):
-        layouts = [Layout((1, 128, 32, 96), dtype=each).permute((0, 2, 1, 3)) for each in (F32, F16)]
+        layouts = {each: Layout((1, 128, 32, 96), dtype=each).permute((0, 2, 1, 3)) for each in (F32, F16)}
         label = "by f16 ne [96, 128, 32, 1] nb [2, 6144, 192, 6144]"
-        yield label, [place(_values(x.shape, x.dtype, i), x, i) for i, x in enumerate(layouts)]
+        yield label, [place(_values(x.shape, each, i), x, i) for i, (each, x) in enumerate(layouts.items())]
 
 
 def _is_defined(op: Op, dtype: DType) -> bool:
@@ -202,7 +202,8 @@ def _fault(op: Op, compiled: Callable[..., Any], operands: Sequence[Placed]) -> 
 def _agree(op: Op, dtype: DType, got: Any, want: Any) -> Any:
     if kind(got.dtype) not in "fc" or (op.exact and kind(dtype) != "c"):
         return (got == want) | ((got != got) & (want != want))
-    tolerance = float(ml_dtypes.finfo(got.dtype).eps) * (1 if is_half(got.dtype) else ULPS)
+    epsilon = ml_dtypes.finfo(got.dtype).eps  # type: ignore[no-untyped-call]
+    tolerance = float(epsilon) * (1 if is_half(got.dtype) else ULPS)
     got, want = got.astype(complex), want.astype(got.dtype).astype(complex)
     # A sum that cancels keeps the error of one that does not, and so does a formula near one of its roots.
     scale = np.abs(want[np.isfinite(want)]).max(initial=0) if op.sums else 1
