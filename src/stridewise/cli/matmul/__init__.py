@@ -47,8 +47,8 @@ def _outcome(case: Case) -> tuple[Verdict, str]:
         return "skipped", f"{case.problem} are not supported"
     try:
         if case.timed:
-            best = seconds(case.problem)
-            return "passed", f"{1e3 * best:.4g} ms, {case.problem.operations / best / 1e9:.1f} GFLOP/s"
+            each = seconds(case.problem)
+            return "passed", f"{1e3 * each:.4g} ms, {case.problem.operations / each / 1e9:.1f} GFLOP/s"
         fault = check(case.problem)
     except MemoryError:
         fault = "there is not enough memory"

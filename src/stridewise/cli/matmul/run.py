@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import time
 from typing import Any
 
 import numpy as np
 
+from stridewise.cli.bench.timing import seconds_per_call
 from stridewise.cli.matmul.formula import Array, expected
 from stridewise.cli.matmul.problem import Operand, PostOp, Problem
 from stridewise.layout.dtypes import F64, U8, DType
@@ -123,12 +123,6 @@ def check(problem: Problem) -> str | None:
 
 
 def seconds(problem: Problem) -> float:
-    """The best of many calls."""
-    trial, times = Trial(problem), list[float]()
-    trial.run()
-    deadline = time.perf_counter() + TIMED_SECONDS
-    while len(times) < 3 or time.perf_counter() < deadline:
-        start = time.perf_counter()
-        trial.run()
-        times.append(time.perf_counter() - start)
-    return min(times)
+    trial = Trial(problem)
+    trial.run()  # compiles
+    return seconds_per_call(trial.run, TIMED_SECONDS)
