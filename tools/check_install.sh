@@ -32,4 +32,5 @@ env/bin/stridewise bench softmax --seconds 0
 "${pip[@]}" uninstall -y stridewise
 "${pip[@]}" wheel --no-deps "$project"
 "${pip[@]}" install --no-compile stridewise-*.whl pytest hypothesis scipy $beside
-PYTHONPATH=tests env/bin/python -m pytest -q --durations=5 tests/deployment/test_{main_jobs,disk_cache,other_arrays}.py tests/core
+PYTHONPATH=tests env/bin/python -m pytest -q tests/deployment/test_{main_jobs,disk_cache,other_arrays}.py \
+    tests/core -k 'not (eight_processes or a_kill or a_full_disk)'  # slow, and no version matters to them
