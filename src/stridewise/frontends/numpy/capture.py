@@ -41,6 +41,7 @@ _PARTS = {
     types.MethodType: ("__func__", "__self__"),
     functools.partial: ("func", "args", "keywords"),
 }
+_GENERATED = "__new__", "annotate", "__annotate__"  # the functions that Python gives a named tuple
 _CACHED = type(functools.cache(len))
 
 
@@ -300,7 +301,7 @@ def is_plain_namedtuple(cls: type) -> bool:
     if cls.__bases__ != (tuple,) or not hasattr(cls, "_fields"):
         return False
     members = [getattr(member, "__func__", member) for member in vars(cls).values()]
-    own = (f for f in members if isinstance(f, types.FunctionType) and f.__name__ != "__new__")
+    own = (f for f in members if isinstance(f, types.FunctionType) and f.__name__ not in _GENERATED)
     return all(f.__module__ == "collections" for f in own) and not any(isinstance(f, property) for f in members)
 
 

@@ -16,6 +16,7 @@ from typing import Any
 
 import numpy as np
 
+from stridewise.errors import TraceError
 from stridewise.frontends.numpy import proxies
 from stridewise.frontends.numpy.constants import constant
 from stridewise.frontends.numpy.numbers import Limited, Symbolic, are_numbers, derive, fixed, is_scalar, leaves, mapped
@@ -124,7 +125,7 @@ def _is_constant(x: Any) -> bool:
 def _through_source(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     trace, source = current(), inspect.unwrap(function)
     if type(source) is types.FunctionType:
-        with trace.attempt():  # its own reason would name NumPy's internals
+        with trace.attempt(TraceError):  # its own reason would name NumPy's internals
             return trace.surroundings.shadow_of_source(source)(*args, **kwargs)
     abandon(f"{public_name(function)} is not compiled")
 

@@ -101,11 +101,11 @@ class Trace:
 
     @contextmanager
     def attempt(self, *errors: type[Exception]) -> Iterator[None]:
-        """If the block gives up, or raises one of the `errors`, the trace goes on after it."""
-        earlier, caught = self.failure, (TraceError, *errors)
+        """If the block raises one of the `errors`, the trace goes on after it."""
+        earlier = self.failure
         try:
             yield
-        except caught:
+        except errors:
             self.failure = earlier
 
     @contextmanager

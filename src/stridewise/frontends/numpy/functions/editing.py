@@ -35,7 +35,7 @@ def delete(arr: Any, obj: Any, axis: Any = None) -> Any:
     if not is_scalar(obj) or isinstance(obj, bool | np.bool):
         abandon("np.delete is compiled only for one index, which does not come from an array")
     place = _place(obj, x.shape[axis], x.shape[axis])
-    return concatenate([x[at(axis, slice(place))], x[at(axis, slice(place + 1, None))]], axis).copy(_letter(x))
+    return _joined(x, axis, x[at(axis, slice(place))], x[at(axis, slice(place + 1, None))])
 
 
 @implements(np.insert)
@@ -46,11 +46,12 @@ def insert(arr: Any, obj: Any, values: Any, axis: Any = None) -> Any:
     place = _place(obj, x.shape[axis], x.shape[axis] + 1)
     new = moveaxis(array(values, x.dtype, copy=None, ndmin=x.ndim), 0, axis)
     new = broadcast_to(new, (*x.shape[:axis], new.shape[axis], *x.shape[axis + 1 :]))
-    return concatenate([x[at(axis, slice(place))], new, x[at(axis, slice(place, None))]], axis).copy(_letter(x))
+    return _joined(x, axis, x[at(axis, slice(place))], new, x[at(axis, slice(place, None))])
 
 
-def _letter(x: Tracer) -> str:
-    return "F" if x.is_contiguous("F") and not x.is_contiguous("C") else "C"
+def _joined(like: Tracer, axis: int, *parts: Any) -> Any:
+    order = "F" if like.is_contiguous("F") and not like.is_contiguous("C") else "C"
+    return concatenate(parts, axis).astype(like.dtype, order, copy=False)
 
 
 @implements(np.block)

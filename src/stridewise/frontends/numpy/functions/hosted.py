@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from stridewise.errors import Error
+from stridewise.errors import Error, TraceError
 from stridewise.frontends.numpy.functions import arranging, composites, reductions, statistics  # noqa: F401
 from stridewise.frontends.numpy.numbers import Limited, fixed, is_scalar, mapped
 from stridewise.frontends.numpy.operands import axes_of, lift, shape_of
@@ -264,7 +264,7 @@ def lstsq(*args: Any, **options: Any) -> tuple[Any, ...]:
 def _or_in_numpy(function: Any, compiled: Callable[..., Any]) -> Callable[..., Any]:
     @wraps(compiled)
     def either(*args: Any, **options: Any) -> Any:
-        with current().attempt(TypeError):
+        with current().attempt(TraceError, TypeError):
             return compiled(*args, **options)
         return run_in_numpy(function, None, *args, **options)
 

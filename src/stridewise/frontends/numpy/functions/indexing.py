@@ -311,7 +311,7 @@ def take(a: Any, indices: Any, axis: Any = None, out: Any = None, mode: str = "r
 def bincount(x: Any, /, weights: Any = None, minlength: Any = 0) -> Tracer:
     labels = asarray(x)
     low, high = _bounds(labels.node) or (-1, 0)
-    if labels.ndim != 1 or not 0 <= of_size(low) <= of_size(high) < minlength:
+    if labels.ndim != 1 or labels.size == 0 or not 0 <= of_size(low) <= of_size(high) < minlength:
         abandon("the length of np.bincount's result depends on the values in an array", "use np.add.at")
     if weights is not None and asarray(weights).shape != labels.shape:
         raise ValueError("The weights and list don't have the same length.")
