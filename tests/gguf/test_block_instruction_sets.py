@@ -9,7 +9,7 @@ from gguf_samples import block_of, dequantized, random_bytes, rounded
 from judge import assert_same, fenced
 
 from stridewise.backends.cpu.blocks import int8
-from stridewise.backends.cpu.blocks.decode import GROUP, Decoder
+from stridewise.backends.cpu.blocks.decode import GROUP, Decoder, fastest_order
 from stridewise.backends.cpu.ir import Module, link
 from stridewise.backends.cpu.target import LEVELS, available
 from stridewise.layout.dtypes import F32, I64
@@ -20,10 +20,11 @@ TARGETS = {
     for level in LEVELS
     for extras in (frozenset(), level.extras)
 }
+TARGETS["avx2 in pairs"] = replace(TARGETS["avx2"], vector_bytes=64)  # AVX-512's lanes, on a CPU without it
 
 
 def build(target):
-    """For each type, ``f(block, x, elements, sums)``. It rounds `x` in place."""
+    """For each type, ``f(block, x, elements, sums)``. It rounds `x` in place, and decodes the elements in both ways."""
     module = Module(target)
     for block_type, encoding in ENCODINGS.items():
         k = module.function(block_type.name, *[I64] * 4)
@@ -31,6 +32,9 @@ def build(target):
         decoder, total = Decoder(k, encoding, block), k.const(0, F32, int8.LANES)
         for number, vector in enumerate(decoder.elements()):
             k.store(vector, elements, number * vector.lanes * 4)
+        factors = [w * group.scale() if group.scale else w for group in decoder.factors() for w in group.vectors]
+        for number, vector in enumerate(factors):
+            k.store(vector, elements, (block_type.block + number * vector.lanes) * 4)
         with k.loop(x, x + 4 * block_type.block, int8.RECORD) as record:
             int8.round_group(k, encoding, record)
         for group in range(block_type.block // GROUP):
@@ -47,14 +51,15 @@ def test_it_builds_everywhere_and_is_right_where_it_can_run(target):
         assert not instructions & {"callq", "bl"}, "LLVM left something to a library"
         return
     library = link.Library(module)
-    for name in (block_type.name for block_type in ENCODINGS):
+    for block_type, encoding in ENCODINGS.items():
+        name, order = block_type.name, fastest_order(encoding, TARGETS[target])
         run, count = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 4)(library[name]), block_of(name.upper())
         for at_end in (False, True) * 8:
             block = fenced(random_bytes(name.upper(), (1, count), rng), at_end)[0]
             values, x = dequantized(name.upper(), block), rng.standard_normal((1, count), np.float32)
             x = np.sign(values) if at_end else x  # the largest sums
-            elements, sums = np.empty_like(x), np.empty(int8.LANES, np.float32)
+            elements, sums = np.empty((2, count), np.float32), np.empty(int8.LANES, np.float32)
             arrays = block, x.copy(), elements, sums
             run(*(array.ctypes.data for array in arrays))
-            assert_same(elements, values)
+            assert_same(elements, np.stack([values[0], values.reshape(-1, GROUP)[:, order].ravel()]))
             assert abs(sums.sum() - (rounded(x) * values).sum()) < 1e-5 * abs(x * values).sum()

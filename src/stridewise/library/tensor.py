@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import cached_property, partial
 from typing import Any, Literal, NamedTuple, TypeAlias, get_args
@@ -159,7 +159,7 @@ class Tensor(NDArrayOperatorsMixin, Wrapper):
     def _from_pieces(self) -> NDArray[Any]:
         result = empty(self.shape, self.dtype)
         for region, padded, storage in self._pieces():
-            part = result[(*region, ...)]
+            part = _view(result, region)
             whole = part if part.shape == padded else empty(padded, self.dtype)
             assign(whole.reshape(storage.shape), storage)
             if whole is not part:
@@ -178,12 +178,12 @@ class Tensor(NDArrayOperatorsMixin, Wrapper):
             padded = tuple((stop - start) * block for (start, stop), block in zip(box, blocks))
             if math.prod(padded):
                 region = tuple(slice(start * block, stop * block) for (start, stop), block in zip(box, blocks))
-                yield Piece(region, padded, self.storage[(*itertools.starmap(slice, box), ...)].transpose(order))
+                yield Piece(region, padded, _view(self.storage, itertools.starmap(slice, box)).transpose(order))
 
     def _fill(self, source: NDArray[Any], copy: Callable[[NDArray[Any], NDArray[Any]], None]) -> None:
         """Take the elements of an array, by ``copy(target, source)``, and zeros for the padding."""
         for region, padded, storage in self._pieces():
-            whole = part = source[(*region, ...)]
+            whole = part = _view(source, region)
             if part.shape != padded:
                 whole = np.zeros(padded, source.dtype)
                 assign(whole[tuple(map(slice, part.shape))], part)
@@ -219,6 +219,12 @@ class Tensor(NDArrayOperatorsMixin, Wrapper):
             same_size(wanted, padded)  # where there is no padding, the two become one size
         steps = [unit(axis, self.ndim) for axis in range(self.ndim)]
         return whole.viewed(IndexMap.of([*map(guards.resolve, shape)], unit(None, self.ndim), steps))
+
+
+def _view(array: NDArray[Any], region: Iterable[slice]) -> NDArray[Any]:
+    key: Any = (*region, ...)  # with the ellipsis, even an array of no axes gives a view
+    view: NDArray[Any] = array[key]
+    return view
 
 
 def _picks_rows(key: Any) -> bool:
