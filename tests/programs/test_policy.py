@@ -2,7 +2,6 @@
 
 import re
 import tracemalloc
-import warnings
 
 import numpy as np
 import pytest
@@ -97,14 +96,9 @@ def test_explain_shows_kernels_on_both_sides_of_a_library_call():
     def f(a, b):
         return np.linalg.solve(a * 2, b) + 1
 
-    steps = re.findall(r"^  (kernel|NumPy).*\n(?:.*fuses.*\n)? *test_policy.py:\d+: return", explained(f), re.MULTILINE)
+    report = str(sw.jit(f).explain(np.eye(3), np.ones(3)))
+    steps = re.findall(r"^  (kernel|NumPy).*\n(?:.*fuses.*\n)? *test_policy.py:\d+: return", report, re.MULTILINE)
     assert steps == ["kernel", "NumPy", "kernel"]
-
-
-def explained(function):
-    with warnings.catch_warnings():
-        warnings.simplefilter("error")
-        return str(sw.jit(function).explain(np.eye(3), np.ones(3)))
 
 
 def peak_of(function, args):

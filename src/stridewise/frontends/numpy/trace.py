@@ -86,9 +86,11 @@ class Trace:
         try:
             for done, number in enumerate(numbers):
                 if done > 1 and (cost := self.spent - start) > BUDGET // 100:
-                    outer = (n for other, (began, n) in self._loops.items() if began <= start and other is not key)
-                    trust = min(0.5, 5 * cost / BUDGET)  # later turns may cost less, and the first few say little
-                    self.afford(cost / done * len(numbers) * math.prod(outer) * trust)
+                    latest = self.spent - self._loops.pop(key)[0]
+                    repeats = math.prod(left for began, left in self._loops.values() if began <= start)
+                    # Later turns cost less in a triangular nest, and the first few say little.
+                    trust = min(1 if repeats == 1 and latest + 1 >= cost / done else 0.5, 5 * cost / BUDGET)
+                    self.afford(cost / done * len(numbers) * repeats * trust)
                 self._loops[key] = self.spent, len(numbers) - done
                 yield number
         finally:
