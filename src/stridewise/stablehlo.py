@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from stridewise.backends.cpu.ir.link import lock
 from stridewise.compiler import Compiled
-from stridewise.compiler.pipeline import BACKENDS
+from stridewise.compiler.pipeline import BACKENDS, compiling
 from stridewise.compiler.report import Report
 from stridewise.errors import TraceError
 from stridewise.frontends import stablehlo as frontend
@@ -34,7 +35,8 @@ def load(source: Any, /, *, strict: bool = False, backend: str = "cpu") -> Model
     else:
         text, name, convention = *_read(source), None
     module = frontend.parser.parse(from_jax.as_text(text, name), name)
-    frontend.verify(module)
+    with lock, compiling():
+        frontend.verify(module)
     return Model(module, convention, strict, backend)
 
 
@@ -102,8 +104,8 @@ def _adopted(given: Any, declared: Type) -> Any:
         return np.asarray(given)
     if isinstance(given, int | float | complex):
         kinds = {"b": "biufc", "i": "iufc", "f": "fc", "c": "c"}.get(np.asarray(given).dtype.kind, "iufc")
-        low, high = declared.element.limits if declared.element.kind in "iu" else (given, given)
-        fits = declared.element.kind in kinds and (low is high or low <= given.real <= high.real)
+        kind, (low, high) = declared.element.kind, declared.element.limits
+        fits = kind in kinds and (kind not in "iu" or low <= given.real <= high)
         return np.asarray(given, declared.element.stored if fits else None)
     return foreign.as_ndarray(given) if foreign.is_foreign(given) else given
 

@@ -84,7 +84,7 @@ def _run(nodes: Sequence[Node], memory: dict[Node, Any], number: Callable[[Size]
                 if args[0]:
                     raise node.error(*args[1:], *map(number, node.sizes))
             case Control():
-                given = {x: args[x.number] for x in node.block.nodes if isinstance(x, Parameter)}
+                given: dict[Node, Any] = {x: args[x.number] for x in node.block.nodes if isinstance(x, Parameter)}
                 while args[0]:
                     _run(node.block.nodes, given, number)
                     if not node.repeats:

@@ -48,6 +48,7 @@ class Builder:
         self.guards, self.assuming = TraceGuards(), assuming
         self.at, self.subject = at, ""  # the line and the op that an error is put down to
         self.outer: dict[Node, Node] = {}  # what each read-only parameter stands for
+        self.joined: dict[object, Node] = {}  # concatenations: an export builds each of its shapes many times over
         self._scopes = [Scope()]
         self._literals: dict[int, Node] = {}
 

@@ -58,13 +58,14 @@ class Folding:
 
     def _fold(self, node: Node) -> Any:
         args = [self._folded[x] for x in self._needs(node)]
-        result = np.empty(node.shape, object)  # type: ignore[arg-type]
+        shape: Any = node.shape  # of plain integers
+        result: Any = np.empty(shape, object)
         if any(arg is None for arg in args):
             args = []
         elif isinstance(node, Update) and isinstance(region := node.operands[1], View) and self._is_fixed(region):
             result[...] = args[0]
             for index in np.ndindex(args[2].shape):
-                result[region.index(index)] = args[2][index]  # type: ignore[index]
+                result[region.index(index)] = args[2][index]
             return result
         elif args and not isinstance(node, Map | View | Update):
             return args[0].reshape(result.shape)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeAlias, TypeVar
@@ -120,8 +121,8 @@ class Site:
     ) -> list[int]:
         """A list, in any spelling; pairs are flattened. If it is missing it is empty, or `count` times `default`."""
         value = self.attributes.get(name, [])
-        if isinstance(value, Literal) and np.prod(value.type.shape, dtype=float) <= 1024:  # type: ignore[arg-type]
-            value = np.broadcast_to(value.array, value.type.shape).ravel().tolist()  # type: ignore[arg-type]
+        if isinstance(value, Literal) and math.prod(shape := [n or 0 for n in value.type.shape]) <= 1024:
+            value = np.broadcast_to(value.array, shape).ravel().tolist()
         self.require(isinstance(value, list), f"{name} must be a list of integers")
         values = [n for item in value for n in (item if isinstance(item, list) else [item])]
         if not values and count is not None and default is not None:

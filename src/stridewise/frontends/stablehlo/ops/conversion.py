@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from functools import reduce
 
 import numpy as np
@@ -73,7 +74,7 @@ def _regrouped(site: Site, x: Tensor, to: Element) -> Tensor:
         bits = (bits.spread(range(x.rank), shape) >> shifts).to(unsigned(new)) & (1 << new) - 1
     elif new > old:
         site.agree(x.shape[-1:], [new // old], "the last dimension and the ratio of the widths")
-        bits = reduce(Tensor.__or__, (bits.at(x.rank - 1, i).to(unsigned(new)) << i * old for i in range(new // old)))
+        bits = reduce(operator.or_, (bits.at(x.rank - 1, i).to(unsigned(new)) << i * old for i in range(new // old)))
     return bits.from_bits(to)
 
 

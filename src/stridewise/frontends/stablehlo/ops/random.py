@@ -94,8 +94,9 @@ class _Blocks:
         first, axis, rank = words[0], self._axis, len(self._shape)
         whole = [n * len(words) if a == axis else n for a, n in enumerate(first.shape)]
         result = first.holding(first.b.place(first.element.dtype, tuple(whole)))
+        steps = [len(words) if a == axis else 1 for a in range(rank)]
         for i, word in enumerate(words):
-            start, steps = [i * one for one in unit(axis, rank)], [len(words) ** one for one in unit(axis, rank)]
+            start = [i * one for one in unit(axis, rank)]
             result = result.updated(result.box(start, first.shape, steps), word)
         return result.box([0] * rank, self._shape)
 

@@ -126,10 +126,18 @@ def concatenate(site: Site, first: Tensor, *others: Tensor) -> Tensor:
         site.require(x.rank == first.rank, "the operands must have one rank")
     if not others:
         return first
+    key = axis, *(x.node for x in (first, *others))
+    if key not in site.b.joined:
+        site.b.joined[key] = _joined([first, *others], axis).node
+    return first.holding(site.b.joined[key])
+
+
+def _joined(parts: Sequence[Tensor], axis: int) -> Tensor:
+    first = parts[0]
     shape, start = list(first.shape), [0 * n for n in first.shape]
-    shape[axis] = sum((x.shape[axis] for x in others), shape[axis])
-    result = first.holding(site.b.place(first.element.dtype, tuple(shape)))
-    for x in (first, *others):
+    shape[axis] = sum((x.shape[axis] for x in parts[1:]), shape[axis])
+    result = first.holding(first.b.place(first.element.dtype, tuple(shape)))
+    for x in parts:
         result = result.updated(result.box(start, x.shape), x)
         start[axis] += x.shape[axis]
     return result
