@@ -1,9 +1,9 @@
 """A transformer encoder and a residual CNN, exported from JAX with a symbolic batch, timed beside `jax.jit`.
 
-    python benchmarks/stablehlo_models.py [--batch 1 8] [--inline] [encoder] [cnn]
+    python benchmarks/stablehlo_models.py [--batch 1 8] [--rounds 2] [--inline] [encoder] [cnn]
 
 Each contender runs in a fresh process, with no compiled code on disk. "first" is the time from the start of that
-process to its first result, so it includes importing, loading and compiling.
+process to its first result, so it includes importing, loading and compiling. Each figure is the best of the rounds.
 """
 
 import argparse
@@ -112,7 +112,7 @@ def contend(contender, name, folder, inline, batches):
 def measure(contender, name, folder, options):
     command = [sys.executable, __file__, name, "--batch", *map(str, options.batch), *["--inline"] * options.inline]
     command += ["--contend", contender, str(folder)]
-    environment = os.environ | {"STRIDEWISE_CACHE_DIR": str(folder / "kernels")}
+    environment = os.environ | {"STRIDEWISE_CACHE_DIR": tempfile.mkdtemp(dir=folder)}
     start = time.time()
     first, *seconds = json.loads(subprocess.check_output(command, env=environment))
     return [first - start, *seconds]
@@ -122,6 +122,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("models", nargs="*", default=list(MODELS))
     parser.add_argument("--batch", nargs="+", type=int, default=[1, 8])
+    parser.add_argument("--rounds", type=int, default=2)
     parser.add_argument("--inline", action="store_true", help="make the weights constants, not arguments")
     parser.add_argument("--contend", nargs=2, help=argparse.SUPPRESS)
     options = parser.parse_args()
@@ -132,10 +133,11 @@ def main():
     for name in options.models:
         with tempfile.TemporaryDirectory() as directory:
             export(name, folder := Path(directory), options.inline)
-            times = [measure(contender, name, folder, options) for contender in ("jax", "stridewise")]
+            contenders = ["jax", "stridewise"]
+            rounds = [[measure(each, name, folder, options) for each in contenders] for _ in range(options.rounds)]
             ours, theirs = np.load(folder / "stridewise.npy"), np.load(folder / "jax.npy")
             np.testing.assert_allclose(ours, theirs, atol=1e-4 * abs(theirs).max())
-        for label, theirs, ours in zip(["first", *(f"batch {n}" for n in options.batch)], *times):
+        for label, theirs, ours in zip(["first", *(f"batch {n}" for n in options.batch)], *np.min(rounds, axis=0)):
             print(f"{f'{name}, {label}':20}{1e3 * theirs:10.2f}{1e3 * ours:12.2f}{theirs / ours:7.2f}x")
 
 
