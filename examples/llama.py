@@ -221,9 +221,13 @@ def tokenizer_of(metadata):
 
 def write_text(file, prompt, count):
     tokenizer, end = tokenizer_of(file.metadata), file.metadata.get("tokenizer.ggml.eos_token_id")
+    if prompt != prompt.encode(errors="replace").decode():
+        raise ValueError("the prompt is not valid UTF-8")
     ids = list(tokenizer.encode(prompt).ids)
     if file.metadata.get("tokenizer.ggml.add_bos_token"):
-        ids.insert(0, file.metadata.get("tokenizer.ggml.bos_token_id", 1))
+        if not isinstance(first := file.metadata.get("tokenizer.ggml.bos_token_id", 1), int):
+            raise ValueError(f"tokenizer.ggml.bos_token_id must be an integer, but it is {first!r:.40}")
+        ids.insert(0, first)
     model, stream = Llama(file, len(ids) + count - 1), tokenizer.decode_stream(ids)
     print(prompt, end="", flush=True)
     for token in takewhile(lambda token: token != end, model.generate(ids, count)):

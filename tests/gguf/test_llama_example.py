@@ -172,6 +172,12 @@ def test_the_command_reports_its_speed(path, capsys):
         ({}, "--ids " + ",".join("1" * 601) + " -n 1", "601 tokens do not fit in the model's context of 600"),
         ({}, "--ids 1 -n 0", "at least 1"),
         ({}, "--prompt=", "the prompt is empty"),
+        ({}, "--prompt caf\udcff", "not valid UTF-8"),
+        (
+            {"settings": {"tokenizer.ggml.add_bos_token": 1, "tokenizer.ggml.bos_token_id": "a"}},
+            "--prompt a",
+            "bos_token_id must be an integer",
+        ),
         ({"architecture": "mamba"}, "--ids 1", "the architecture is 'mamba'"),
         ({"settings": {"llama.attention.head_count": 0}}, "--ids 1", "head_count must be a positive number"),
         ({"settings": {"llama.block_count": 2**31}}, "--ids 1", "block_count is 2147483648"),
