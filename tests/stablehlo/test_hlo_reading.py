@@ -4,9 +4,11 @@ import random
 import re
 import sys
 import tracemalloc
+from contextlib import suppress
 
 import numpy as np
 import pytest
+from fenced_memory import fenced_allocations
 from hlo_samples import BRANCHES, LAYERS, SCAN
 from hlo_text import BF16, F8, I4, f32, i32, listed, one_op, results_of, type_of, whole
 
@@ -113,6 +115,14 @@ def test_calls_that_double_at_each_level_are_refused():
         load(text.replace("@f49", "@main"))
 
 
+def test_branches_may_nest_nearly_to_the_limit():
+    text = ""
+    for depth in range(30):
+        inner = f"%r{depth - 1}" if depth else "%x"
+        text = f'%r{depth} = "stablehlo.case"(%x) ({{ {text} stablehlo.return {inner} : !i }}) : (!i) -> !i'
+    assert load(f"!i = tensor<i32> func.func @main(%x: !i) -> !i {{ {text} return %r29 : !i }}")(7) == 7
+
+
 @pytest.mark.parametrize(
     "spell", [lambda x: f'"0x{x.tobytes().hex()}"', lambda x: str(x.tolist())], ids=["hex", "text"]
 )
@@ -151,3 +161,18 @@ def test_a_mutated_module_loads_or_raises_our_error(text):
         except ModuleError:
             refused += 1
     assert 0 < refused < 300
+
+
+def test_no_number_in_a_module_leads_outside_a_buffer():
+    """With every size dynamic, the declared types catch nothing: only the ops' own constraints do."""
+    text = re.sub(r"\d+x(?=[\dx]*f32)", "?x", LAYERS).replace("> : tensor<?x?x?x?xf32>", "> : tensor<1x1x2x1xf32>")
+    text = text.replace("(tensor<?x?x?x?xf32>, tensor<?x?x?x?xf32>)", "(tensor<?x?x?x?xf32>, tensor<1x1x2x1xf32>)")
+    text = re.sub(r"(%1 = .*-> |%2 = .*: \()tensor<\?x\?xf32>", r"\1tensor<2x5xf32>", text)
+    numbers, rng, ran = list(re.finditer(r"(?<=[ \[:])\d(?=[\],:>])", text)), random.Random(0), 0
+    for number in rng.choices(numbers, k=60):
+        changed = text[: number.start()] + rng.choice(NUMBERS[:7]) + text[number.end() :]
+        with suppress(ModuleError), fenced_allocations():
+            args = whole(1, 4, 4, 2), i32([[2**31 - 1], [-(2**31)], [1]])
+            np.testing.assert_array_equal(load(changed)(*args), load(changed, backend="reference")(*args))
+            ran += 1
+    assert 5 < ran < 60

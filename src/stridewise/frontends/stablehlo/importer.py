@@ -141,11 +141,8 @@ def check_calls(module: Module) -> None:
         if region not in measured and len(path) < MOST_NESTING:
             count, depth = 1 + len(region.operations), 0
             for op in region.operations:
-                for inner in (
-                    *op.regions,
-                    *op.regions[:1],
-                    *_called(module, op),
-                ):  # a first region is run more than once
+                again = [] if op.name in ("if", "case") else op.regions[:1]  # a condition or a comparator
+                for inner in (*op.regions, *again, *_called(module, op)):
                     more, deep = measure(inner, (*path, region))
                     count, depth = count + more, max(depth, deep)
             measured[region] = count, depth + 1
