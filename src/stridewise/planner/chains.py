@@ -105,7 +105,9 @@ def _chain(kernels: list[Kernel], inner: list[Buffer], guards: Guards) -> Chain 
         return None
 
     row_bytes = sizes.dot(pitches.values(), [1] * len(pitches))
-    blocks = sizes.ceil_divide(axes[-1], sizes.maximum(BLOCK_BYTES // row_bytes, HEIGHT))
+    # Very long rows come in shorter blocks, since the other choice is the whole buffer in memory.
+    fitting = sizes.minimum(sizes.maximum(LARGEST_BLOCK // row_bytes, HEIGHT // 8), HEIGHT)
+    blocks = sizes.ceil_divide(axes[-1], sizes.maximum(BLOCK_BYTES // row_bytes, fitting))
     height = sizes.ceil_divide(axes[-1], blocks)
     pays = at_least(sizes.product(axes[:-1]) * blocks, FEWEST_BLOCKS)
     pays &= at_least(height * row_bytes, SMALLEST_BLOCK) & at_least(LARGEST_BLOCK, height * row_bytes)

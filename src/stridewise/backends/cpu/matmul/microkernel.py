@@ -37,7 +37,8 @@ def define(name: str, arithmetic: Arithmetic, module: Module) -> None:
         sums = [[k.var(k.const(0, dtype, lanes)) for _ in range(vectors)] for _ in range(height)]
         first = panels.line(number)
         with k.loop(0, words * dtype.itemsize, dtype.itemsize) as offset:
-            k.prefetch(below, offset * pace)
+            if arithmetic.group == 1:  # narrow integers have just been packed, and have no load slot to spare
+                k.prefetch(below, offset * pace)
             right = [k.load(first + offset * panel, vector * width, dtype, lanes) for vector in range(vectors)]
             for start, totals in zip(starts, sums):
                 left = k.load(start, offset, dtype).splat(lanes)
