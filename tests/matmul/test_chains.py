@@ -110,5 +110,5 @@ def test_the_scores_of_long_attention_are_never_whole_in_memory():
 
 
 def test_very_long_rows_stay_in_a_chain():
-    q, k = np.ones((2, 300, 8), np.float32), np.ones((2, 9000, 8), np.float32)
+    q, k = np.ones((2, 1000, 8), np.float32), np.ones((2, 9000, 8), np.float32)
     assert "temporary memory" not in str(sw.jit(attention, strict=True).explain(q, k, k))
