@@ -15,7 +15,7 @@ import numpy as np
 from stridewise import settings
 from stridewise.backends.cpu.ir.link import lock
 from stridewise.backends.cpu.runtime.assembler import Routine
-from stridewise.backends.cpu.runtime.machine import runtime
+from stridewise.backends.cpu.runtime.machine import prepare_runtime, runtime
 from stridewise.backends.cpu.runtime.routine import assemble_tests
 from stridewise.compiler import policy
 from stridewise.compiler.pipeline import BACKENDS, Probe, Scheduled, compiling
@@ -41,7 +41,7 @@ class Compiled(Inlined, Generic[P, R]):
     def __init__(self, function: Callable[P, R], strict: bool, static_sizes: bool, backend: str) -> None:
         functools.update_wrapper(self, function, updated=())
         self._strict, self._static_sizes, self._backend = strict, static_sizes, backend
-        self._run: Callable[..., Any] = lambda *_: _MISS  # the runtime is not built until a call needs it
+        self._run: Callable[..., Any] = _run_if_any  # the runtime is not built until a call needs it
         self._warned: set[str] = set()
         self._forget()
         _everything.add(self)
@@ -124,7 +124,7 @@ class Compiled(Inlined, Generic[P, R]):
         return traced
 
     def _first_call(self, tried: tuple[Routine, ...], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        self._run = runtime().run
+        prepare_runtime()
         while True:
             with lock, compiling():
                 if self._routines is tried:
@@ -133,6 +133,7 @@ class Compiled(Inlined, Generic[P, R]):
                 tried = self._routines  # another thread has added one since
             if (result := self._run(tried, args, kwargs, _MISS)) is not _MISS:
                 return result
+        self._run = runtime().run
         if isinstance(outcome, Refusal):
             return self._refused(outcome, args, kwargs)
         if outcome is None:
@@ -179,6 +180,10 @@ class Compiled(Inlined, Generic[P, R]):
         if (message := f"{error}; {outcome}") not in self._warned:
             warnings.warn(message, FallbackWarning, stacklevel=_depth())
             self._warned.add(message)
+
+
+def _run_if_any(routines: tuple[Routine, ...], *call: Any) -> Any:
+    return runtime().run(routines, *call) if routines else _MISS
 
 
 def _adopted(x: object) -> object:

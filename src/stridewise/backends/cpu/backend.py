@@ -9,7 +9,6 @@ from dataclasses import replace
 from stridewise.backends.cpu import chain, ops
 from stridewise.backends.cpu.job import Job
 from stridewise.backends.cpu.loops import folds, schedule
-from stridewise.backends.cpu.matmul import schedule as matmul
 from stridewise.backends.cpu.target import host
 from stridewise.graph.guards import Guards
 from stridewise.graph.nodes import Dequantize, Map, Node, Reduce, Scan
@@ -43,6 +42,8 @@ def jobs_for(steps: Sequence[Kernel | Chain], guards: Guards, static: bool) -> l
     def next_job(alone: bool) -> Job:
         kernel = next(kernels)
         if any(fold.op == "dot" for fold in kernel.folds.values()):
+            from stridewise.backends.cpu.matmul import schedule as matmul  # a tenth of the time that importing takes
+
             return matmul.schedule(kernel, guards, static, host(), alone)
         return schedule.schedule(kernel, guards, static)
 

@@ -46,6 +46,9 @@ class Library:
         with lock:
             self._entry = disk.Entry(emit.recipe(module))
             self._code = self._entry.read() or emit.Emission(module, threads)
+            for name in sorted(self._imports & _recipes.keys()):
+                if (self._target, name) not in _shared:
+                    _shared[self._target, name] = Library(_define(name, self._target), threads)
         self.from_disk = isinstance(self._code, bytes)
 
     def _link(self) -> None:
@@ -105,11 +108,7 @@ def address_of(name: str) -> int:
 
 
 def _resolve(name: str, target: Target) -> int:
-    if name not in _recipes:
-        return address_of(name)
-    if (target, name) not in _shared:
-        _shared[target, name] = Library(_define(name, target))
-    return _shared[target, name][name]
+    return _shared[target, name][name] if name in _recipes else address_of(name)
 
 
 def _define(name: str, target: Target) -> Module:

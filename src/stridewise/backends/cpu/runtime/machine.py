@@ -50,14 +50,8 @@ SMALL_FRAME = 8192
 class Runtime:
     """`run(routines, args, kwargs, miss)` gives the result of the first routine that fits, or else `miss`."""
 
-    def __init__(self) -> None:
-        cpython.expose_numpy()
-        module = Module(available()[0])
-        for part in (caller, threads, memory):
-            part.define(module)
-        for name, count, body in _FUNCTIONS:
-            body(module.function(name, *[I64] * count))
-        self.library = library = link.Library(module)
+    def __init__(self, library: link.Library) -> None:
+        self.library = library
         cpython.immortal(library)
         caller.install(library)
         memory.install(library)
@@ -78,8 +72,25 @@ class Runtime:
 
 
 @cache
+def _library() -> link.Library:
+    cpython.expose_numpy()
+    module = Module(available()[0])
+    for part in (caller, threads, memory):
+        part.define(module)
+    for name, count, body in _FUNCTIONS:
+        body(module.function(name, *[I64] * count))
+    return link.Library(module, thread_count().value)
+
+
+@cache
 def _runtime() -> Runtime:
-    return Runtime()
+    return Runtime(_library())
+
+
+def prepare_runtime() -> None:
+    """Let LLVM work on the runtime while Python traces and plans."""
+    with link.lock:
+        _library()
 
 
 def runtime() -> Runtime:

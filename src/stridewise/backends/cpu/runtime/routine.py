@@ -37,8 +37,8 @@ def assemble_plan(plan: Plan, jobs: Mapping[Launch, Job]) -> Routine:
 class _PlanAssembler:
     def __init__(self, plan: Plan, jobs: Mapping[Launch, Job]) -> None:
         self._plan, self._jobs = plan, jobs
-        self._asm = asm = Assembler()
         self._codes = {step: code_for(job.schedule, host()) for step, job in jobs.items()}
+        self._asm = asm = Assembler()
         asm.keeps += self._codes.values()
         for test in (*plan.program.tests, *plan.guards.log):
             asm.test(test)  # type: ignore[arg-type]
