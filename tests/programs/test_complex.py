@@ -53,3 +53,9 @@ def test_a_power_is_as_close_as_its_logarithm_allows(dtype):
         bound = 4 * np.finfo(dtype).eps * (1 + np.where(z == 0, 0, abs(w * np.log(z)))) * abs(want)
     assert np.array_equal(np.isnan(got), np.isnan(want))
     assert not (abs(got - want) > bound).any()
+
+
+def test_a_complex64_power_is_rounded_once():
+    z, w = np.meshgrid(numbers([1, -0.3, 2.5, -40], np.complex64), numbers([2, -1, 0.5, 7.7], np.complex64))
+    got, want = sw.jit(np.power, strict=True)(z, w), z.astype(complex) ** w
+    assert (abs(got - want) <= np.finfo(np.float32).eps * abs(want)).all()

@@ -9,7 +9,7 @@ from functools import partial
 import numpy as np
 
 from stridewise.graph.nodes import Dot, Map, Node, Reduce, Scan
-from stridewise.layout.dtypes import BOOL, DType
+from stridewise.layout.dtypes import BOOL, F64, DType
 from stridewise.planner.kernel import Affine, Apply, Constant, Fold, Kernel, Load, Store, Term, Terms, pruned, with_args
 
 
@@ -155,6 +155,8 @@ def _tan(a: Real, b: Real) -> Parts:
 
 def _power(a: Real, b: Real, c: Real, d: Real) -> Parts:
     """exp(w log z), as the C library has it, with NumPy's answers where z or w is zero."""
+    if a.dtype != F64:  # exp magnifies the error of its argument, so work that out with digits to spare
+        return [part("cast", dtype=a.dtype) for part in _power(*(x("cast", dtype=F64) for x in (a, b, c, d)))]
     real, imag = _exp(*_multiply(c, d, *_log(a, b)))
     one, zero = c.test("equal", 0) & d.test("equal", 0), a.test("equal", 0) & b.test("equal", 0)
     edge = c.test("greater", 0).choose(a.like(0), a.like(np.nan))
