@@ -78,7 +78,14 @@ class Traffic:
 
     def _targets(self, places: Sequence[Affine], write: bool) -> list[tuple[Vec, int, bool]]:
         """The hardware follows one long run by itself, but it loses track at the end of each row."""
-        outer = next((loop for loop in reversed(self._scope.index) if loop not in self._terms.kernel.narrow), None)
+        kernel = self._terms.kernel
+        if kernel.narrow and kernel.across is not None:  # these rows go on in the next tile
+            short = [at for at in dict.fromkeys(replace(at, offset=0) for at in places) if self._step(at)]
+            return [
+                (self._terms.address(at, self._scope) + self._count * self._step(at), self._step(at), write)
+                for at in short
+            ]
+        outer = next(reversed(self._scope.index), None)
         rows = [at for at in dict.fromkeys(replace(at, offset=0) for at in places) if outer in dict(at.strides)]
         targets = []
         for at in (at for at in rows if self._step(at) and len(rows) <= MOST_STREAMS):
