@@ -67,7 +67,7 @@ def report_speed(path, rounds):
         engines["llama.cpp"] = llama_cpp(path)
     for test, batches in TESTS.items():
         # Prompts stay in float32 whatever the option says.
-        best = rates({name: run for name, run in engines.items() if (name, test) != ("int8", "pp512")}, batches, rounds)
+        best = rates(engines, batches, rounds)
         peer = best.pop("llama.cpp", None)
         ours = (f"{name} {rate:.1f}" + (f" ({rate / peer:.2f}x)" if peer else "") for name, rate in best.items())
         print(f"  {test}:", *ours, *[f"llama.cpp {peer:.1f}"] if peer else [], sep="  ", flush=True)

@@ -58,6 +58,16 @@ def test_int8_products_are_exact(left, right):
     judge(kernels.int8_matmul_sum, a.astype(left), b.astype(right), a.astype(np.int32))
 
 
+@pytest.mark.parametrize("rows", [1, 40])
+@pytest.mark.parametrize("block_type, itemsize", [("q8_0", 34), ("q4_0", 18)])
+def test_int8_activations_times_blocks(block_type, itemsize, rows):
+    random = np.random.default_rng(0)
+    blocks, x = random.integers(0, 256, (21, 3, itemsize), np.uint8), random.integers(-127, 128, (rows, 96))
+    blocks.view(np.float16)[..., 0], x[:, ::32] = 0.5, 127  # so that nothing is rounded
+    w = sw.Tensor(blocks, sw.Layout((21, 96), dtype=block_type), activations="int8")
+    np.testing.assert_array_equal(sw.jit(lambda x, w: x @ w.T, strict=True)(x.astype("f4"), w), x @ np.asarray(w).T)
+
+
 @pytest.mark.parametrize("seed", range(12))
 def test_random_programs(seed):
     Program(random.Random(seed)).check()

@@ -1,5 +1,6 @@
 """Block-quantised tensors act as their dequantised values do, inside and outside `jit`."""
 
+import itertools
 import pickle
 import warnings
 
@@ -9,12 +10,19 @@ from gguf_samples import FAST, block_of, rounded, sample
 from judge import assert_same
 
 import stridewise as sw
+from stridewise.backends.cpu.blocks.int8 import has_dot
+from stridewise.backends.cpu.target import host
 
 RNG = np.random.default_rng(0)
 
 
 def normal(*shape):
     return RNG.standard_normal(shape, np.float32)
+
+
+def as_many_rows(x):
+    """Those are rounded only where the CPU has a dot product of bytes."""
+    return rounded(x) if has_dot(host()) else x
 
 
 @sw.jit(strict=True)
@@ -66,13 +74,29 @@ def test_int8_products_round_only_the_activations(name):
         assert 1e-4 < abs(got - x @ values.T).max() / abs(got).max() < 3e-2
 
 
+@pytest.mark.parametrize("name", FAST)
+def test_int8_products_of_many_rows(name):
+    for rows, columns, depth in (17, 9, block_of(name)), (41, 83, 768), (130, 601, 2304):
+        (w, values), x = sample(name, (columns, depth), activations="int8"), normal(rows, depth)
+        x[0, :32], x[1, :32] = 0, np.sign(values[0, :32])
+        assert_same(linear(x, w), as_many_rows(x) @ values.T, rtol=1e-5)
+
+
+@pytest.mark.parametrize("name", ["Q5_1", "Q6_K"])
+def test_int8_products_of_many_rows_take_batches_and_epilogues(name):
+    (w, values), x = sample(name, (70, 512), activations="int8"), normal(3, 512, 50).swapaxes(1, 2)
+    layer = sw.jit(lambda x, w: np.maximum(x[..., 256:] @ w[3:, 256:].T + x[..., :67], 0), strict=True)
+    assert_same(layer(x, w), np.maximum(as_many_rows(x)[..., 256:] @ values[3:, 256:].T + x[..., :67], 0), rtol=1e-5)
+
+
 @pytest.mark.parametrize("value", [-128, 127])
 def test_int8_sums_never_saturate(value):
     blocks = np.full((4, 2, 34), value, np.int8)
     blocks.view(np.float16)[..., 0] = 1
     w = sw.Tensor(blocks, sw.Layout((4, 64), dtype="q8_0"), activations="int8")
-    for x in (127, -127):
-        np.testing.assert_array_equal(linear(np.full((1, 64), x, np.float32), w), [[64 * x * value] * 4])
+    for x, rows in itertools.product((127, -127), (1, 40)):
+        got = linear(np.full((rows, 64), x, np.float32), w)
+        np.testing.assert_array_equal(got, np.full((rows, 4), 64 * x * value))
 
 
 @pytest.mark.parametrize("special", [np.nan, np.inf])
@@ -82,7 +106,9 @@ def test_special_activations_are_not_lost(special):
     w, values = sample("Q4_1", (9, 96))
     with np.errstate(invalid="ignore"):
         assert_same(linear(x, w), x @ values.T)
-    assert np.isnan(linear(x, sample("Q4_1", (9, 96), activations="int8")[0])).all()
+    w, _ = sample("Q4_1", (9, 96), activations="int8")
+    assert np.isnan(linear(x, w)).all()
+    assert np.isfinite(linear(np.vstack([x, normal(30, 96)]), w)).sum(axis=1).tolist() == [0] + [9] * 30
 
 
 IDS = np.array([[3, -1], [0, 3]])

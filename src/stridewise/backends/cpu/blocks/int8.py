@@ -5,7 +5,7 @@ Each lane sums four neighbouring products. No sum can saturate.
 
 from __future__ import annotations
 
-from stridewise.backends.cpu.blocks.decode import GROUP, Decoder
+from stridewise.backends.cpu.blocks.decode import GROUP, Decoder, Part
 from stridewise.backends.cpu.ir import Builder, Vec, concatenate, fma, maximum
 from stridewise.backends.cpu.target import Target
 from stridewise.backends.cpu.vmath.floats import rint
@@ -19,28 +19,34 @@ RECORD = GROUP * F32.itemsize
 QUANTS, SCALE, SUMS, EXCESS = range(0, RECORD, GROUP)
 
 
+def rounded(k: Builder, x: Vec) -> tuple[Vec, Vec, Vec]:
+    """A group's quants, its scale, and the sums of each four quants."""
+    peak = abs(x).bits()  # as integers, so that a NaN wins, and spoils the result as it should
+    while peak.lanes > 4:
+        peak = maximum(*peak.split(peak.lanes // 2))
+    for distance in 2, 1:  # still as vectors, which saves a trip through an integer register
+        peak = maximum(peak, peak.shuffle(lane ^ distance for lane in range(4)))
+    largest = maximum(peak, 1).view(F32)[0]
+    quants = rint(x / largest * 127).to(I32).to(I8)
+    return quants, largest / 127, dot(k.const(1, I8, GROUP), quants, k.const(0, I32, LANES), narrow=True)
+
+
 def round_group(k: Builder, encoding: Encoding, record: Vec) -> None:
     """In place. Also works out, once for every column, what the weights' minima and excess are multiplied by."""
-    x = k.load(record, 0, F32, GROUP)
-    peak = abs(x).bits()  # as integers, so that a NaN wins, and spoils the result as it should
-    while peak.lanes > 1:
-        peak = maximum(*peak.split(peak.lanes // 2))
-    largest = maximum(peak, 1).view(F32)
-    quants, scale = rint(x / largest * 127).to(I32).to(I8), (largest / 127).splat(LANES)
-    sums = _dot(k.const(1, I8, GROUP), quants, k.const(0, I32, LANES), narrow=True)
+    quants, scale, sums = rounded(k, k.load(record, 0, F32, GROUP))
     k.store(quants, record, QUANTS)
-    k.store(scale, record, SCALE)
+    k.store(scale.splat(LANES), record, SCALE)
     k.store(sums.to(F32) * scale, record, SUMS)
-    k.store(sums * -_excess(encoding.quants, k.target), record, EXCESS)
+    k.store(sums * -excess_of(encoding.quants, k.target), record, EXCESS)
 
 
 class Weights:
     """One group of a block, in registers."""
 
     def __init__(self, k: Builder, encoding: Encoding, decoder: Decoder, group: int) -> None:
-        part, quants = range(group * GROUP, (group + 1) * GROUP), encoding.quants
-        self._k, self._narrow = k, quants.width < 8
-        self._quants = decoder.integers(quants, part, I8, quants.zero - _excess(quants, k.target))
+        part = range(group * GROUP, (group + 1) * GROUP)
+        self._k, self._narrow = k, encoding.quants.width < 8
+        self._quants = with_excess(decoder, encoding.quants, part, k.target)
         self._scales = decoder.scales(part[:: GROUP // LANES])
         self._minima = decoder.minima(part[:: GROUP // LANES]) if encoding.minimum else None
 
@@ -48,7 +54,7 @@ class Weights:
         """`total` plus the products with a rounded group."""
         k = self._k
         x, excess = k.load(record, QUANTS, I8, GROUP), k.load(record, EXCESS, I32, LANES)
-        exact = _dot(self._quants, x, excess, narrow=self._narrow)
+        exact = dot(self._quants, x, excess, narrow=self._narrow)
         total = fma(exact.to(F32), self._scales * k.load(record, SCALE, F32, LANES), total)
         return total if self._minima is None else fma(self._minima, k.load(record, SUMS, F32, LANES), total)
 
@@ -57,17 +63,27 @@ def _has_vnni(target: Target) -> bool:
     return target.has("avx512vnni") or target.has("avxvnni")
 
 
-def _excess(quants: Integers, target: Target) -> int:
+def has_dot(target: Target) -> bool:
+    """Whether `dot` is one instruction."""
+    return _has_vnni(target) or target.has("dotprod")
+
+
+def excess_of(quants: Integers, target: Target) -> int:
     """What is added to each weight before it is multiplied, since x86 wants one side unsigned."""
     return quants.zero if quants.width < 8 else 128 * _has_vnni(target)
 
 
-def _dot(w: Vec, x: Vec, start: Vec, *, narrow: bool) -> Vec:
+def with_excess(decoder: Decoder, quants: Integers, part: Part, target: Target) -> Vec:
+    """Some weights, as `dot` takes them."""
+    return decoder.integers(quants, part, I8, quants.zero - excess_of(quants, target))
+
+
+def dot(w: Vec, x: Vec, start: Vec, *, narrow: bool = False) -> Vec:
     """`start` plus the sums of four products. A `narrow` `w` is from 0 to 127, and `x` is never -128."""
     k, target, lanes = w.k, w.k.target, start.lanes
     if w.lanes > target.vector_bytes:
         halves = zip(*(each.split(each.lanes // 2) for each in (w, x, start)))
-        return concatenate([_dot(*half, narrow=narrow) for half in halves])
+        return concatenate([dot(*half, narrow=narrow) for half in halves])
     if _has_vnni(target):
         return k.intrinsic(f"llvm.x86.avx512.vpdpbusd.{32 * lanes}", I32, lanes, start, w.view(I32), x.view(I32))
     if target.has("dotprod"):

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from stridewise.backends.cpu.loops.schedule import Cut
 from stridewise.backends.cpu.loops.transpose import SIDE
-from stridewise.backends.cpu.matmul.forms import TILE_ROWS, Dots, Form
+from stridewise.backends.cpu.matmul.forms import TILE_ROWS, Dots, Form, Panels
 from stridewise.backends.cpu.matmul.product import NO_LOOP, Product
 from stridewise.backends.cpu.target import Target
 from stridewise.graph.guards import Condition, at_least
@@ -52,12 +52,12 @@ def small(product: Product, target: Target) -> Blocking:
     return Blocking([whole] * 3, whole, SMALL, arithmetic.tiles(target).rows, EPILOGUE_BYTES // arithmetic.size)
 
 
-def in_panels(product: Product, target: Target, cores: int) -> Blocking:
+def in_panels(product: Product, target: Target, cores: int, form: type[Form]) -> Blocking:
     """Each task packs for itself, so the cuts fall first where that repeats least."""
     rows, words, arithmetic = product.a.axis.size, product.depth.size, product.arithmetic
     tiles, size, panel = arithmetic.tiles(target), arithmetic.size, max(arithmetic.panel(target), SIDE)
     tallest: Size
-    if product.lies_in_rows(product.a):
+    if product.lies_in_rows(product.a) and not form.rounds_a:
         batches, wanted = _batches(product, cores, 8)
         tallest, widest = TALLEST, KEPT_BYTES // TALLEST // size
     else:  # every cut repeats some packing, so make few
@@ -73,14 +73,14 @@ def in_panels(product: Product, target: Target, cores: int) -> Blocking:
     down = ceil_divide(down, team) * team  # so that no core is left with one piece more than the others
     cuts = [batches, _cut(rows, minimum(down, ceil_divide(rows, 4 * tiles.rows)), tallest, tiles.rows), across]
 
-    depth = Cut.evenly(words, tiles.depth_bytes // size, SIDE)
+    depth = Cut.evenly(words, tiles.depth_bytes // size, form.depth_multiple)
     columns = minimum(_block_columns(product, target, depth), across.length)
     return Blocking(cuts, depth, columns, tiles.rows, EPILOGUE_BYTES // size)
 
 
 def mirrored(product: Product, target: Target, cores: int) -> Blocking:
     """Square tasks: small ones do less twice on the diagonal, and large ones pack less often."""
-    plain, side = in_panels(product, target, cores), product.a.axis.size
+    plain, side = in_panels(product, target, cores, Panels), product.a.axis.size
     multiple = lcm(plain.height, product.arithmetic.panel(target), SIDE)
     squares = Cut.evenly(side, minimum(maximum(side // 5, 96), LARGEST_SQUARE), multiple)
     columns = minimum(_block_columns(product, target, plain.depth), squares.length)

@@ -30,6 +30,7 @@ class Form:
 
     description: ClassVar[str]
     depth_multiple: ClassVar[int] = SIDE  # of the words in a block
+    rounds_a: ClassVar[bool] = False  # then each task must copy A, however it lies
 
     def __init__(self, terms: TermEmitter, product: Product, words: Size, columns: Size, height: int) -> None:
         self.frame, self.k, self.product, self.arithmetic = terms.frame, terms.k, product, product.arithmetic

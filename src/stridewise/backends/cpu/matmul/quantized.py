@@ -1,4 +1,4 @@
-"""Few rows of A times a block-quantised B, which goes from its blocks straight to registers."""
+"""Forms that read a block-quantised B a block at a time."""
 
 from __future__ import annotations
 
@@ -8,9 +8,11 @@ from collections.abc import Iterator
 from stridewise.backends.cpu.blocks import int8
 from stridewise.backends.cpu.blocks.decode import GROUP, Decoder, fastest_order, float_lanes
 from stridewise.backends.cpu.blocks.reader import block_at
-from stridewise.backends.cpu.ir import Var, Vec, fma
+from stridewise.backends.cpu.ir import Var, Vec, fma, minimum
 from stridewise.backends.cpu.loops.terms import Scope, TermEmitter
-from stridewise.backends.cpu.matmul.forms import Dots, Form, lane_sums
+from stridewise.backends.cpu.loops.transpose import SIDE, transpose_block
+from stridewise.backends.cpu.matmul import rounded
+from stridewise.backends.cpu.matmul.forms import Dots, Form, Panels, lane_sums
 from stridewise.backends.cpu.matmul.packing import Block, Room
 from stridewise.backends.cpu.matmul.product import Product, Range
 from stridewise.graph.guards import Guards, equal
@@ -35,8 +37,7 @@ def dots_for(product: Product, guards: Guards) -> type[Form]:
     return Int8Dots if term.int8 else BlockDots
 
 
-class BlockDots(Dots):
-    description = "dot products with blocks"
+class _Blockwise(Form):
     depth_multiple = 256  # whole blocks of any type
 
     def __init__(self, terms: TermEmitter, product: Product, words: Size, columns: Size, height: int) -> None:
@@ -44,6 +45,28 @@ class BlockDots(Dots):
         term = product.kernel.terms[product.b.term]
         assert isinstance(term, Decode)
         self._terms, self._term, self.encoding = terms, term, ENCODINGS[term.type]
+
+    def _blocks(self, scope: Scope, columns: list[Vec]) -> Iterator[tuple[Vec, list[Decoder]]]:
+        """Loop along K, a block at a time: its offset in a row of A, and a decoder for each column."""
+        k, (first, last), block_type = self.k, self.depth, self._term.type
+        scope = scope.at(self.product.depth.inner, first)
+        places = [self._terms.values(self._term.args, scope.at(self.product.b.axis.inner, n)) for n in columns]
+        rows = [block_at(block_type, *place) for place in places]
+        with k.loop(0, (last - first).quotient(block_type.block)) as number:
+            blocks = [row + number * block_type.itemsize for row in rows]
+            for block, line in itertools.product(blocks, range(0, block_type.itemsize, 64)):
+                k.prefetch(block, AHEAD + line)
+            decoders = [Decoder(k, self.encoding, block) for block in blocks]
+            yield number * (block_type.block * F32.itemsize), decoders
+
+
+class BlockDots(_Blockwise, Dots):
+    """For few rows: B goes from its blocks straight to registers."""
+
+    description = "dot products with blocks"
+
+    def __init__(self, terms: TermEmitter, product: Product, words: Size, columns: Size, height: int) -> None:
+        super().__init__(terms, product, words, columns, height)
         self.lanes = float_lanes(self.k.target)
 
     def rows_of_a(self, scope: Scope, rows: Range, depth: Range, room: Room) -> Block:
@@ -67,19 +90,6 @@ class BlockDots(Dots):
         for offset, decoders in self._blocks(scope, columns):
             self.add([start + offset for start in starts], decoders, sums)
         return [lane_sums([total.value for total in totals]) for totals in sums]
-
-    def _blocks(self, scope: Scope, columns: list[Vec]) -> Iterator[tuple[Vec, list[Decoder]]]:
-        """Loop along K, a block at a time: its offset in a row of A, and a decoder for each column."""
-        k, (first, last), block_type = self.k, self.depth, self._term.type
-        scope = scope.at(self.product.depth.inner, first)
-        places = [self._terms.values(self._term.args, scope.at(self.product.b.axis.inner, n)) for n in columns]
-        rows = [block_at(block_type, *place) for place in places]
-        with k.loop(0, (last - first).quotient(block_type.block)) as number:
-            blocks = [row + number * block_type.itemsize for row in rows]
-            for block, line in itertools.product(blocks, range(0, block_type.itemsize, 64)):
-                k.prefetch(block, AHEAD + line)
-            decoders = [Decoder(k, self.encoding, block) for block in blocks]
-            yield number * (block_type.block * F32.itemsize), decoders
 
     def add(self, lefts: list[Vec], decoders: list[Decoder], sums: list[list[Var]]) -> None:
         """Add the products of a block's worth of each row of A with each column's block."""
@@ -114,3 +124,38 @@ class Int8Dots(BlockDots):
                 weights = int8.Weights(self.k, self.encoding, decoder, group)
                 for left, totals in zip(lefts, sums):
                     totals[column].value = weights.times(left + group * int8.RECORD, totals[column].value)
+
+
+class Int8Panels(_Blockwise, Panels):
+    """For many rows, rounded to int8: B's quants and scales are packed as they are, and never become floats."""
+
+    description = "int8 panels of blocks"
+    rounds_a = True
+
+    def rows_of_a(self, scope: Scope, rows: Range, depth: Range, room: Room) -> Block:
+        copy = self.a.in_rows(scope, rows, depth, room, copy=True)
+        with self.k.loop(0, rows[1] - rows[0]) as row:
+            rounded.round_row(self.k, self.encoding, copy.line(row), (depth[1] - depth[0]).quotient(GROUP))
+        return copy
+
+    def take(self, scope: Scope, depth: Range, columns: Range) -> None:
+        Form.take(self, scope, depth, columns)
+        k, frame, axis, size = self.k, self.frame, self.product.b.axis, F32.itemsize
+        words = rounded.Fields.of(self.encoding).words
+        pitch = 2 * self.room.words + SIDE * size  # a group unpacks to less than two bytes an element
+        strip = Block(frame.reserve(pitch * self.lanes), frame.size(pitch))
+        self._packed = Block(frame.reserve(pitch * (self.room.lines + 2 * SIDE)), strip.pitch)
+        with k.loop(*columns, self.lanes) as first:
+            last = minimum(first + self.lanes, columns[1])
+            with axis.each(frame, scope, first, last) as (inner, column):
+                for offset, [decoder] in self._blocks(inner, [inner.index[axis.inner]]):
+                    rounded.unpack_block(k, self.encoding, decoder, strip.line(column) + offset.quotient(GROUP) * words)
+            panel, count = self.panels(first).address, (depth[1] - depth[0]).quotient(GROUP) * words
+            transpose_block(k, size, panel, self.lanes * size, *strip, count, last - first)
+
+    def panels(self, column: Vec) -> Block:
+        return Block(self._packed.line(column - self.columns[0]), self._packed.pitch * self.lanes)
+
+    def multiply(self, c: Block, a: Block, rows: Vec, columns: Range, adds: Vec) -> None:
+        shape = rows, (self.depth[1] - self.depth[0]).quotient(GROUP), columns[1] - columns[0]
+        rounded.multiply_tiles(self.k, rounded.Fields.of(self.encoding), c, a, self.panels(columns[0]), shape, adds)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from stridewise.backends.cpu.blocks import int8
 from stridewise.backends.cpu.job import Job, Parameters
 from stridewise.backends.cpu.loops import schedule as loops
 from stridewise.backends.cpu.loops.schedule import Cut
@@ -13,7 +14,7 @@ from stridewise.backends.cpu.matmul.blocking import TURNED_ROWS, Blocking
 from stridewise.backends.cpu.matmul.forms import TILE_ROWS, Dots, Form, Panels, ReadyPanels, Streams, Turned
 from stridewise.backends.cpu.matmul.nest import ProductSchedule
 from stridewise.backends.cpu.matmul.product import NO_LOOP, Product
-from stridewise.backends.cpu.matmul.quantized import dots_for
+from stridewise.backends.cpu.matmul.quantized import Int8Dots, Int8Panels, dots_for
 from stridewise.backends.cpu.runtime import threads
 from stridewise.backends.cpu.target import Target
 from stridewise.graph.guards import Condition, Guards, at_least, equal, known
@@ -97,6 +98,8 @@ def _form(product: Product, guards: Guards, target: Target) -> type[Form]:
     unpacked = dots_for(product, guards) if b.along_depth else Streams
     if _has_few_rows(product, unpacked, width, guards):
         return unpacked
+    if unpacked is Int8Dots and int8.has_dot(target):  # with less, rounding many rows gains nothing on floats
+        return Int8Panels
     return Turned if product.lies_in_rows(b) and guards.decide(_pays_to_turn(product, target)) else Panels
 
 
@@ -144,9 +147,14 @@ def _blocking(product: Product, form: type[Form], guards: Guards, target: Target
         return blocking.unpacked(product, target, cores, form, height)
     if guards.decide(blocking.is_small(product)):
         return blocking.small(product, target)
-    if product.is_symmetric() and not product.arithmetic.flips and guards.decide(_pays_to_mirror(product)):
+    if (
+        form is Panels
+        and product.is_symmetric()
+        and not product.arithmetic.flips
+        and guards.decide(_pays_to_mirror(product))
+    ):
         return blocking.mirrored(product, target, cores)
-    return blocking.in_panels(product, target, cores)
+    return blocking.in_panels(product, target, cores, form)
 
 
 def _job(product: Product, form: type[Form], blocks: Blocking, static: bool, target: Target) -> Job:

@@ -1,0 +1,122 @@
+"""Many rows of A, rounded to int8, times a block-quantised B that stays in integers.
+
+Each group of 32 along K is summed exactly, and then scaled. So a tile has both integer and float sums in registers.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+
+from stridewise.backends.cpu.blocks import int8
+from stridewise.backends.cpu.blocks.decode import GROUP, Decoder
+from stridewise.backends.cpu.ir import Builder, Module, Var, Vec, fma, link, minimum
+from stridewise.backends.cpu.matmul.arithmetic import Arithmetic
+from stridewise.backends.cpu.matmul.forms import lane_sums
+from stridewise.backends.cpu.matmul.packing import Block
+from stridewise.layout.dtypes import F32, I8, I32, I64, DType
+from stridewise.layout.encodings import Encoding
+
+WORD = 4
+QUADS = GROUP // WORD  # the words that hold a group's quants. Its other fields follow them
+SCALE, SUM, EXCESS, RECORD = (WORD * (QUADS + n) for n in (0, 1, 2, 4))  # of a group of A, in bytes
+
+
+@dataclass(frozen=True)
+class Fields:
+    """What a group of B has after its quants: a scale for each of its `parts`, and perhaps a minimum."""
+
+    parts: int
+    has_minimum: bool
+
+    @staticmethod
+    def of(encoding: Encoding) -> Fields:
+        parts = max(encoding.scale.groups * GROUP // len(encoding.quants), 1)
+        assert parts <= (RECORD - EXCESS) // WORD and (parts == 1 or not encoding.minimum)
+        return Fields(parts, encoding.minimum is not None)
+
+    @property
+    def words(self) -> int:
+        return QUADS + self.parts + self.has_minimum
+
+
+def round_row(k: Builder, encoding: Encoding, line: Vec, groups: Vec) -> None:
+    """In place, from floats to records."""
+    parts, excess = Fields.of(encoding).parts, int8.excess_of(encoding.quants, k.target)
+    with k.loop(0, groups) as group:
+        quants, scale, quads = int8.rounded(k, k.load(line, group * (GROUP * WORD), F32, GROUP))
+        record, sums = line + group * RECORD, lane_sums(quads.split(QUADS // parts))
+        k.store(quants, record)
+        k.store(scale, record, SCALE)
+        k.store(sums[0].to(F32) * scale, record, SUM)
+        k.store(sums * -excess, record, EXCESS)
+
+
+def unpack_block(k: Builder, encoding: Encoding, decoder: Decoder, target: Vec) -> None:
+    """Write the words of each of its groups."""
+    fields = Fields.of(encoding)
+    for group in range(len(encoding.quants) // GROUP):
+        part, record = range(group * GROUP, (group + 1) * GROUP), target + group * fields.words * WORD
+        k.store(int8.with_excess(decoder, encoding.quants, part, k.target), record)
+        k.store(decoder.scales(part[:: GROUP // fields.parts]), record, GROUP)
+        if fields.has_minimum:
+            k.store(decoder.minima(part[:1]), record, GROUP + fields.parts * WORD)
+
+
+def multiply_tiles(
+    k: Builder, fields: Fields, c: Block, a: Block, panels: Block, shape: tuple[Vec, Vec, Vec], adds: Vec
+) -> None:
+    """As in `microkernel`, but `shape` is (rows, groups, columns), and a panel is one vector wide."""
+    name = f"rounded.{fields.parts}.{fields.has_minimum:d}"
+    k.run(link.share(name, partial(_define, name, fields)), *c, *a, *panels, *shape, adds.to(I64))
+
+
+def _define(name: str, fields: Fields, module: Module) -> None:
+    k = module.function(name, *[I64] * 10)
+    c, a, panels = (Block(*k.args[n : n + 2]) for n in (0, 2, 4))
+    rows, groups, columns, adds = k.args[6:]
+    width, lanes, height = k.target.vector_bytes, k.target.lanes(WORD), Arithmetic(F32, F32, F32).tiles(k.target).rows
+    vectors = k.target.registers // 16
+    starts = [a.line(minimum(rows - 1, row)) for row in range(height)]  # past the last row, it is read again
+    with k.loop(0, (columns + (lanes - 1)).quotient(lanes), vectors) as first:
+        sums = [[k.var(k.const(0, F32, lanes)) for _ in range(vectors)] for _ in range(height)]
+        right = k.var(panels.line(first))
+        with k.loop(0, groups * RECORD, RECORD) as offset:
+            lines = [right.value + panels.pitch * vector for vector in range(vectors)]
+            _add_group(k, fields, [start + offset for start in starts], lines, sums)
+            right.value += fields.words * width
+        lines = [c.line(row) + first * width for row in range(height)]
+        places = [(total, line, n * width) for line, totals in zip(lines, sums) for n, total in enumerate(totals)]
+        with k.when(adds != 0):
+            for total, line, at in places:
+                total.value += k.load(line, at, F32, lanes)
+        for total, line, at in places:
+            k.store(total.value, line, at)
+
+
+def _add_group(k: Builder, fields: Fields, records: list[Vec], panels: list[Vec], sums: list[list[Var]]) -> None:
+    """Add the products of a group in each row of A with that group in each panel."""
+    lanes, quads = k.target.lanes(WORD), QUADS // fields.parts
+
+    def left(offset: int, dtype: DType) -> Iterator[Vec]:
+        return (k.load(record, offset, dtype).splat(lanes) for record in records)
+
+    def right(word: int, dtype: DType) -> list[Vec]:
+        return [k.load(panel, word * k.target.vector_bytes, dtype, lanes) for panel in panels]
+
+    for part in range(fields.parts):
+        exact = [[excess] * len(panels) for excess in left(EXCESS + part * WORD, I32)]
+        for quad in range(part * quads, (part + 1) * quads):
+            weights = [words.view(I8) for words in right(quad, I32)]
+            for x, row in zip(left(quad * WORD, I32), exact):
+                row[:] = (int8.dot(w, x.view(I8), start) for w, start in zip(weights, row))
+        scales = right(QUADS + part, F32)
+        for x, row, totals in zip(left(SCALE, F32), exact, sums):
+            for scale, products, total in zip(scales, row, totals):
+                total.value = fma(products.to(F32), scale * x, total.value)
+    if fields.has_minimum:
+        minima = right(QUADS + fields.parts, F32)
+        for x, totals in zip(left(SUM, F32), sums):
+            for least, total in zip(minima, totals):
+                total.value = fma(least, x, total.value)
