@@ -113,7 +113,8 @@ def unpacked(product: Product, target: Target, cores: int, form: type[Form], hei
 def _block_columns(product: Product, target: Target, depth: Cut) -> Size:
     arithmetic = product.arithmetic
     panel = max(arithmetic.panel(target), SIDE)
-    row_bytes = minimum(arithmetic.tiles(target).block_bytes // depth.length, RUN_BYTES)
+    longest = RUN_BYTES // arithmetic.group  # narrow integers are used up sooner, so their block must be nearer
+    row_bytes = minimum(arithmetic.tiles(target).block_bytes // depth.length, longest)
     return row_bytes // (arithmetic.size * panel) * panel
 
 
