@@ -1,6 +1,7 @@
 """What a deployment cares about: start-up, the cost of a call, memory over time, and very large arrays."""
 
 import argparse
+import itertools
 import os
 import signal
 import subprocess
@@ -43,13 +44,15 @@ def start():
             "softmax, warm cache": (FIRST_RESULT, warm),
             "softmax, no cache": (FIRST_RESULT, os.devnull),
         }
-        times = {}
-        for name, (code, cache) in cases.items():
+        times = dict.fromkeys(cases, np.inf)
+        for _, (name, (code, cache)) in itertools.product(
+            range(20), cases.items()
+        ):  # in turns, so that noise is shared
             variables = os.environ | {"STRIDEWISE_CACHE_DIR": cache, "PYTHONDONTWRITEBYTECODE": ""}
             run = partial(subprocess.run, [sys.executable, "-c", code], env=variables, check=True)
-            run()
-            times[name] = seconds_per_call(run, 1.5)
-            print(f"{name:22}{1e3 * times[name]:6.0f} ms{times[name] / times['import numpy']:6.2f}x")
+            times[name] = min(times[name], timeit.timeit(run, number=1))
+    for name, seconds in times.items():
+        print(f"{name:22}{1e3 * seconds:6.0f} ms{seconds / times['import numpy']:6.2f}x")
 
 
 def call():
@@ -162,7 +165,8 @@ def peak_bytes(run):
 def costs(function, args):
     ours = partial(sw.jit(function, strict=True), *args)
     ours()
-    return np.array([seconds_per_call(ours, 0.1), seconds_per_call(partial(function, *args), 0), peak_bytes(ours)])
+    times = seconds_per_call(ours, 0.3), seconds_per_call(partial(function, *args), 0)
+    return np.array([*times, max(peak_bytes(ours), 1024)])  # a program that works in place allocates nothing
 
 
 def scaling(group):

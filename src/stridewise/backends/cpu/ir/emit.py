@@ -6,7 +6,7 @@ Code generation is most of LLVM's work, and can run on other threads while Pytho
 import ctypes
 import sys
 import threading
-from collections import defaultdict, deque
+from collections import defaultdict
 from contextlib import suppress
 from functools import cache
 from typing import Any
@@ -53,7 +53,8 @@ class _Bench:
 
 _benches: list[_Bench] = []
 _free: dict[Target, list[_Bench]] = defaultdict(list)
-_under_way: deque["Emission"] = deque()  # oldest first
+_under_way: list["Emission"] = []
+_ending = threading.Condition()  # `join` may not be used: Ctrl-C there marks a running thread as ended
 
 
 class Emission:
@@ -64,7 +65,7 @@ class Emission:
         self._target, self._bench = module.target, _Bench.take(module.target)
         self._parsed, self._error = self._bench.optimised(module), ffi.OutputString()
         self._buffer, self._code, self._reason = None, b"", ""
-        self._done = threading.Event()  # `join` may not be used: Ctrl-C there marks a running thread as ended
+        self._done = False
         if not (threads > 1 and self._started()):
             self._emit()
         _under_way.append(self)
@@ -80,10 +81,12 @@ class Emission:
         try:
             self._buffer = getattr(locked, "_cfn", locked)(self._bench.machine, self._parsed, 1, self._error)
         finally:
-            self._done.set()
+            with _ending:
+                self._done = True
+                _ending.notify_all()
 
     def _collect(self) -> None:
-        self._done.wait()
+        _first_done([self])
         if buffer := self._buffer:
             self._code = ctypes.string_at(ffi.lib.LLVMPY_GetBufferStart(buffer), ffi.lib.LLVMPY_GetBufferSize(buffer))
         else:
@@ -106,7 +109,13 @@ class Emission:
 def wait(most: int = 0) -> None:
     """Until no more than so many are under way."""
     while len(_under_way) > most:
-        _under_way[0]._collect()
+        _first_done(_under_way)._collect()
+
+
+def _first_done(emissions: list[Emission]) -> Emission:
+    with _ending:
+        _ending.wait_for(lambda: any(each._done for each in emissions))
+    return next(each for each in emissions if each._done)
 
 
 def assembly(module: Module) -> str:
