@@ -1,5 +1,7 @@
 """Each way of walking memory, at sizes that reach it: threads, chunks, tiles, unrolling, streaming."""
 
+import re
+
 import numpy as np
 import pytest
 import scipy.special
@@ -70,6 +72,25 @@ def test_no_sum_depends_on_the_number_of_threads(shape):
     assert len(seen) == 1
 
 
+@pytest.mark.parametrize("shape", [(211, 301), (5, 77, 403), (1500, 1100)])
+def test_the_kernels_of_a_plan_are_cut_in_equal_shares(shape, monkeypatch):
+    def sweep(u):
+        u[1:-1] = (u[2:] + u[:-2]) / u.std(axis=-1, keepdims=True)[1:-1]
+        return u - u.mean(axis=0)
+
+    u, seen = normal(*shape), set()
+    for cores in (1, 2, 3, 16):
+        monkeypatch.setenv("STRIDEWISE_NUM_THREADS", str(cores))
+        compiled = sw.jit(sweep, strict=True)
+        judge(sweep, u, compiled=compiled, rtol=1e-5)
+        seen.add(compiled(u.copy()).tobytes())
+        if cores == 2:
+            counts = [int(count) for count in re.findall(r"pointwise.* (\d+) tasks?", str(compiled.explain(u)))]
+            assert counts
+            assert all(count % 2 == 0 for count in counts)
+    assert len(seen) == 1
+
+
 @pytest.mark.parametrize("dtype", ["bool", "uint8", "float16", "float32", ">f4", "float64", "complex64"])
 @pytest.mark.parametrize("shape", [(5, 70), (67, 63), (600, 1100)])
 def test_transposes(dtype, shape):
@@ -88,7 +109,7 @@ def test_short_inner_axes(channels, dtype):
     judge(f, pixels, pixels.transpose(2, 0, 1).copy(), np.arange(channels).astype(dtype))
 
 
-@pytest.mark.parametrize("width", [5, 16, 17, 40, 41])
+@pytest.mark.parametrize("width", [5, 6, 11, 16, 17, 23, 40, 41])
 @pytest.mark.parametrize("dtype", ["uint8", "float32", ">f8"])
 def test_narrow_rows(width, dtype):
     def f(x, planes, gains):

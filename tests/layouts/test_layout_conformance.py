@@ -35,7 +35,7 @@ def test_ggml_types():
     for name, row in types.items():
         ours = Layout.from_ggml(name, [row["blck_size"]]).to_ggml()
         assert (ours.type, ours.blck_size, ours.nbytes()) == (name, row["blck_size"], row["type_size"])
-    assert {row.name for row in BLOCK_TYPES.values()} <= types.keys()
+    assert {row.name for row in BLOCK_TYPES.values()} - types.keys() == {"q2_0"}  # newer than the recorded libggml
 
 
 def test_ggml_layouts_under_both_rules():

@@ -9,6 +9,7 @@ from dataclasses import replace
 from stridewise.backends.cpu import chain, ops
 from stridewise.backends.cpu.job import Job
 from stridewise.backends.cpu.loops import folds, schedule
+from stridewise.backends.cpu.runtime import threads
 from stridewise.backends.cpu.target import host
 from stridewise.graph.guards import Guards
 from stridewise.graph.nodes import Dequantize, Map, Node, Reduce, Scan
@@ -38,6 +39,7 @@ class Cpu:
 def jobs_for(steps: Sequence[Kernel | Chain], guards: Guards, static: bool) -> list[Job]:
     flat = [kernel for step in steps for kernel in (step.kernels if isinstance(step, Chain) else [step])]
     kernels = iter(_with_varying_constants_passed(flat))
+    team = threads.default_count() if len(steps) > 1 else 0
 
     def next_job(alone: bool) -> Job:
         kernel = next(kernels)
@@ -45,7 +47,7 @@ def jobs_for(steps: Sequence[Kernel | Chain], guards: Guards, static: bool) -> l
             from stridewise.backends.cpu.matmul import schedule as matmul  # a tenth of the time that importing takes
 
             return matmul.schedule(kernel, guards, static, host(), alone)
-        return schedule.schedule(kernel, guards, static)
+        return schedule.schedule(kernel, guards, static, 0 if alone else team)
 
     return [
         chain.schedule(step, [next_job(alone=True) for _ in step.kernels], static)

@@ -17,6 +17,7 @@ from stridewise.graph.sizes import Size
 from stridewise.planner.kernel import KEPT_COLUMN, KEPT_ROW, NARROW, Kernel, Load
 
 TASK_COST = 1 << 19  # elements times their cost: about ten microseconds, well above the price of handing a task over
+SHARE = 1 << 14  # elements that earn a core of their own, in a plan of several kernels
 KEPT_BYTES = 24, 8, 4  # of scratch for each element of a row: the first that fits. Other terms are recomputed
 NARROW_TILE = 128  # iterations, so that a few sheets stay in the first-level cache
 BLOCK_BYTES = 1 << 19  # of transposed operands: they stay in the second-level cache
@@ -80,7 +81,8 @@ class LoopSchedule:
         return f"{what} in {loops}, vectors {'along rows' if kernel.across is None else 'across results'}"
 
 
-def schedule(kernel: Kernel, guards: Guards, static: bool) -> Job:
+def schedule(kernel: Kernel, guards: Guards, static: bool, team: int = 0) -> Job:
+    """A `team` is given if the plan has other kernels: it is the number of cores that will share them all."""
     repeated = _repeated_loops(kernel)
     row: Size = 0
     for loop in repeated:
@@ -88,7 +90,7 @@ def schedule(kernel: Kernel, guards: Guards, static: bool) -> Job:
     kernel, tiling = _tiled(kernel)
     if repeated and kernel.across is not None and not tiling.down and guards.decide(at_least(KEPT_COLUMN, row)):
         tiling = Tiling(NARROW_TILE, repeated, KEPT_COLUMN)
-    cuts = _cuts(kernel, tiling)
+    cuts = _cuts(kernel, tiling, team)
     fitting = (nbytes for nbytes in KEPT_BYTES if guards.decide(at_least(4 * KEPT_ROW // nbytes, row)))
     kept = next(fitting, 0) if repeated and kernel.across is None else 0
 
@@ -132,13 +134,27 @@ def _tiled(kernel: Kernel) -> tuple[Kernel, Tiling]:
     return replace(kernel, loops=loops, across=across), Tiling(width, (down,), height)
 
 
-def _cuts(kernel: Kernel, tiling: Tiling) -> list[Cut]:
+def _shares(elements: Size, cost: Size, team: int) -> Size:
+    """How many tasks a kernel has, in a plan of several.
+
+    What one kernel leaves in a core's cache should meet that core again, since moving it costs more than a cheap pass.
+    So cheap kernels are cut by their size alone, in equal shares, and too few for any to be worth stealing.
+    """
+    worth_moving = cost // (8 * TASK_COST)
+    few = sizes.minimum(sizes.maximum(elements // SHARE, worth_moving), team)
+    return sizes.maximum(sizes.maximum(few, 1), worth_moving // team * team)
+
+
+def _cuts(kernel: Kernel, tiling: Tiling, team: int) -> list[Cut]:
     """A task has at least a tile. From the innermost parallel loop outwards, it gains iterations until it has work."""
     loops = kernel.parallel
     cost = cost_of(kernel, range(len(kernel.terms))) + 4 * len(list(kernel.accesses()))
     work = max(cost, 1) * kernel.volume(kernel.used_loops.difference(loops))
     tile = sizes.minimum(tiling.width, kernel.extents[kernel.across]) if kernel.across in loops else 1
     room = sizes.maximum(TASK_COST // (work * tile), 1)
+    if team:
+        results = kernel.volume(loops)
+        room = sizes.ceil_divide(results, _shares(kernel.volume(), results * work, team) * tile)
     cuts: list[Cut] = []
     for loop in reversed(loops):
         extent = kernel.extents[loop]
@@ -149,5 +165,5 @@ def _cuts(kernel: Kernel, tiling: Tiling) -> list[Cut]:
         else:
             cut = Cut.of(extent, sizes.round_up(room, 256) if loop == kernel.loops[-1] and not kernel.folds else room)
         cuts.append(cut)
-        room = sizes.maximum(room // sizes.minimum(extent, cut.length), 1)
+        room = sizes.ceil_divide(room, sizes.minimum(extent, cut.length))
     return cuts[::-1]
