@@ -313,3 +313,9 @@ def test_the_strip_names_the_element_at_each_address(layout):
 def test_huge_layouts_are_abridged():
     for layout in (Layout((10**6, 10**6, 1000))[::3, 5:, ::-2], Layout((10**8, 10**8), (4, 4))):
         assert len(list(ElementTree.fromstring(layout._repr_svg_()).iter())) < 600
+
+
+def test_i1_is_bool_only_in_mlir(explain):
+    assert paste.parse(BROADCAST.replace("i32", "i1")).dtype == np.bool_
+    assert paste.parse("shape=(2,3) strides=(3,1) |i1").layout.dtype == np.int8
+    assert "unknown type 'i1'" in explain("shape=(2,3) strides=(3,1) i1", status=2)

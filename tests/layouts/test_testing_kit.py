@@ -193,3 +193,10 @@ def test_optional_packages_are_not_imported():
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
     assert "stridewise.testing" in loaded
     assert not {"hypothesis", "ml_dtypes"} & set(loaded)
+
+
+def test_an_exception_on_the_dense_layout_is_a_failure_unless_the_reference_raised_it():
+    with pytest.raises(AssertionError, match="'dense': it raised IndexError"):
+        check_layouts(lambda x: x[9], X)
+    with pytest.raises(IndexError):
+        check_layouts(abs, X, reference=lambda x: x[9])

@@ -1,6 +1,7 @@
 """sw.matmul, sw.pack and sw.reorder."""
 
 import json
+import pickle
 import re
 from pathlib import Path
 
@@ -10,6 +11,8 @@ import pytest
 
 import stridewise as sw
 from stridewise.cli.matmul.arguments import read_cases
+from stridewise.library.post_ops import BINARY, ELTWISE
+from stridewise.library.wide import EXACT
 
 CASES = Path(__file__).parents[3] / "shared" / "conformance" / "onednn" / "matmul"
 INDEX = (CASES / "index.jsonl").read_text().splitlines() if CASES.is_dir() else []
@@ -41,6 +44,7 @@ def test_libdnnl_agrees(case):
     [
         (np.uint8, np.int8, np.int32),
         (np.int64, np.int8, np.int64),
+        (np.bool_, np.bool_, np.int32),
         (np.float16, np.float16, np.float16),
         (ml_dtypes.bfloat16, np.float16, np.float32),
         (np.float32, np.int8, np.float32),
@@ -114,6 +118,9 @@ def test_blocked_operands(left, right):
         ({"b_scale": whole(4)}, "b_scale has the shape (4,), which does not broadcast to (3, 5)"),
         ({"bias": 1j}, "bias must hold real numbers"),
         ({"out": whole((5, 2))}, "out must be an ndarray of shape (2, 5)"),
+        ({"out": [[0] * 5] * 2}, "out must be an ndarray, not a list"),
+        ({"a": whole((2, 3), complex), "post_ops": ["abs"]}, "abs needs a real product"),
+        ({"a": whole((2, 3), complex), "post_ops": [("max", 0)]}, "max needs a real product"),
         ({"out": whole((2, 5)), "dtype": np.int8}, "dtype is int8, but out has float32"),
         ({"post_ops": ["gelu2"]}, "unknown post-op 'gelu2'"),
         ({"post_ops": "relu"}, "post_ops is a list"),
@@ -152,3 +159,66 @@ def test_reorder_rounds_and_saturates(dtype, want):
 def test_reorder_refuses_a_tag_that_does_not_fit(tag):
     with pytest.raises(sw.Error, match=re.escape(tag)):
         sw.reorder(whole((2, 3)), tag)
+
+
+@pytest.mark.parametrize(
+    ("name", "dtype"),
+    [*((name, name) for name in ("i1", "i2", "i8", "u1", "u8", "f4")), ("s8", "i1"), ("bf16", ml_dtypes.bfloat16)],
+)
+def test_reorder_reads_a_dtype_as_numpy_does(name, dtype):
+    x = whole((2, 3), low=0)
+    equal(sw.reorder(x, "ba", name), x.astype(dtype), strict=True)
+    equal(sw.jit(lambda x: sw.reorder(x, "ba", name), strict=True)(x), x.astype(dtype), strict=True)
+
+
+def test_reorder_does_not_guess_at_f16():
+    with pytest.raises(sw.Error, match="write 'float16'"):
+        sw.reorder(whole((2, 3)), "ba", "f16")
+
+
+def test_pack_says_why_it_is_not_compiled():
+    x = whole((3, 3))
+    with pytest.warns(sw.FallbackWarning, match="a Tensor can't be made inside a compiled function"):
+        equal(sw.jit(lambda x: x @ sw.pack(x))(x), x @ x)
+
+
+def test_complex_attributes_keep_their_precision():
+    assert sw.matmul([[3 + 4j]], [[1 + 0j]], a_scale=0.1, bias=1)[0, 0] == pytest.approx(1.3 + 0.4j, rel=1e-15)
+    equal(sw.matmul([[-3.0]], [[1.0]], dtype=complex, post_ops=["abs"]), [[3 + 0j]], strict=True)
+
+
+@pytest.mark.parametrize(
+    ("a", "options", "want"),
+    [
+        (np.int8(-1), {"dtype": np.uint64}, np.uint64(0)),
+        (np.uint32(1), {"a_zero_point": 2, "dtype": np.float32}, np.float32(-1)),
+        (np.uint32(1), {"b_zero_point": 2}, np.uint32(0)),
+        (np.uint64(2**63 + 1), {"bias": 0}, np.uint64(2**63 + 1)),
+        (np.uint64(1), {"bias": -2, "dtype": np.float32}, np.float32(-1)),
+        (np.uint64(1), {"bias": -5, "out_zero_point": 10}, np.uint64(6)),
+        (np.uint64(2**63), {"bias": 1, "out_scale": 2.0}, np.uint64(2**62)),
+        (np.int64(2**63 - 1), {"bias": 1}, np.int64(2**63 - 1)),
+        (np.int64(2**53 + 1), {"post_ops": ["relu"]}, np.int64(2**53 + 1)),
+        (np.int64(-8), {"post_ops": [("relu", 0.5)]}, np.int64(-4)),
+        (np.int64(2**62 + 1), {"bias": -(2**62), "post_ops": [("mul", 2**62 + 3)]}, np.int64(2**62 + 3)),
+    ],
+)
+def test_integers_at_the_ends_of_their_range(a, options, want):
+    equal(sw.matmul(np.full((1, 1), a), np.ones((1, 1), a.dtype), **options), np.full((1, 1), want), strict=True)
+
+
+@pytest.mark.parametrize(("left", "right"), [(np.int64, np.uint64), (np.uint64, np.int64)])
+@pytest.mark.parametrize("name", EXACT)
+def test_post_ops_on_64_bit_integers_agree_with_python(name, left, right):
+    edges = [-(2**63), -(2**53) - 1, -1, 0, 1, 3, 2**53 + 1, 2**63 - 1, 2**63, 2**63 + 1, 2**64 - 1]
+    x, y = (np.array([n for n in edges if np.iinfo(t).min <= n <= np.iinfo(t).max], t) for t in (left, right))
+    args = [] if name in ELTWISE else {"sum": [2, 1, y], "select": [y, y]}.get(name, [y])
+    python = {"round": lambda x: x, "sum": lambda x, scale, zero, old: x + scale * (old - zero)}
+    want = (ELTWISE | BINARY | python)[name](*(np.asarray(v).astype(object) for v in (x[:, None], *args)))
+    for dtype in (np.int64, np.uint64, np.int32):
+        got = sw.matmul(x[:, None], np.ones((1, y.size), left), dtype=dtype, post_ops=[(name, *args)])
+        assert (got.astype(object) == np.clip(want.astype(object), np.iinfo(dtype).min, np.iinfo(dtype).max)).all()
+
+
+def test_pack_and_reorder_pickle():
+    assert pickle.loads(pickle.dumps([sw.pack, sw.reorder])) == [sw.pack, sw.reorder]

@@ -99,6 +99,7 @@ def test_a_batch_file_reads_the_same_however_it_is_spelt(tmp_path, text, encodin
         ("--colour=red 3x4:4x6", "unknown option '--colour'"),
         ("--attr-post-ops=gelu2 3x4:4x6", "unknown post-op 'gelu2'"),
         ("--attr-scales=wei:per_row 3x4:4x6", "unknown policy 'per_row'"),
+        ("--bia-dt=f32 --bia_mask=4 2x3:3x4", "--bia_mask=4 names axis 2, but there are 2 axes"),
         ("--batch=absent", "can't read the batch file 'absent'"),
         ("--batch=loop", "loop:2: the batch file loop includes itself"),
         ("--batch=outer", "inner:3: unknown data type 'f33'"),

@@ -1,5 +1,7 @@
 """`stridewise run` and `stridewise check`."""
 
+import zipfile
+
 import numpy as np
 import pytest
 from hlo_samples import LAYERS, SCAN
@@ -106,3 +108,13 @@ def test_run_reads_bfloat16(tmp_path, capsys):
     (tmp_path / "widen.mlir").write_text(one_op("convert", [x], [f32([0, 0])]))
     assert main(["run", str(tmp_path / "widen.mlir"), str(tmp_path / "x.npy")]) == 0
     assert capsys.readouterr().out == "out0: float32[2]\n[ 1.5 -2. ]\n"
+
+
+def test_run_names_an_input_that_holds_no_arrays(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "a.mlir").write_text(LAYERS)
+    with zipfile.ZipFile("a.zip", "w") as archive:
+        archive.write("a.mlir")
+    for name, cause in [("a.mlir", "it is neither"), ("a.zip", "it is an archive of other files")]:
+        assert main(["run", "a.mlir", name]) == 2
+        assert f"can't read {name} as .npy or .npz: {cause}" in capsys.readouterr().err

@@ -63,3 +63,10 @@ def test_odd_and_even_sizes_share_a_trace():
     for n in (7, 10, 14):
         assert model(np.zeros(n, np.float32)).tolist() == [n % 5] * ((n + 1) // 2)
     assert sw.stats().traces == traces + 1
+
+
+def test_typed_keys_go_in_and_their_words_come_out():
+    function, key = jax.jit(lambda key: (jax.random.bits(key, (5,)), jax.random.split(key))), jax.random.key(7)
+    bits, keys = sw.stablehlo.load(jax.export.export(function)(key))(key)
+    np.testing.assert_array_equal(bits, function(key)[0])
+    np.testing.assert_array_equal(keys, np.asarray(jax.random.key_data(function(key)[1])), strict=True)

@@ -45,11 +45,14 @@ def main(argv: list[str]) -> int:
 def _read(path: Path) -> list[Any]:
     """The arrays of an archive come in the order that they were saved."""
     try:
-        loaded = np.load(path)
-        if isinstance(loaded, np.ndarray):
-            return [loaded]
-        with loaded:
-            return [loaded[name] for name in loaded.files]
+        with path.open("rb") as file:
+            if not file.peek().startswith((np.lib.format.MAGIC_PREFIX, b"PK")):  # NumPy would take it for a pickle
+                raise ValueError("it is neither")
+            loaded = np.load(file)
+            arrays = [loaded] if isinstance(loaded, np.ndarray) else list(loaded.values())
+        if not all(isinstance(array, np.ndarray) for array in arrays):
+            raise ValueError("it is an archive of other files")
+        return arrays
     except (OSError, ValueError, EOFError, MemoryError, zipfile.BadZipFile) as error:
         raise Error(f"can't read {path} as .npy or .npz: {getattr(error, 'strerror', None) or error}") from None
 

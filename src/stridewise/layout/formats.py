@@ -60,7 +60,7 @@ BLOCK_TYPES = {
 
 # NumPy's name: ggml's, oneDNN's, and other spellings (MLIR's, PyTorch's).
 _NAMES: dict[str, tuple[str | None, str | None, str]] = {
-    "bool": (None, None, "i1"),
+    "bool": (None, None, ""),
     "int8": ("i8", "s8", "si8"),
     "int16": ("i16", None, "si16 short"),
     "int32": ("i32", "s32", "si32"),

@@ -11,15 +11,19 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 from stridewise.backends.cpu.matmul.arithmetic import Arithmetic
 from stridewise.backends.cpu.target import host
 from stridewise.compiler import jit
-from stridewise.layout.dtypes import F32, F64, I32, I64, DType, native
+from stridewise.layout.dtypes import F32, F64, I32, I64, DType, integer, native
 from stridewise.layout.layout import Layout
 from stridewise.layout.onednn import Block, Tag
 from stridewise.library.post_ops import BINARY, ELTWISE
-from stridewise.library.reorder import laid_out, saturated
+from stridewise.library.primitive import Primitive
+from stridewise.library.reorder import laid_out, refuse_tensor, saturated
 from stridewise.library.tensor import Tensor
+from stridewise.library.wide import EXACT, Wide
+
+_ON_COMPLEX = ("sum", "add", "sub", "mul", "div", "eq", "ne", "select")
 
 
-def pack(w: ArrayLike | Tensor) -> Tensor:
+def _pack(w: ArrayLike | Tensor) -> Tensor:
     """A copy of the right-hand matrix of a product, laid out as this CPU's kernels read it best."""
     w = np.asarray(w)
     if w.ndim < 2:
@@ -29,6 +33,9 @@ def pack(w: ArrayLike | Tensor) -> Tensor:
     # One instruction multiplies several narrow integers along K, so those lie in whole columns.
     panels = (Block(columns, arithmetic.panel(host())),) if arithmetic.group == 1 else ()
     return laid_out(w, Layout.from_onednn(w.shape, dtype, str(Tag((*batch, columns, depth), panels))))
+
+
+pack = Primitive(_pack, lambda w: refuse_tensor())
 
 
 @jit(strict=True)  # so that it never gives up tracing, however many kinds of call it meets
@@ -60,10 +67,13 @@ def matmul(
     """
     left, right = np.asarray(a), np.asarray(b)
     shape = _result_shape(left, right)
-    if out is not None and (not isinstance(out, np.ndarray) or out.shape != shape):
-        raise ValueError(f"matmul: out must be an ndarray of shape {shape}, not of shape {np.shape(out)}")
-    result, summed = _dtypes(left.dtype, right.dtype, dtype, out)
-    real = F64 if summed == F64 or result.itemsize == 8 or (result.kind in "iu" and result.itemsize == 4) else F32
+    if out is not None and not isinstance(out, np.ndarray):
+        raise TypeError(f"matmul: out must be an ndarray, not a {type(out).__name__}")
+    if out is not None and out.shape != shape:
+        raise ValueError(f"matmul: out must be an ndarray of shape {shape}, not of shape {out.shape}")
+    shifted = a_zero_point is not None or b_zero_point is not None
+    result, summed = _dtypes(left.dtype, right.dtype, dtype, out, shifted)
+    real = F64 if _is_double(summed) or _is_double(result) or (result.kind in "iu" and result.itemsize >= 4) else F32
 
     # Every check comes before any work.
     if isinstance(post_ops, str):
@@ -78,14 +88,15 @@ def matmul(
         *_binary_step("div", "out_scale", out_scale, shape),
         *_binary_step("add", "out_zero_point", out_zero_point, shape),
     ]
+    for name, *_ in steps:
+        if summed.kind == "c" and name not in _ON_COMPLEX:
+            raise TypeError(f"matmul: the post-op {name} needs a real product, and this one is {summed}")
 
     rows = [x if x is None or left.ndim > 1 else x[None] for x in factors[0]]
     columns = [x if x is None or right.ndim > 1 else x[:, None] for x in factors[1]]
     y = _scaled_product(rows, columns, summed, real)
     y = y[..., slice(None) if left.ndim > 1 else 0, slice(None) if right.ndim > 1 else 0]
-    for name, *args in steps:
-        y = _apply(name, y, args, real)
-    y = saturated(y, result)
+    y = _finished(y, steps, real, result)
     if out is None:
         return y if shape else y[()]
     out[...] = y
@@ -107,8 +118,12 @@ def _is_integer(x: Any) -> bool:
     return x.dtype.kind in "biu"
 
 
-def _dtypes(a: DType, b: DType, wanted: DTypeLike | None, out: Any) -> tuple[DType, DType]:
-    """That of the result, and the one in which products are summed."""
+def _is_double(dtype: DType) -> bool:
+    return dtype.char in "dD"
+
+
+def _dtypes(a: DType, b: DType, wanted: DTypeLike | None, out: Any, shifted: bool) -> tuple[DType, DType]:
+    """That of the result, and the one in which products are summed. `shifted` operands have a zero point."""
     if wanted is not None and out is not None and np.result_type(wanted) != out.dtype:
         raise TypeError(f"matmul: dtype is {np.result_type(wanted)}, but out has {out.dtype}")
     # NumPy has no common type for bfloat16 and most others.
@@ -116,8 +131,13 @@ def _dtypes(a: DType, b: DType, wanted: DTypeLike | None, out: Any) -> tuple[DTy
     summed = natural if natural.itemsize >= 4 else I32 if natural.kind in "biu" else F32
     default = summed if natural.kind in "biu" else natural
     result = out.dtype if out is not None else default if wanted is None else np.result_type(wanted)
-    wider = result.itemsize > summed.itemsize and (result.kind in "iu") == (summed.kind in "iu")
-    return result, np.result_type(result) if wider else summed
+    if summed.kind == "u" and shifted:  # the sum may be negative
+        summed = I64
+    elif summed.kind in "iu" and result.kind in "iu" and result.itemsize == 8:
+        summed = integer(8, signed=summed.kind == "i")
+    elif summed.kind in "fc" and _is_double(result):
+        summed = np.result_type(summed, F64)
+    return result, summed
 
 
 def _attribute(name: str, value: Any, shape: tuple[int, ...]) -> Any:
@@ -156,6 +176,25 @@ def _post_op(post_op: Any, out: Any, shape: tuple[int, ...]) -> tuple[Any, ...]:
         if args[2] is None:
             raise ValueError("matmul: the post-op sum adds what is in out, so it needs out=")
     return name, *(_attribute(f"an argument of the post-op {name}", x, shape) for x in args)
+
+
+def _finished(y: Any, steps: list[tuple[Any, ...]], real: DType, result: DType) -> Any:
+    """A product after each step, as the result's dtype."""
+    if steps and _is_integer(y) and y.dtype.itemsize == 8:
+        wide = Wide.of(y)
+        while steps and _is_exact(*steps[0]):
+            (name, *args), *steps = steps
+            wide = EXACT[name](wide, *map(Wide.of, args))
+        if not steps:
+            return wide.saturated(result)
+        y = wide.rounded()
+    for name, *args in steps:
+        y = _apply(name, y, args, real)
+    return saturated(y, result)
+
+
+def _is_exact(name: str, *args: Any) -> bool:
+    return name in EXACT and (not args if name in ELTWISE else all(map(_is_integer, args)))
 
 
 def _apply(name: str, y: Any, args: list[Any], real: DType) -> Any:

@@ -19,11 +19,16 @@ R = TypeVar("R")
 class Primitive(Wrapper, Generic[P, R]):
     def __init__(self, on_arrays: Callable[P, R], on_tracers: Callable[..., Any]) -> None:
         functools.update_wrapper(self, on_arrays, updated=())
+        self.__name__ = self.__qualname__ = on_arrays.__name__.removeprefix("_")
         self._on_arrays = on_arrays
         self.on_tracers = traced(on_tracers)
 
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
         return self._on_arrays(*args, **kwargs)
+
+    def __reduce__(self) -> str:
+        """By name, as a function is."""
+        return self.__qualname__
 
     def as_tracer(self, read: Callable[[str], Any]) -> Any:
         read("__qualname__")  # tells one primitive from another

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
@@ -11,7 +11,9 @@ from stridewise.compiler import jit
 from stridewise.frontends.numpy.operands import lift
 from stridewise.frontends.numpy.trace import abandon
 from stridewise.frontends.numpy.tracer import Tracer
+from stridewise.layout.checks import LayoutError
 from stridewise.layout.dtypes import U8, DType
+from stridewise.layout.formats import ElementType, element_type
 from stridewise.layout.layout import Layout
 from stridewise.layout.onednn import parse_tag
 from stridewise.library.primitive import Primitive
@@ -45,13 +47,28 @@ def laid_out(source: NDArray[Any], layout: Layout) -> Tensor:
     return result
 
 
+def refuse_tensor() -> NoReturn:
+    abandon("a Tensor can't be made inside a compiled function", "make it outside, and pass it in")
+
+
+def _element(dtype: DTypeLike) -> ElementType:
+    """NumPy's reading comes first, so "i8" is int64 as in any other dtype argument."""
+    try:
+        found = np.dtype(dtype)
+    except (TypeError, ValueError):
+        return element_type(dtype)
+    if isinstance(dtype, str) and dtype == "f16":
+        raise LayoutError("NumPy reads 'f16' as a float of 16 bytes, which is not supported: write 'float16'")
+    return element_type(found)
+
+
 def _reorder(x: ArrayLike | Tensor, tag: str, dtype: DTypeLike | None = None) -> NDArray[Any] | Tensor:
     """A copy of `x` that lies as `tag` says: an ndarray for a plain tag, and a `Tensor` for a blocked one.
 
     Padding is zero. A conversion to an integer dtype rounds half to even, and saturates.
     """
     source = np.asarray(x)
-    layout = Layout.from_onednn(source.shape, source.dtype if dtype is None else dtype, tag)
+    layout = Layout.from_onednn(source.shape, _element(source.dtype if dtype is None else dtype), tag)
     if isinstance(x, Tensor) and layout == Layout.of(source):
         return source
     result = laid_out(source, layout)
@@ -60,9 +77,9 @@ def _reorder(x: ArrayLike | Tensor, tag: str, dtype: DTypeLike | None = None) ->
 
 def _traced_reorder(x: Any, tag: str, dtype: DTypeLike | None = None) -> Tracer:
     x = lift(x)
-    parsed, element = parse_tag(tag, x.ndim), Layout((), dtype=x.dtype if dtype is None else dtype).dtype
+    parsed, element = parse_tag(tag, x.ndim), _element(x.dtype if dtype is None else dtype)
     if parsed.blocks or not isinstance(element, np.dtype):
-        abandon("a Tensor can't be made inside a compiled function", "make it outside, and pass it in")
+        refuse_tensor()
     return Tracer.new(saturated(x, element).node, parsed.order, element)
 
 

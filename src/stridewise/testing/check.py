@@ -24,10 +24,11 @@ def check_layouts(
 ) -> list[str]:
     """Raise AssertionError, naming the simplest failing layout, unless `function` copes with all of them.
 
-    Each NumPy array among the arguments is given each layout alone, and then all are at once. The result and the
+    Each argument that is a NumPy array is given each layout alone, and then all are at once. The result and the
     arguments' final values must be those that `reference` (by default `function` itself) gives on dense copies, and no
     guard byte may change. `skip` names layouts that the function need not take: "reversed" skips each with that word.
-    Returns the names of the layouts that were tried. The example arrays are never written to.
+    Returns the names of the layouts that were tried. Those arguments are never written to. Any other, even a list of
+    arrays, is passed as it is.
     """
     __tracebackhide__ = True
     skipped = {skip} if isinstance(skip, str) else set(skip)
@@ -38,7 +39,7 @@ def check_layouts(
         raise LayoutError("check_layouts needs a NumPy array among the arguments; convert other tensors in `function`")
 
     dense = example.placed({}, poison=False)
-    expected = _outcome(reference or function, example.arguments(dense))
+    expected = _outcome(reference, example.arguments(dense)) if reference else example.run(function, {}, dense, False)
     written = {i for i, x in example.arrays.items() if dense[i].array.tobytes() != x.tobytes()}
     names = {
         i: [name for name in layout_names(x) if name != "broadcast" or i not in written]
@@ -49,11 +50,7 @@ def check_layouts(
     for case in _cases(tried, names):
         for poison in (False, True):
             placed = example.placed(case, poison)
-            try:
-                outcome = _outcome(function, example.arguments(placed))
-            except Exception as error:
-                problem = f"it raised {type(error).__name__}: {error}"
-                raise AssertionError(example.report(function, case, placed, poison, problem)) from error
+            outcome = example.run(function, case, placed, poison)
             for problem in (*_damage(placed), *_differences(outcome, expected, rtol, atol)):
                 raise AssertionError(example.report(function, case, placed, poison, problem))
     return tried
@@ -81,6 +78,14 @@ class _Example:
 
     def arguments(self, placed: Mapping[int, Placed]) -> list[Any]:
         return [placed[first].array if first in placed else arg for first, arg in zip(self.first, self.args)]
+
+    def run(self, function: Callable[..., Any], case: Case, placed: Mapping[int, Placed], poison: bool) -> "_Outcome":
+        __tracebackhide__ = True
+        try:
+            return _outcome(function, self.arguments(placed))
+        except Exception as error:
+            problem = f"it raised {type(error).__name__}: {error}"
+            raise AssertionError(self.report(function, case, placed, poison, problem)) from error
 
     def report(self, function: object, case: Case, placed: Mapping[int, Placed], poison: bool, problem: str) -> str:
         name = getattr(function, "__name__", "")

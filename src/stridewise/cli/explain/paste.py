@@ -271,7 +271,8 @@ def _broadcast(text: str) -> Broadcast:
         raise LayoutError(f"a broadcast keeps its element type, and this one goes from {types[2]!r} to {types[4]!r}")
     words = re.findall(r"[^\s,\[\]]+", dims[1] or dims[2] or dims[3] or "")
     same_length(dims=words, operand_shape=operand)
-    return Broadcast(operand, result, tuple(_integer("dims", word) for word in words), element_type(types[2]))
+    dtype = element_type("bool" if types[2] == "i1" else types[2])  # only here: NumPy's i1 is int8
+    return Broadcast(operand, result, tuple(_integer("dims", word) for word in words), dtype)
 
 
 def _npy(head: io.BytesIO, length: int) -> Pasted:

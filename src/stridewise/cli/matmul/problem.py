@@ -83,7 +83,9 @@ class Problem:
             raise Error(f"the strides {strides[2]} give two elements of the destination one address")
         bias, result = None, shapes["dst"]
         if (bias_type := options.get("bia-dt", "undef")) != "undef":
-            bias = Operand(_dtype(bias_type), _masked(result, _integer(options.get("bia_mask", "2"), "--bia_mask")))
+            if (mask := _integer(options.get("bia_mask", "2"), "--bia_mask")) >> len(result):
+                raise Error(f"--bia_mask={mask} names axis {mask.bit_length() - 1}, but there are {len(result)} axes")
+            bias = Operand(_dtype(bias_type), _masked(result, mask))
         return Problem(
             layouts,
             tags,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import sys
 from typing import Any
 
 import numpy as np
@@ -28,6 +29,14 @@ def as_text(data: bytes, file: str) -> bytes:
         raise ModuleError(f"JAX can't read the bytecode in {file}: {error}. To get text, {_HOW_TO_GET_TEXT}") from None
 
 
+def _raw(x: Any) -> Any:
+    """A module takes a typed random key as its uint32 words."""
+    jax = sys.modules.get("jax")
+    if jax and isinstance(x, jax.Array) and jax.dtypes.issubdtype(x.dtype, jax.dtypes.prng_key):
+        return jax.random.key_data(x)
+    return x
+
+
 class Convention:
     """How the arguments and results of a `jax.export.Exported` map to those of its module."""
 
@@ -45,7 +54,7 @@ class Convention:
             if kwargs or len(args) != self._in_tree.num_leaves:
                 raise ModuleError(f"the arguments must have the structure {self._in_tree}") from error
             leaves = args
-        return (*self._platform, *(leaves[i] for i in self._kept))
+        return (*self._platform, *(_raw(leaves[i]) for i in self._kept))
 
     def results(self, flat: Any) -> Any:
         return self._out_tree.unflatten(flat if isinstance(flat, tuple) else [flat])
