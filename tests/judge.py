@@ -71,9 +71,12 @@ def judge(function, *args, compiled=None, rtol=0, at_end=True, raises=False):
     """Run NumPy and compiled code on fenced copies of the arguments. `raises` may be None for "if NumPy does"."""
     compiled = compiled or sw.jit(function, strict=True)
     # NumPy's own copies have no fence, since it reads past some empty arrays.
-    copies = [[fenced(x, at_end, p) if type(x) is np.ndarray else (x, None) for x in args] for p in (True, False)]
-    ours, theirs = ([x for x, _ in side] for side in copies)
-    (got, error), (want, expected) = _outcome(compiled, ours), _outcome(function, theirs)
+    theirs = [fenced(x, at_end, protect=False)[0] if type(x) is np.ndarray else x for x in args]
+    want, expected = _outcome(function, theirs)
+    # A call that raises is handed to NumPy, so then empty arrays have none on our side either.
+    copies = [fenced(x, at_end, x.size or not expected) if type(x) is np.ndarray else (x, None) for x in args]
+    ours = [x for x, _ in copies]
+    got, error = _outcome(compiled, ours)
     if error is not None and expected is None:
         raise error
     assert (type(error), str(error)) == (type(expected), str(expected))
@@ -88,7 +91,7 @@ def judge(function, *args, compiled=None, rtol=0, at_end=True, raises=False):
         assert a.flags.writeable == b.flags.writeable
     for (a, b), (c, d) in itertools.combinations(arrays, 2):
         assert (a is c, np.may_share_memory(a, c)) == (b is d, np.may_share_memory(b, d)), "aliasing differs"
-    for array, around in copies[0]:
+    for array, around in copies:
         if around is not None:
             outside = around.copy()
             start = array.ctypes.data - around.ctypes.data

@@ -165,7 +165,7 @@ WRITES = _lines("""
     {x}[np.arange(len({x}))[::-2]] {arithmetic}= n
     {x}[{rows}] = {x}[0] + 1
     {x}[..., {columns}] {arithmetic}= 3
-    np.add.at({x}, {rows}, {x}.dtype.type(1))
+    np.add.at({writable}, {rows}, {x}.dtype.type(1))
     np.put_along_axis({x}, {x}.argmin(axis={axis}, keepdims=True), 9, axis={axis})
     np.fill_diagonal({x}, n)
     {x}[0], {x}[-1] = {x}[-1] + 1, {x}[0] * 2

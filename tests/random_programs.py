@@ -71,6 +71,12 @@ class Slots(dict):
         """An array that may be complex, in the place of `x`."""
         return self.setdefault("x", self._array("biufc"))
 
+    def writable(self):
+        """`x`, for `ufunc.at`: NumPy lets that write to a read-only array, and compiled code declines to."""
+        if not self.program.values[self["x"]].flags.writeable:
+            raise TypeError
+        return self["x"]
+
     def operand(self):
         return self.x() if self.rng.random() < 0.7 else self.rng.choice(["n", "t", "2", "0.5", "3", "True"])
 

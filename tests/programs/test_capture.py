@@ -389,11 +389,11 @@ def a_list_grows_and_an_iterator_advances(jit):
 
 
 @falls_back
-def an_error_may_follow_an_assignment(jit):
+def an_error_may_follow_the_assignment_of_an_array(jit):
     state = types.SimpleNamespace(calls=0)
 
     def f(x, i):
-        state.calls += 1
+        state.calls = state.calls + x
         return x[i]
 
     f = jit(f)
@@ -434,6 +434,148 @@ def an_array_is_given_another_dtype_or_shape(jit):
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", DeprecationWarning)
         return jit(retype)(data()), jit(reshape)(x := data()), x
+
+
+# Python's own values
+
+
+@compiles
+def an_int_outgrows_64_bits_in_a_later_call(jit):
+    for function in (lambda x, k: x * k, lambda x, k: x / (k * k * k)):
+        f = jit(function)
+        yield [f(data(), k) for k in (3, 2**40, 10**20, 2**63 - 1, 4, 2**40)]
+    f = jit(lambda x, k: x[: k + 1] * 2)
+    yield [f(data(), k) for k in (3, 2**63 - 1)]
+
+
+@compiles
+def a_remainder_is_small_though_its_terms_are_not(jit):
+    def congruential(x, seed):
+        for _ in range(70):
+            seed = (seed * 75 + 74) % 65537
+        return x[seed % len(x)] + seed
+
+    f, g = jit(congruential), jit(lambda x, k: x * ((k * 1103515245 + 12345) % 2**31))
+    return [f(data(), seed) for seed in range(12)], [g(data(), k) for k in (3, 2**40 + 1, 5)]
+
+
+@compiles
+def a_set_keeps_its_order_and_its_types(jit):
+    f, generator = jit(lambda x, s: x[0] * np.array([*s, 3 in s, len(s), isinstance(s, set)])), random.Random(0)
+    sets = [set(generator.sample(range(100), 6)) for _ in range(6)]
+    sets += [kind(items) for kind in (set, frozenset) for items in ([0, 8], [8, 0], [8.0, 0.0])]
+    return [f(np.ones(2, int), each) for each in sets]
+
+
+@compiles
+def ranges_are_compared(jit):
+    return jit(lambda x, n: x + (range(n) == range(n)))(data(), 3)
+
+
+@compiles
+def a_captured_complex_number_changes_the_sign_of_its_zero(jit):
+    state = types.SimpleNamespace(z=complex(-1, 0.0))
+    f = jit(lambda x: x * np.sqrt(state.z))
+    yield f(data())
+    state.z = complex(-1, -0.0)
+    yield f(data())
+
+
+@compiles
+def a_function_gains_an_attribute(jit):
+    def helper(x):
+        return x * getattr(helper, "gain", 1)
+
+    @jit
+    def f(x):
+        return helper(x) + getattr(f, "offset", 0)
+
+    for owner, name in (helper, "gain"), (f, "offset"):
+        yield f(data())
+        setattr(owner, name, 3)
+    yield f(data())
+
+
+@falls_back
+def a_compiled_function_keeps_state_on_itself(jit):
+    @jit
+    def running(x):
+        if not hasattr(running, "total"):
+            running.total = np.zeros(6)
+        running.total += x
+        return running.total.copy()
+
+    return thrice(running, data())
+
+
+@falls_back
+def the_memory_of_two_arrays_is_compared(jit):
+    def f(x):
+        fresh = np.zeros(4)
+        return x + np.shares_memory(fresh, fresh[1:])
+
+    return jit(f)(data())
+
+
+@compiles
+def a_counter_goes_up_before_a_step_that_raises(jit):
+    def step(model, ids):
+        position = model.position
+        model.position += 1
+        model.last = model.table[ids] + model.table[position]
+        return model.last
+
+    f, model = jit(step), types.SimpleNamespace(position=0, table=data(6, 2), last=None)
+    return [(outcome(f, model, np.array([i])), model.position, model.last) for i in (1, 9, 2, 3, 9)]
+
+
+@falls_back
+def an_item_is_put_back_after_a_step_that_raises(jit):
+    def f(state, x, i):
+        before, state["busy"] = state["busy"], 1
+        y, state["busy"] = x[i], before
+        return y
+
+    f, state = jit(f), {"busy": None}
+    return [(outcome(f, state, data(), np.array([i])), state["busy"]) for i in (1, 9)]
+
+
+@compiles
+def numbers_that_do_not_fit_are_assigned(jit):
+    def fill(x, items):
+        x[: len(items)] = items
+        return x
+
+    def first(x, y):
+        x[1], x[0] = 7, y[0]
+        return np.array([y[1], 1], np.int16)
+
+    fill, first = jit(fill), jit(first)
+    yield fill(np.zeros(50, np.uint64), [2**63 + 1] + [1] * 39)
+    for dtype, y in itertools.product(("i1", "u1", "i4"), ([5, 6], [300, 1], [1, -(2**40)], [2**40, 1])):
+        x = np.zeros(2, dtype)
+        yield outcome(first, x, np.array(y)), x
+
+
+def test_a_long_list_is_converted_with_numpys_checks():
+    def fill(x, items):
+        x[:] = items
+
+    for dtype, item, error in ("u1", 300, OverflowError), ("i4", np.nan, ValueError):
+        f = sw.jit(fill, strict=True)
+        f(np.zeros(40, dtype), [1] * 40)
+        with pytest.raises(error):
+            f(np.zeros(40, dtype), [item] * 40)
+
+
+def test_an_error_state_holds_for_what_runs_in_numpy():
+    def f(x, scale):
+        with np.errstate(all="ignore"):
+            return np.corrcoef(x * 0, x) + 1, x * np.log(scale)
+
+    with warnings.catch_warnings(action="ignore", category=sw.FallbackWarning), np.errstate(all="raise"):
+        for got, want in zip(sw.jit(f)(data(), 0.0), f(data(), 0.0), strict=True):
+            assert_same(got, want, 1e-12)
 
 
 @pytest.mark.parametrize("story", COMPILED)

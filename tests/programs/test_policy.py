@@ -40,6 +40,13 @@ def test_a_fallback_is_remembered_for_other_sizes():
         assert traces_in(lambda: [compiled(np.ones(n)) for n in range(2, 50)]) == len(warned) == 1
 
 
+def test_a_fallback_for_one_item_spares_other_types():
+    f = sw.jit(lambda batch: batch["x"] * 2)
+    with pytest.warns(sw.FallbackWarning):
+        f({"x": np.ma.array([1.0, 2.0])})
+    assert traces_in(lambda: f({"x": np.ones(2)})) == 1
+
+
 def test_a_guard_that_keeps_failing_is_named_once_and_tracing_stops():
     compiled = sw.jit(lambda x, name: x + len(name))
     with pytest.warns(sw.FallbackWarning, match="each call needs a new trace.*name ==") as warned:

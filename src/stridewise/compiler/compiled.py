@@ -44,6 +44,7 @@ class Compiled(Inlined, Generic[P, R]):
         self._run: Callable[..., Any] = _run_if_any  # the runtime is not built until a call needs it
         self._warned: set[str] = set()
         self._forget()
+        self._own = frozenset([*vars(self), "_own", "_original"])
         _everything.add(self)
 
     def _forget(self) -> None:

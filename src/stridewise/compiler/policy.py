@@ -39,7 +39,8 @@ def outline(tests: Sequence[Test], earlier: int) -> list[Test]:
     if earlier >= MOST_REFUSALS:
         return []
     flags = [test for test in tests if isinstance(test, Is | Equals) and _is_safe(test.value)]
-    recent = set(map(id, flags[-RECENT:]))
+    types = [test for test in tests if isinstance(test, HasType) and _is_safe(test.value)]
+    recent = set(map(id, (*flags[-RECENT:], *types[-1:])))
     kept: list[Test] = []
     for test in tests:
         if isinstance(test, Condition):
@@ -47,7 +48,7 @@ def outline(tests: Sequence[Test], earlier: int) -> list[Test]:
         elif isinstance(test, HasLength):
             kept += [test] * isinstance(test.value, Arguments)
         elif isinstance(test, IsArray | HasType):
-            kept += [test] * _is_argument(test.value)
+            kept += [test] * (_is_argument(test.value) or (id(test) in recent and earlier < DETAILED_REFUSALS))
         elif isinstance(test, Is | Equals) and earlier < DETAILED_REFUSALS:
             kept += [test] * (id(test) in recent or _is_argument(test.value))
     return kept

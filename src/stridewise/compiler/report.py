@@ -18,6 +18,7 @@ from stridewise.errors import TraceError
 from stridewise.graph import sizes
 from stridewise.graph.guards import Condition
 from stridewise.graph.nodes import Const, Host, Input, Iota, Node, Origin, Place, Reshape, View
+from stridewise.graph.values import Fits
 from stridewise.layout.classes import classify
 from stridewise.planner.plan import Enter, HostCall, Launch, Leave
 
@@ -119,7 +120,7 @@ def _guards(tests: Sequence[object]) -> list[str]:
     for test in tests:
         if isinstance(test, Condition) and test.relation == ">=":
             lines[test.size - sizes.terms_of(test.size).get((), 0)] = str(test)
-        else:
+        elif not isinstance(test, Fits):
             lines[str(test)] = str(test)
     return list(lines.values())
 

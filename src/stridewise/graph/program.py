@@ -19,3 +19,4 @@ class Program:
     outputs: dict[Node, Node]  # for the memory of each `Buffer` in the result, the node among `nodes` that it became
     symbols: tuple[Symbol, ...]  # those that the nodes' sizes may depend on
     static_sizes: bool = False
+    prologue: Value | None = None  # to work out, for its effects, before the first step

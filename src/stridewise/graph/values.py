@@ -142,6 +142,13 @@ class IsArray:
 
 
 @dataclass(frozen=True, slots=True)
+class Fits:
+    """Working out the size overflows nothing in 64 bits."""
+
+    size: Size
+
+
+@dataclass(frozen=True, slots=True)
 class Apart:
     """No span of bytes that is written meets a span of another group. Each is (start, stop, group)."""
 
@@ -152,4 +159,4 @@ class Apart:
         return "the arrays that are written overlap no others than they did"
 
 
-Test: TypeAlias = Condition | Is | Equals | HasType | HasLength | IsArray | Apart
+Test: TypeAlias = Condition | Is | Equals | HasType | HasLength | IsArray | Fits | Apart

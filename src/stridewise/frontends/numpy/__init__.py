@@ -80,10 +80,11 @@ def _trace(trace: Trace, function: Any, args: tuple[Any, ...], kwargs: dict[str,
     assignments = capture.finish()
     results = Results(capture.sources)
     recipe = results.of_call(returned, assignments)
+    prologue = results.of_call(None, capture.effects.early) if capture.effects.early else None
     written = guard_overlaps()
     nodes, outputs = rewrite.finish(trace.graph.nodes, written, results.outputs, trace.guards.resolve)
     _require_a_kernel(nodes)
-    return Program(tuple(trace.tests), nodes, recipe, outputs, tuple(trace.guards.values), trace.static_sizes)
+    return Program(tuple(trace.tests), nodes, recipe, outputs, tuple(trace.guards.values), trace.static_sizes, prologue)
 
 
 def _require_a_kernel(nodes: Sequence[Node]) -> None:

@@ -12,6 +12,7 @@ from typing import NamedTuple
 class Habits(NamedTuple):
     compares_identity: bool  # with `is`, of anything but a constant such as None; or by matching a class
     handles_errors: bool  # with `except`, `finally` or a context manager of its own
+    probes_attributes: bool  # so that it may matter that one is missing
 
 
 @functools.lru_cache(1024)
@@ -21,6 +22,7 @@ def habits(code: types.CodeType) -> Habits:
     own = Habits(
         any(name == "MATCH_CLASS" or (name == "IS_OP" and before != "LOAD_CONST") for before, name in pairs),
         code.co_name == "__exit__" or any(a == "PUSH_EXC_INFO" and b != "WITH_EXCEPT_START" for a, b in pairs),
+        not {"hasattr", "getattr", "vars", "__dict__"}.isdisjoint(code.co_names),
     )
     nested = [habits(inner) for inner in code.co_consts if isinstance(inner, types.CodeType)]
     return Habits(*map(any, zip(own, *nested)))

@@ -14,7 +14,7 @@ import operator
 import sys
 import types
 from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Set
 from typing import Any, NoReturn
 
 import numpy as np
@@ -49,6 +49,7 @@ class Inlined:
     """The base of callables that, inside a trace, stand for the function that they wrap."""
 
     __wrapped__: Callable[..., Any]
+    _own: frozenset[str]  # the names of its attributes that are not the user's
 
 
 class Wrapper:
@@ -66,7 +67,8 @@ class Capture:
         self.effects = Effects()
         self._globals: dict[int, _Globals] = {}
         self._items = 0
-        self._handles_errors = False
+        self._handles_errors = self._probes_attributes = False
+        self._attribute_counts: list[HasLength] = []  # of functions. These are tested only if one could be missed
         self.compares_objects = False  # whether it matters that two shadows are not one
         self.sources: dict[int, tuple[Any, Value]] = {}  # by id: a shadow, and where the real thing came from
 
@@ -78,6 +80,8 @@ class Capture:
             return self._pinned(real, source)
         if type(real) is not tuple and _is_a_value(real):
             self._tests += [HasType(source, type(real)), Equals(source, real)]
+            if type(real) is frozenset:
+                self._guard_keys(real, source)
             return real
         if (known := namespaces.counterpart(real, self._history.by_identity)) is not None:
             self._pinned(real, source)
@@ -126,14 +130,17 @@ class Capture:
         if cls in _CONTAINERS or is_plain_namedtuple(cls):
             return self.container(real, source, argument)
         if cls is set and _is_a_value(frozenset(real)):
-            self._tests.append(Equals(source, frozenset(real)))
-            self.effects.freeze(source.label, functools.partial(list, shadow := set(real)))
+            self._guard_keys(real, source)
+            shadow = _Set(real)
+            self.effects.freeze(source.label, lambda: [*set.__iter__(shadow)])
             return shadow
         if cls in _PARTS:
             first, *rest = (self.attribute(real, source, name, argument) for name in _PARTS[cls])
             return cls(first, *rest[0], **rest[1]) if cls is functools.partial else cls(first, *rest)
         if isinstance(real, Inlined):
-            return functools.partial(self.attribute(real, source, "__wrapped__", argument))
+            inline = functools.partial(self.attribute(real, source, "__wrapped__", argument))
+            self._lend_attributes(real, source, self._remember(real, source, inline), real._own, argument)
+            return inline
         if isinstance(real, Wrapper):
             return real.as_tracer(lambda name: self.attribute(real, source, name, True))
         if foreign.is_foreign(real) and (argument or cls is np.memmap):  # a captured tensor keeps its own arithmetic
@@ -165,7 +172,7 @@ class Capture:
         return known[2] if known else self._function(function, Known(function, label=function.__name__))
 
     def before_fallible(self) -> None:
-        self.effects.require_none()
+        self.effects.before_fallible()
 
     def attribute(self, real: Any, source: Value, name: str, argument: bool = False) -> Any:
         value, label = getattr(real, name), f"{source}.{name}"
@@ -183,8 +190,7 @@ class Capture:
         if is_mapping and real:
             if not _is_a_value(keys):
                 abandon(f"{source} has keys that are not strings, numbers or tuples of them")
-            listed = tuple if set(map(type, keys)) == {str} else _spelled_out  # 1, 1.0 and True are equal
-            self._tests.append(Equals(Call(listed, (source,), label=f"the keys of {source}"), listed(real)))
+            self._guard_keys(real, source)
         label = labels or (lambda key: f"{source}[{key!r}]")
         items = (self.shadow(real[key], Item(source, key, label=label(key)), argument) for key in keys)
         if isinstance(real, tuple):
@@ -193,6 +199,11 @@ class Capture:
         shadow.update(zip(keys, items)) if is_mapping else shadow.extend(items)
         self.effects.watch(source, shadow)
         return shadow
+
+    def _guard_keys(self, real: Any, source: Value) -> None:
+        """Of a dict or a set, in their order."""
+        listed = tuple if set(map(type, real)) == {str} else _spelled_out  # 1, 1.0 and True are equal
+        self._tests.append(Equals(Call(listed, (source,), label=f"the keys of {source}"), listed(real)))
 
     def _cached(self, real: Any, source: Value, /, *args: Any, **kwargs: Any) -> Any:
         """A call through `functools.cache`. Each call of ours makes it too, and finds what the cache holds by then."""
@@ -212,6 +223,7 @@ class Capture:
         for name in ("__code__",) if pinned else ("__code__", "__globals__"):
             self._pinned(getattr(real, name), Attribute(source, name, label=f"{source}.{name}"))
         self._handles_errors |= habits(code).handles_errors and not _is_fixed(real.__module__)
+        self._probes_attributes |= habits(code).probes_attributes and not _is_fixed(real.__module__)
         if habits(code).compares_identity and not self._history.by_identity:
             self._history.by_identity = True
             self._history.restart()
@@ -229,11 +241,20 @@ class Capture:
                 place = Attribute(cell, "cell_contents", label=name)
                 cells[number].cell_contents = self.shadow(contents, place, not pinned)
             self.effects.freeze(name, functools.partial(_contents, cells[number]))
-        for name in ("__defaults__", "__kwdefaults__", *(vars(real).keys() - {"__wrapped__"})):
-            if getattr(real, name) is not None or name in vars(real):
+        for name in ("__defaults__", "__kwdefaults__"):
+            if getattr(real, name) is not None:
                 setattr(shadow, name, self.attribute(real, source, name, not pinned))
-        self.effects.freeze(source.label, lambda: [*vars(shadow).values()])
+        self._lend_attributes(real, source, shadow, {"__wrapped__"}, not pinned)
         return shadow
+
+    def _lend_attributes(self, real: Any, source: Value, shadow: Any, hidden: Set[str], argument: bool) -> None:
+        """Those that were set on a function may be read, but not assigned."""
+        for name in sorted(vars(real).keys() - hidden):
+            setattr(shadow, name, self.attribute(real, source, name, argument))
+        self.effects.freeze(source.label, lambda: [*vars(shadow).values()])
+        self._attribute_counts.append(
+            HasLength(Attribute(source, "__dict__", label=f"vars({source})"), len(vars(real)))
+        )
 
     def finish(self) -> list[Assignment]:
         """What the function assigns. Gives up if it has other effects, or might catch an error of compiled code."""
@@ -242,6 +263,8 @@ class Capture:
             cannot_repeat(name)
         if self._handles_errors and any(isinstance(node, Opaque) for node in current().graph.nodes):
             abandon("the function handles exceptions, and it has a step that may raise one, depending on values")
+        if self._handles_errors or self._probes_attributes:
+            self._tests += self._attribute_counts
         if assignments:
             self._check_assignments(assignments)
         # Assigning to one object must not change another, but arrays have guards of their own for that.
@@ -262,6 +285,23 @@ class Capture:
         for each in assignments:
             if not _is_a_value(each.key):
                 cannot_repeat(each.owner.label)
+
+
+class _Set(set[Any]):
+    """A copy of a set that keeps its order, which hashing it again would not."""
+
+    def __init__(self, real: set[Any]) -> None:
+        super().__init__(real)
+        self._order = tuple(real)
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return set
+
+    def __iter__(self) -> Iterator[Any]:
+        return (
+            iter(self._order) if self.issuperset(self._order) and len(self) == len(self._order) else super().__iter__()
+        )
 
 
 class _Globals(dict[str, Any]):

@@ -9,6 +9,7 @@ import operator
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, NoReturn
 
+from stridewise.frontends.numpy.numbers import is_scalar
 from stridewise.frontends.numpy.trace import abandon
 from stridewise.graph.values import Value
 
@@ -22,6 +23,7 @@ class Assignment(NamedTuple):
 
 class Effects:
     def __init__(self) -> None:
+        self.early: list[Assignment] | None = None  # those before the first step that may raise, once there is one
         self._attributes: dict[tuple[Value, str], Any] = {}
         self._containers: list[tuple[Value, Any, Any]] = []  # with the shadow, and a copy of it as it was
         self._frozen: list[tuple[str, Callable[[], list[Any]], list[Any]]] = []
@@ -40,16 +42,31 @@ class Effects:
     def exist(self) -> bool:
         return any(self._assignments())
 
-    def require_none(self) -> None:
-        """Before a step that may raise: the error would skip assignments that Python had made by then."""
-        for assignment in self._assignments():
-            abandon(f"this step may raise an error, and it comes after an assignment to a part of {assignment.owner}")
+    def before_fallible(self) -> None:
+        """An error must not skip what Python had assigned by then. Numbers can be assigned before any step runs."""
+        made = list(self._assignments())
+        if self.early is None:
+            self.early = [each for each in made if is_scalar(each.value)]
+        self._require_kept(made)
+        done = {(each.owner, each.key): each.value for each in self.early}
+        for each in made:
+            if (each.owner, each.key) not in done or done[each.owner, each.key] is not each.value:
+                reason = f"this step may raise an error, and it comes after an assignment to a part of {each.owner}"
+                abandon(reason, "assign at the end of the function")
 
     def finish(self) -> list[Assignment]:
         for label, contents, before in self._frozen:
             if len(now := contents()) != len(before) or any(map(operator.is_not, now, before)):
                 cannot_repeat(label)
-        return list(self._assignments())
+        made = list(self._assignments())
+        self._require_kept(made)
+        return made
+
+    def _require_kept(self, made: list[Assignment]) -> None:
+        """An item that was put back as it was looks unassigned, but its early assignment would stand."""
+        for each in self.early or ():
+            if not any((other.owner, other.key) == (each.owner, each.key) for other in made):
+                cannot_repeat(each.owner.label)
 
     def _assignments(self) -> Iterator[Assignment]:
         for (owner, name), value in self._attributes.items():

@@ -31,10 +31,12 @@ def _words(text: str) -> tuple[str, ...]:
     return tuple(text.split())
 
 
-# NumPy's functions that only look at dtypes; that make a number of numbers; and that touch files or global state.
+# NumPy's functions that only look at dtypes; that make a number of numbers; and that touch files, state or addresses.
 _ON_DTYPES = _words("result_type can_cast iscomplexobj isrealobj finfo iinfo common_type")
 _ON_NUMBERS = _words("sum prod min max amin amax mean any all argmin argmax round around clip isclose allclose norm")
-_IMPURE = _words("load save set get from genfrom print show info test array2string array_repr array_str")
+_IMPURE = _words(
+    "load save set get from genfrom print show info test array2string array_repr array_str shares_ may_share"
+)
 _NAMESPACES = np, np.linalg, np.fft, np.lib.stride_tricks, np.lib.array_utils
 
 _PLAIN_MODULES = _words("builtins itertools numbers operator collections.abc typing")
@@ -166,7 +168,7 @@ def _convert(real: type, /, *args: Any, **kwargs: Any) -> Any:
 def _errstate(**modes: Any) -> Any:
     if not set(modes.values()) <= {"ignore", "warn"}:
         abandon("compiled code can't raise floating-point errors")
-    return np.errstate(**modes)
+    return current().error_state(modes)
 
 
 # Builtins

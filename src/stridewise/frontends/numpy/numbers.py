@@ -17,7 +17,7 @@ from stridewise.frontends.numpy.trace import IMPLEMENTATIONS, abandon, current, 
 from stridewise.graph import sizes
 from stridewise.graph.guards import Condition, at_least, equal
 from stridewise.graph.sizes import Poly, Size
-from stridewise.graph.values import Call, Equals, Field, HasType, Integer, Is, Known, Value
+from stridewise.graph.values import Call, Equals, Field, Fits, HasType, Integer, Is, Known, Value
 from stridewise.layout.dtypes import kind
 
 LARGEST = 1 << 60  # beyond this an int is a constant, since sizes are worked out in 64 bits
@@ -109,7 +109,7 @@ def fixed(x: Any) -> Any:
     trace = current()
     if x.symbolic is not None:
         return trace.guards.fix(x.symbolic)
-    if x.sample == x.sample and x.sample != 0:
+    if x.sample == x.sample and x.sample != 0 and not np.iscomplexobj(x.sample):
         trace.tests.append(Equals(x.recipe, x.sample))
     else:  # == tells neither NaN from itself nor the zeros apart
         trace.tests.append(Equals(Call(repr, (x.recipe,), label=f"repr({x.recipe})"), repr(x.sample)))
@@ -126,10 +126,11 @@ def of_size(size: Size) -> Any:
     size = guards.resolve(size)
     if not isinstance(size, Poly):
         return size
-    value = guards.value(size)
-    if abs(value) >= LARGEST or len(size.terms) > 32 or max(map(len, size.terms)) > 8:
-        return guards.fix(size) if abs(value) < LARGEST else _fixed_symbols(size)
-    return Number(Integer(size, label=str(size)), value, size)
+    if sum(abs(guards.value(sizes.from_terms(dict([term])))) for term in size.terms.items()) >= LARGEST:
+        return _fixed_symbols(size)
+    if len(size.terms) > 32 or max(map(len, size.terms)) > 8:
+        return guards.fix(size)
+    return Number(Integer(size, label=str(size)), guards.value(size), size)
 
 
 def _fixed_symbols(size: Size) -> int:
@@ -145,7 +146,11 @@ def as_size(x: Any) -> Size:
         return operator.index(x)
     if x.symbolic is None:
         return as_size(derive(operator.index, x))
-    return current().guards.resolve(x.symbolic)
+    trace = current()
+    size = trace.guards.resolve(x.symbolic)
+    if (test := Fits(size)) not in trace.memo:  # in another call, Python's int may outgrow ours
+        trace.tests.append(trace.memo.setdefault(test, test))
+    return size
 
 
 def bind(recipe: Value, sample: Any) -> Any:
@@ -195,7 +200,12 @@ def derive(function: Callable[..., Any], *args: Any, **options: Any) -> Any:
         if is_scalar(sample):
             recipes = tuple(map(_recipe, args))
             label = f"{getattr(function, '__name__', 'attribute')}({', '.join(map(str, recipes))})"
-            return bind(Call(function, recipes, label=label if len(label) < 80 else label[:76] + "...)"), sample)
+            return bind(
+                Call(
+                    current().in_error_state(function), recipes, label=label if len(label) < 80 else label[:76] + "...)"
+                ),
+                sample,
+            )
     return function(*mapped(args, fixed), **mapped(options, fixed))
 
 
@@ -213,13 +223,20 @@ def _dividing(operation: Callable[[Any, Any], Any]) -> Callable[[Size, Size], An
     return divide
 
 
+def _remainder(a: Size, b: Size) -> Size:
+    """One of an earlier division gets a symbol, or else its factors would grow with each turn of a loop."""
+    guards, rest = current().guards, a % b
+    divided = any(isinstance(atom, sizes.Operation) for monomial in sizes.terms_of(a) for atom in monomial)
+    return guards.symbol("remainder", guards.value(rest), rest) if divided else rest
+
+
 # What stays symbolic when both operands are ints.
 _ON_SIZES: dict[str, Callable[[Size, Size], Any]] = {
     "add": lambda a, b: of_size(a + b),
     "sub": lambda a, b: of_size(a - b),
     "mul": lambda a, b: of_size(a * b),
     "floordiv": _dividing(operator.floordiv),
-    "mod": _dividing(operator.mod),
+    "mod": _dividing(_remainder),
     "eq": _decided(equal),
     "ne": _decided(lambda a, b: ~equal(a, b)),
     "ge": _decided(at_least),

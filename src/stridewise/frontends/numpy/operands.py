@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -162,6 +163,22 @@ def scalar_if_bare(x: Any) -> Any:
 def raise_if(condition: Any, error: Callable[..., Exception], *details: Tracer, sizes: Shape = ()) -> None:
     """When the program gets here and any of `condition` is true, it raises ``error(*details, *sizes)``."""
     current().add_fallible(Check(BOOL, (), (condition.any().node, *(x.node for x in details)), error, sizes))
+
+
+def require_range(x: Any, dtype: DType) -> None:
+    """NumPy stores an integer scalar in a signed array as it would a Python int: it does not wrap."""
+    is_scalar = isinstance(x, np.generic) or (type(x) is Tracer and x.is_scalar)
+    if is_scalar and dtype.kind == "i" and x.dtype.kind in "iu" and not np.can_cast(x.dtype, dtype):
+        x = lift(x)
+        raise_if((x < np.iinfo(dtype).min) | (x > np.iinfo(dtype).max), partial(_overflow, dtype), x)
+
+
+def _overflow(dtype: DType, value: Any) -> Exception:
+    try:
+        np.empty(1, dtype)[0] = int(value)
+    except OverflowError as error:
+        return error
+    raise AssertionError(value)
 
 
 def shape_of(shape: Any) -> Shape:

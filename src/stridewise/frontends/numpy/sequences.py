@@ -40,8 +40,12 @@ class Deferred:
         return self.plain().__reduce_ex__(protocol)
 
 
+def _forwarded(name: str) -> Callable[..., Any]:
+    return lambda self, *args: getattr(self.plain(), name)(*(x.plain() if isinstance(x, Deferred) else x for x in args))
+
+
 for _name in (f"__{name}__" for name in _SPECIAL.split()):
-    setattr(Deferred, _name, lambda self, *args, name=_name: getattr(self.plain(), name)(*args))
+    setattr(Deferred, _name, _forwarded(_name))
 
 
 class Range(Deferred):

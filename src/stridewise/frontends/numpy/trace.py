@@ -68,6 +68,7 @@ class Trace:
         self.memo: dict[Any, Any] = {}
         self.ranges: dict[Node, tuple[int, int]] = {}  # the least and greatest in each literal array of integers
         self._loops: dict[object, tuple[int, int]] = {}  # for each, what was spent before this turn; the turns left
+        self._error_modes: dict[str, Any] = {}  # that the function has set with `np.errstate`
         self.depth = 0  # of calls to our own NumPy functions, which call one another
         # NumPy and user code swallow exceptions, so the first reason to give up is kept here.
         self.failure: Exception | None = None
@@ -100,6 +101,20 @@ class Trace:
         """Add a step that may raise an error when it runs."""
         self.surroundings.before_fallible()
         return self.graph.add(node)
+
+    @contextmanager
+    def error_state(self, modes: dict[str, Any]) -> Iterator[None]:
+        outer = self._error_modes
+        self._error_modes = modes if "all" in modes else outer | modes
+        try:
+            with np.errstate(**modes):
+                yield
+        finally:
+            self._error_modes = outer
+
+    def in_error_state(self, function: Callable[P, R]) -> Callable[P, R]:
+        """For a function that each call will run in NumPy, long after the `with` has been left."""
+        return np.errstate(**self._error_modes)(function) if self._error_modes else function
 
     @contextmanager
     def attempt(self, *errors: type[Exception]) -> Iterator[None]:

@@ -260,6 +260,8 @@ class Assembler:
                 ndarray = self.value(test.value)
                 self.emit(Opcode.EQUAL, self.load(ndarray, cpython.RANK, Opcode.LOAD32), self.const(test.rank))
                 self._equals(self.load(ndarray, cpython.DESCRIPTOR), test.dtype)
+            case values.Fits():
+                self.size(test.size)
             case values.Apart():
                 spans = [word for span in (*test.written, *test.others) for word in span]
                 counts = self.const(len(test.written)), self.const(len(spans) // 3)

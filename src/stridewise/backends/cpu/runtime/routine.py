@@ -58,6 +58,8 @@ class _PlanAssembler:
         long = len(jobs) > 8 or any(isinstance(step, Enter) and step.node.repeats for step in plan.steps)
         work = asm.const(GIL_WORK) if long else self._largest(step.kernel.volume() for step in jobs)
         self._call = asm.pack([scratch, self._scratch_each, self._threads, work, asm.const(0), asm.const(0)])
+        if plan.program.prologue:
+            asm.value(plan.program.prologue)
         self._release()
         self._steps(iter(plan.steps))
         self._acquire()

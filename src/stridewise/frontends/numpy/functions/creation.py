@@ -15,6 +15,7 @@ from stridewise.frontends.numpy.operands import (
     holds_symbols,
     lift,
     node_of,
+    require_range,
     sample,
     shape_of,
 )
@@ -121,6 +122,8 @@ def array(
         x = lift(np.array(object, dtype, order=order))
     elif isinstance(object, list | tuple):
         dtype = np.result_type(*(lift(leaf).dtype for leaf in leaves(object))) if dtype is None else dtype
+        for item in object:
+            require_range(item, np.dtype(dtype))
         x = astype(
             IMPLEMENTATIONS[np.stack]([asarray(item, dtype) for item in object]), dtype, "F" if order == "F" else "C"
         )

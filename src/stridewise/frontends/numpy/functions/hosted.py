@@ -124,7 +124,7 @@ def run_in_numpy(function: Any, rule: Rule | None, /, *args: Any, **kwargs: Any)
 
     nodes, extents = tuple(x.node for x in call.arrays), tuple(n for shape in shapes for n in shape)
     fills = function in _FILLERS and len(args) <= 4 and "out" not in kwargs
-    op = Op(call.name, _runner(call))
+    op = Op(call.name, trace.in_error_state(_runner(call)))
     host = trace.add_fallible(Host(BOOL, (), nodes, op, f"{call.name} has no kernel", extents, fills))
     results = []
     for number, (part, shape) in enumerate(zip(parts, shapes)):

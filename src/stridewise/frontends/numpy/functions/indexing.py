@@ -22,6 +22,7 @@ from stridewise.frontends.numpy.operands import (
     node_of,
     raise_if,
     require_broadcast,
+    require_range,
     result_order,
     same_size,
     weak_type,
@@ -243,7 +244,7 @@ def getitem(x: Tracer, key: Any) -> Any:
 
 def _assigned(value: Any, x: Tracer, dims: Shape, element: bool) -> Node:
     if not weak_type(value):
-        value = asarray(value, x.dtype) if type(value) in (list, tuple) else lift(value)
+        value = asarray(value, x.dtype) if isinstance(value, list | tuple | range) else lift(value)
         if element and value.ndim:
             raise ValueError("setting an array element with a sequence.")
         while value.ndim > len(dims) and value.dims[0] == 1:
@@ -258,6 +259,7 @@ def setitem(x: Tracer, key: Any, value: Any) -> None:
         raise TypeError("a NumPy scalar does not support item assignment")
     index = _parse(x, key)
     if not index.arrays:
+        require_range(value, x.dtype)
         index.view.write(_assigned(value, x, index.view.dims, index.element))
     elif mask := _mask(index):
         mask.assign(index.view, value)

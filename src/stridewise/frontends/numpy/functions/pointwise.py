@@ -213,7 +213,7 @@ def copyto(dst: Tracer, src: Any, casting: Any = "same_kind", where: Any = True)
     np.copyto(np.zeros((), dst.dtype), sample(src), casting)
     require_broadcast(dims_of(src), dst.dims)
     value = node_of(src, dst.dtype, dst.dims)
-    if where is not True:
+    if where is not True and src is not dst:  # NumPy has then nothing to do, and does not look at the mask's shape
         mask = lift(where).astype(BOOL, casting="safe")
         require_broadcast(mask.dims, dst.dims)
         value = current().graph.map(ops.WHERE, value.dtype, node_of(mask, BOOL, dst.dims), value, dst.node)

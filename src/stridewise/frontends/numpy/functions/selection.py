@@ -84,6 +84,12 @@ class Selection(Limited):
     def astype(self, dtype: Any) -> Any:
         return self.map(lambda x: x.astype(dtype), self)
 
+    def clip(self, *args: Any, **options: Any) -> Any:
+        return np.clip(self, *args, **options)
+
+    def round(self, *args: Any, **options: Any) -> Any:
+        return np.round(self, *args, **options)
+
     def copy(self) -> Any:
         return self.map(lambda x: x.copy(), self)
 
@@ -111,8 +117,9 @@ class Selection(Limited):
         return self.map(ufunc, *inputs)
 
     def __array_function__(self, function: Any, _: Any, args: Any, kwargs: Any) -> Any:
-        if function.__name__ in _REDUCTIONS and args and args[0] is self:
-            return self.reduce(function.__name__, *args[1:], **kwargs)
+        name = {np.amin: "min", np.amax: "max"}.get(function, function.__name__)
+        if name in _REDUCTIONS and args and args[0] is self:
+            return self.reduce(name, *args[1:], **kwargs)
         if function in (np.round, np.around) and args and args[0] is self and len(args) < 3 and not kwargs:
             return self.map(lambda x: function(x, *args[1:]), self)
         if kwargs or len(args) != 3 or function not in (np.where, np.clip):
