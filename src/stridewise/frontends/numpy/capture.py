@@ -252,9 +252,8 @@ class Capture:
         for name in sorted(vars(real).keys() - hidden):
             setattr(shadow, name, self.attribute(real, source, name, argument))
         self.effects.freeze(source.label, lambda: [*vars(shadow).values()])
-        self._attribute_counts.append(
-            HasLength(Attribute(source, "__dict__", label=f"vars({source})"), len(vars(real)))
-        )
+        names = Attribute(source, "__dict__", label=f"vars({source})")
+        self._attribute_counts.append(HasLength(names, len(vars(real))))
 
     def finish(self) -> list[Assignment]:
         """What the function assigns. Gives up if it has other effects, or might catch an error of compiled code."""
@@ -299,9 +298,7 @@ class _Set(set[Any]):
         return set
 
     def __iter__(self) -> Iterator[Any]:
-        return (
-            iter(self._order) if self.issuperset(self._order) and len(self) == len(self._order) else super().__iter__()
-        )
+        return iter(self._order) if self == set(self._order) else super().__iter__()
 
 
 class _Globals(dict[str, Any]):

@@ -200,12 +200,8 @@ def derive(function: Callable[..., Any], *args: Any, **options: Any) -> Any:
         if is_scalar(sample):
             recipes = tuple(map(_recipe, args))
             label = f"{getattr(function, '__name__', 'attribute')}({', '.join(map(str, recipes))})"
-            return bind(
-                Call(
-                    current().in_error_state(function), recipes, label=label if len(label) < 80 else label[:76] + "...)"
-                ),
-                sample,
-            )
+            label = label if len(label) < 80 else label[:76] + "...)"
+            return bind(Call(current().in_error_state(function), recipes, label=label), sample)
     return function(*mapped(args, fixed), **mapped(options, fixed))
 
 
