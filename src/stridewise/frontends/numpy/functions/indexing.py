@@ -155,6 +155,8 @@ def _listed(view: Tracer, array: Tracer, axis: int, original: int) -> list[tuple
     if array.dtype != BOOL:
         return [(array, axis, original)]
     if not all(map(same_size, array.dims, view.dims[axis:])):
+        if 0 in array.dims:  # NumPy does not check an axis of length 0
+            abandon("an empty mask of another shape than the array is not compiled")
         raise IndexError("boolean index did not match indexed array")
     if not current().history.lists_masks or (mask := constant(array.node)) is None:
         return [(array, axis, original)]
