@@ -510,7 +510,7 @@ def a_compiled_function_keeps_state_on_itself(jit):
 
 @falls_back
 def an_empty_mask_has_another_shape(jit):
-    return jit(lambda x, mask: x[mask].sum())(data(), np.zeros(0, bool))
+    yield jit(lambda x, mask: x[mask].sum())(data(), np.zeros(0, bool))
 
 
 @falls_back

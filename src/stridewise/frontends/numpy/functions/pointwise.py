@@ -211,10 +211,12 @@ def round_(a: Any, decimals: Any = 0, out: Any = None) -> Any:
 def copyto(dst: Tracer, src: Any, casting: Any = "same_kind", where: Any = True) -> None:
     [src] = operands(src)
     np.copyto(np.zeros((), dst.dtype), sample(src), casting)
+    mask = None if where is True else lift(where).astype(BOOL, casting="safe")
+    if src is dst:  # NumPy has nothing to do, and checks no more
+        return
     require_broadcast(dims_of(src), dst.dims)
     value = node_of(src, dst.dtype, dst.dims)
-    if where is not True and src is not dst:  # NumPy has then nothing to do, and does not look at the mask's shape
-        mask = lift(where).astype(BOOL, casting="safe")
+    if mask is not None:
         require_broadcast(mask.dims, dst.dims)
         value = current().graph.map(ops.WHERE, value.dtype, node_of(mask, BOOL, dst.dims), value, dst.node)
     dst.write(value)
