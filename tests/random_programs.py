@@ -269,8 +269,9 @@ class Program:
         function = self._function()
         compiled = wrap(sw.jit(function, strict=strict, **options))
         for args, at_end in calls:
+            fenced = at_end and (strict or all(map(np.size, args)))  # NumPy reads past some empty arrays
             try:
-                judge(function, *args, compiled=compiled, at_end=at_end, raises=None, rtol=self.rtol)
+                judge(function, *args, compiled=compiled, at_end=fenced, raises=None, rtol=self.rtol)
             except Exception as error:
                 if strict and isinstance(error, sw.Error) and re.search(grammar.DECLINED, str(error)):
                     with warnings.catch_warnings(action="ignore", category=sw.FallbackWarning):
