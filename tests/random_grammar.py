@@ -183,7 +183,7 @@ ENDINGS = [
 ]
 
 # The refusals that are known. A program that meets one is judged without `strict`, so part of it runs in NumPy.
-DECLINED = r"np\.pad |np\.arange |add\.at |`where` is compiled only|with a single bool|array of dimension 0|empty mask"
+DECLINED = r"np\.(pad|arange|fill_diagonal) |add\.at |`where` is compiled only|a single bool|of dimension 0|empty mask"
 
 # How often each kind of line is drawn.
 WEIGHTS = (

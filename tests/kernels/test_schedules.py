@@ -173,6 +173,13 @@ def test_static_sizes(shape):
     judge(softmax, normal(*shape), compiled=sw.jit(softmax, strict=True, static_sizes=True), rtol=1e-5)
 
 
+@pytest.mark.parametrize("function", [lambda x, y: x + y, lambda x, y: x.sum(axis=0) + y.max(axis=0)])
+def test_code_does_not_grow_with_a_constant_step(function):
+    x, compiled = normal(3, 200_000)[:, ::2000], sw.jit(function, strict=True, static_sizes=True)
+    assert compiled.explain(x, x[::-1]).llvm().count("llvm.prefetch") < 500
+    judge(function, x, x[::-1], compiled=compiled, rtol=1e-6)
+
+
 def test_a_long_chain_is_cut_into_kernels():
     def f(x):
         for i in range(400):

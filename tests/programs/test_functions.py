@@ -37,6 +37,7 @@ m = a > 0; a[m] = np.sqrt(a[m]) + z.real[m]
 m = a[:, 0] > 0; a[m] = v; a[m, 1] += 1; a[:, v > 0] = 3
 a[np.where(a > 0)] = 1; k = np.nonzero(v < 0)[0]; v[k] -= 1; np.putmask(z, a < 0, 0)
 np.amax(a[a > -1]), a[a > -1].clip(0, 0.5).max(), a[a > -1].round(1).min()
+a.max().astype('>f4'), a[0, 0].astype('>f8') + 1
 np.copyto(v, v, where=a > 0); b = np.broadcast_to(v, a.shape); np.copyto(b, b)
 b = np.ones((1, *a.shape)); r = np.concatenate([b, b, b[:0]])
 np.stack([np.broadcast_to(a > 0, (2, *a.shape))] * 2, axis=-1)

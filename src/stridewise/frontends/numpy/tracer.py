@@ -89,7 +89,7 @@ class Tracer(Symbolic):
     @staticmethod
     def new(node: Node, order: Sequence[int] | None = None, dtype: DType | None = None, scalar: bool = False) -> Tracer:
         """A fresh array; or a NumPy scalar, if `scalar` is set and it has no axes."""
-        dtype = node.dtype if dtype is None else dtype
+        dtype = node.dtype if dtype is None or (scalar and not node.rank) else dtype  # a scalar has no byte order
         if not kind(dtype):
             abandon(f"{dtype} is not a dtype that stridewise computes in")
         cell = Cell(current().graph.copy(node), dtype, tuple(range(node.rank) if order is None else order))

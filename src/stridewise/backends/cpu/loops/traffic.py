@@ -44,7 +44,7 @@ def prefetch_run(terms: TermEmitter, cone: Sequence[Term], loop: int, scope: Sco
     span, later = scope.span, scope.at(loop, scope.index[loop] + (scope.run[1] - scope.run[0]))
     for at in dict.fromkeys(replace(term.at, offset=0) for term in cone if isinstance(term, Load) and not term.args):
         if at.stride(loop) != 0 and isinstance(step := terms.step(at, scope.lane), int):
-            for offset in range(0, span.lanes * step, LINE):
+            for offset in range(0, span.lanes * step, max(step, LINE)):
                 terms.k.prefetch(terms.address(at, later), span.start * step + offset, locality=2)
 
 
@@ -101,5 +101,5 @@ class Traffic:
         """Lines that are about to be streamed are left out of the cache."""
         for address, step, write in self._ahead:
             with self._k.when(~self.streams) if write and self.streams is not None else nullcontext():
-                for offset in range(0, span.lanes * abs(step), LINE):
+                for offset in range(0, span.lanes * abs(step), max(abs(step), LINE)):
                     self._k.prefetch(address, span.start * step + (offset if step > 0 else -offset), write)
