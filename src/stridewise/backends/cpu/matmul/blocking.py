@@ -100,7 +100,7 @@ def turned(product: Product, target: Target, cores: int) -> Blocking:
 def unpacked(product: Product, target: Target, cores: int, form: type[Form], height: int) -> Blocking:
     """All the rows at once, and there are at most `height`."""
     arithmetic, size, dots = product.arithmetic, product.arithmetic.size, issubclass(form, Dots)
-    batches, wanted = _batches(product, cores, 2, STREAMING_ROWS)  # a stream is quicker when it is long
+    batches, wanted = _batches(product, cores, 2 if dots else 1, STREAMING_ROWS)  # a stream is quicker when it is long
     multiple = SIDE if dots else max(arithmetic.panel(target), SIDE)
     across = _cut(product.b.axis.size, wanted, FEW_SUMS_BYTES // size, multiple)
     # Whole rows of B are the easiest to prefetch, so K is cut only when A would outgrow the caches.
