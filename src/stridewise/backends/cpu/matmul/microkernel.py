@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from functools import partial
 from itertools import accumulate
 
-from stridewise.backends.cpu.ir import Builder, Module, Vec, link, minimum, where
+from stridewise.backends.cpu.ir import Builder, Module, Var, Vec, link, minimum, where
 from stridewise.backends.cpu.loops.transpose import SIDE
 from stridewise.backends.cpu.matmul.arithmetic import Arithmetic
 from stridewise.backends.cpu.matmul.packing import Block
@@ -21,6 +22,18 @@ def multiply_tiles(
     """
     name = f"tile.{arithmetic.left}.{arithmetic.right}"
     k.run(link.share(name, partial(define, name, arithmetic)), *c, *a, *panels, *shape, adds.to(I64))
+
+
+def put_tile(k: Builder, sums: list[list[Var]], lines: Iterable[Vec], adds: Vec) -> None:
+    """Store each row of sums in its line, after adding what is there if `adds` is not zero."""
+    width = k.target.vector_bytes
+    places = [(total, line, n * width) for line, totals in zip(lines, sums) for n, total in enumerate(totals)]
+    with k.when(adds != 0):
+        for total, line, at in places:
+            value = total.value
+            total.value = value + k.load(line, at, value.dtype, value.lanes)
+    for total, line, at in places:
+        k.store(total.value, line, at)
 
 
 def define(name: str, arithmetic: Arithmetic, module: Module) -> None:
@@ -45,12 +58,7 @@ def define(name: str, arithmetic: Arithmetic, module: Module) -> None:
                 for total, each in zip(totals, right):
                     total.value = arithmetic.accumulate(total.value, left, each)
         lines = accumulate([c.pitch] * (height - 1), initial=c.address + number * (tiles.vectors * width))
-        places = [(total, line, n * width) for line, totals in zip(lines, sums) for n, total in enumerate(totals)]
-        with k.when(adds != 0):
-            for total, line, at in places:
-                total.value += k.load(line, at, dtype, lanes)
-        for total, line, at in places:
-            k.store(total.value, line, at)
+        put_tile(k, sums, lines, adds)
 
     def whole_tiles(height: int) -> None:
         with k.loop(0, whole) as number:

@@ -14,6 +14,7 @@ from stridewise.backends.cpu.blocks.decode import GROUP, Decoder
 from stridewise.backends.cpu.ir import Builder, Module, Var, Vec, fma, link, minimum
 from stridewise.backends.cpu.matmul.arithmetic import Arithmetic
 from stridewise.backends.cpu.matmul.forms import lane_sums
+from stridewise.backends.cpu.matmul.microkernel import put_tile
 from stridewise.backends.cpu.matmul.packing import Block
 from stridewise.layout.dtypes import F32, I8, I32, I64, DType
 from stridewise.layout.encodings import Encoding
@@ -86,13 +87,7 @@ def _define(name: str, fields: Fields, module: Module) -> None:
             lines = [right.value + panels.pitch * vector for vector in range(vectors)]
             _add_group(k, fields, [start + offset for start in starts], lines, sums)
             right.value += fields.words * width
-        lines = [c.line(row) + first * width for row in range(height)]
-        places = [(total, line, n * width) for line, totals in zip(lines, sums) for n, total in enumerate(totals)]
-        with k.when(adds != 0):
-            for total, line, at in places:
-                total.value += k.load(line, at, F32, lanes)
-        for total, line, at in places:
-            k.store(total.value, line, at)
+        put_tile(k, sums, [c.line(row) + first * width for row in range(height)], adds)
 
 
 def _add_group(k: Builder, fields: Fields, records: list[Vec], panels: list[Vec], sums: list[list[Var]]) -> None:
