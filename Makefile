@@ -28,7 +28,7 @@ test-all: .venv/all
 	$(PYTEST)
 
 # The tests of generated code, again at each lower instruction-set level of this CPU, or at those in LEVELS.
-LEVELS ?= $(shell $(BIN)/python -c 'from stridewise.backends.cpu.target import available; \
+LEVELS ?= $(shell $(BIN)/python -c 'from stridewise.codegen.target import available; \
 	print(*(level.name for level in available()[:-1]))')
 test-isa: .venv/test
 	set -e; for isa in $(LEVELS); do STRIDEWISE_ISA=$$isa $(PYTEST) $(ISA_TESTS); done

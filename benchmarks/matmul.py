@@ -17,8 +17,8 @@ from functools import partial
 import numpy as np
 
 import stridewise as sw
-from stridewise.backends.cpu.target import host
 from stridewise.cli.bench.timing import seconds_per_call
+from stridewise.codegen.target import host
 
 random = np.random.default_rng(0)
 product = sw.jit(lambda a, b: a @ b, strict=True)

@@ -10,9 +10,9 @@ from functools import partial
 import numpy as np
 
 import stridewise as sw
-from stridewise.backends.cpu.runtime.machine import runtime
 from stridewise.cli.bench.programs import PROGRAMS
 from stridewise.cli.bench.timing import seconds_per_call
+from stridewise.runtime.machine import runtime
 
 
 def branching(x, y):

@@ -5,10 +5,10 @@ import sys
 from contextlib import contextmanager
 from functools import cache
 
-from stridewise.backends.cpu.ir import Module, link, minimum
-from stridewise.backends.cpu.runtime import cpython, memory
-from stridewise.backends.cpu.target import available
+from stridewise.codegen import Module, minimum
+from stridewise.codegen.target import available
 from stridewise.layout.dtypes import I32, I64
+from stridewise.runtime import cpython, link, memory
 
 PAGE = mmap.PAGESIZE
 SIZE = -8  # the word before a block

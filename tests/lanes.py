@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import ml_dtypes
 import numpy as np
 
-from stridewise.backends.cpu import ops, target
-from stridewise.backends.cpu.ir import Module, link
+from stridewise.codegen import Module, ops, target
 from stridewise.layout.dtypes import BOOL, I64, U8
+from stridewise.runtime import link
 
 BF16 = np.dtype(ml_dtypes.bfloat16)
 FLOATS = [np.dtype("f2"), BF16, np.dtype("f4"), np.dtype("f8")]

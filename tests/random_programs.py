@@ -25,8 +25,8 @@ from fenced_memory import fenced_allocations
 from judge import judge
 
 import stridewise as sw
-from stridewise.backends.cpu.runtime import memory
 from stridewise.layout.dtypes import kind
+from stridewise.runtime import memory
 from stridewise.testing import LAYOUTS, place
 
 DTYPES = [*["float32"] * 7, *["float64"] * 3, "float16", "bool", "int8", "uint8", "int16", "uint16", "int32", "int32"]

@@ -1,6 +1,6 @@
 """Derive the polynomials and split constants of the vector maths.
 
-    python tools/fit.py > src/stridewise/backends/cpu/vmath/constants.py && ruff format src
+    python tools/fit.py > src/stridewise/codegen/vmath/constants.py && ruff format src
 
 Each polynomial has the least greatest weighted error on its interval (Remez's exchange, on a grid).
 """

@@ -12,7 +12,7 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
 import accuracy
 
-from stridewise.backends.cpu import target
+from stridewise.codegen import target
 from stridewise.layout.dtypes import F32, F64
 
 

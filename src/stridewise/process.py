@@ -4,7 +4,7 @@ import operator
 from typing import NamedTuple
 
 from stridewise import settings
-from stridewise.backends.cpu.runtime import machine, threads
+from stridewise.runtime import machine, threads
 
 
 class Stats(NamedTuple):

@@ -9,16 +9,16 @@ from typing import Any
 
 import numpy as np
 
-from stridewise.backends.cpu.ir.link import lock
 from stridewise.compiler import Compiled
 from stridewise.compiler.pipeline import BACKENDS, compiling
 from stridewise.compiler.report import Report
 from stridewise.errors import TraceError
 from stridewise.frontends import stablehlo as frontend
-from stridewise.frontends.numpy import Traced
+from stridewise.frontends.python import Traced
 from stridewise.frontends.stablehlo import ModuleError, from_jax
 from stridewise.frontends.stablehlo.types import TupleType, Type
 from stridewise.layout import foreign
+from stridewise.runtime.link import lock
 
 __all__ = ["Model", "ModuleError", "load"]
 

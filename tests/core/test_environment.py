@@ -3,8 +3,8 @@
 import fresh
 import pytest
 
-from stridewise.backends.cpu.runtime.threads import MOST, quota
-from stridewise.backends.cpu.target import available
+from stridewise.codegen.target import available
+from stridewise.runtime.threads import MOST, quota
 
 CALL = "f = sw.jit(lambda x: x + 1); f(np.ones(9)); f(np.ones(9))"
 

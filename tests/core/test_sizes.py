@@ -5,8 +5,8 @@ import operator
 from hypothesis import given
 from hypothesis import strategies as st
 
-from stridewise.graph import sizes
-from stridewise.graph.guards import TraceGuards, at_least, equal, known
+from stridewise.symbolic import sizes
+from stridewise.symbolic.guards import TraceGuards, at_least, equal, known
 
 A, B, C = SYMBOLS = sizes.Symbol("a", low=2), sizes.Symbol("b", low=0), sizes.Symbol("c")
 OPERATIONS = [(f, f) for f in (operator.add, operator.sub, operator.mul, operator.floordiv, operator.mod)]

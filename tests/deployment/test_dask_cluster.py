@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import stridewise as sw
-from stridewise.backends.cpu import target
+from stridewise.codegen import target
 
 da, distributed = pytest.importorskip("dask.array"), pytest.importorskip("distributed")
 

@@ -10,8 +10,9 @@ import fresh
 import llvmlite.binding as llvm
 import pytest
 
-from stridewise.backends.cpu.ir import Module, disk, emit, link
-from stridewise.backends.cpu.target import available
+from stridewise.codegen import Module, disk, emit
+from stridewise.codegen.target import available
+from stridewise.runtime import link
 
 posix = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX users, modes and limits")
 
@@ -59,7 +60,7 @@ def test_eight_processes_fill_it_at_once_and_the_next_compiles_nothing(folder):
     [kernels] = {sum(map(int, done.stdout.split())) for done in results}
     assert kernels > 0 and not any(path.suffix for path in files(folder))
 
-    no_llvm = "from stridewise.backends.cpu.ir import emit; emit._Bench = None"  # nor for the runtime itself
+    no_llvm = "from stridewise.codegen import emit; emit._Bench = None"  # nor for the runtime itself
     assert fresh.output(no_llvm, JOB, STRIDEWISE_NUM_THREADS=5) == f"0 {kernels}"
 
 

@@ -10,8 +10,8 @@ from judge import judge
 from random_programs import Program
 
 import stridewise as sw
-from stridewise.backends.cpu import target
 from stridewise.cli.bench.kernels import attention, dense_copy, gelu, layer_norm, matmul, softmax
+from stridewise.codegen import target
 
 LEVELS = {level.name: level for level in target.LEVELS}
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import stridewise as sw
-from stridewise.backends.cpu.runtime import cpython, machine, memory
+from stridewise.runtime import cpython, machine, memory
 
 linux = pytest.mark.skipif(sys.platform != "linux", reason="needs overcommit and RLIMIT_AS")
 

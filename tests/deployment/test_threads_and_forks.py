@@ -105,7 +105,7 @@ def test_a_fork_while_other_threads_compile_and_run():
 def test_kernels_that_compile_side_by_side_survive_interrupts():
     code = """
         import gc
-        from stridewise.backends.cpu.ir import emit
+        from stridewise.codegen import emit
 
         def f(x):
             return np.exp(x).sum(axis=0), np.sin(x.T)[::2], x @ x, x.argmax(axis=1)

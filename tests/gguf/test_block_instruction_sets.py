@@ -10,10 +10,11 @@ from judge import assert_same, fenced
 
 from stridewise.backends.cpu.blocks import int8
 from stridewise.backends.cpu.blocks.decode import GROUP, Decoder, fastest_order
-from stridewise.backends.cpu.ir import Module, link
-from stridewise.backends.cpu.target import LEVELS, available
+from stridewise.codegen import Module
+from stridewise.codegen.target import LEVELS, available
 from stridewise.layout.dtypes import F32, I64
 from stridewise.layout.encodings import ENCODINGS
+from stridewise.runtime import link
 
 TARGETS = {
     f"{level.name}{'+' * bool(extras)}": replace(level, features=level.features | extras)

@@ -11,7 +11,7 @@ from judge import assert_same
 
 import stridewise as sw
 from stridewise.backends.cpu.blocks.int8 import has_dot
-from stridewise.backends.cpu.target import host
+from stridewise.codegen.target import host
 
 RNG = np.random.default_rng(0)
 

@@ -8,9 +8,9 @@ import pytest
 from accuracy import FUNCTIONS, ufunc
 from lanes import BF16, DTYPES, FLOATS, INTEGERS, Loop, assert_same, build, compiled, edges, grid
 
-from stridewise.backends.cpu import ops, target
-from stridewise.backends.cpu.ir import link
+from stridewise.codegen import ops, target
 from stridewise.layout.dtypes import BOOL, F16, F32, F64, I32, I64, U64, integer, kind
+from stridewise.runtime import link
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 

@@ -8,10 +8,11 @@ import pytest
 from judge import judge
 
 import stridewise as sw
-from stridewise.backends.cpu import job, target
-from stridewise.backends.cpu.ir import Module, link
+from stridewise.backends.cpu import job
 from stridewise.backends.cpu.matmul import microkernel, schedule
 from stridewise.backends.cpu.matmul.arithmetic import Arithmetic
+from stridewise.codegen import Module, target
+from stridewise.runtime import link
 
 BF16 = ml_dtypes.bfloat16
 random = np.random.default_rng(0)

@@ -8,10 +8,10 @@ import pytest
 from judge import judge
 
 import stridewise as sw
-from stridewise.backends.cpu.runtime.machine import runtime
 from stridewise.cli.bench.programs import PROGRAMS
 from stridewise.compiler.compiled import MOST_ROUTINES
 from stridewise.frontends.numpy import trace
+from stridewise.runtime.machine import runtime
 
 
 def traces_in(run):

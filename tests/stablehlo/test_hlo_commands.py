@@ -7,8 +7,8 @@ import pytest
 from hlo_samples import LAYERS, SCAN
 from hlo_text import BACKENDS, BF16, f32, i32, one_op, whole
 
-from stridewise.backends.cpu import ops
 from stridewise.cli import main
+from stridewise.codegen import ops
 from stridewise.stablehlo import load
 
 

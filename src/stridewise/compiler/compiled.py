@@ -13,18 +13,18 @@ from typing import Any, Generic, ParamSpec, TypeVar, overload
 import numpy as np
 
 from stridewise import settings
-from stridewise.backends.cpu.ir.link import lock
-from stridewise.backends.cpu.runtime.assembler import Routine
-from stridewise.backends.cpu.runtime.machine import prepare_runtime, runtime
-from stridewise.backends.cpu.runtime.routine import assemble_tests
+from stridewise.backends.cpu.routine import assemble_tests
 from stridewise.compiler import policy
 from stridewise.compiler.pipeline import BACKENDS, Probe, Scheduled, compiling
 from stridewise.compiler.report import Report
 from stridewise.errors import FallbackWarning, TraceError
-from stridewise.frontends.numpy import History, Inlined, Refusal, Traced, start_of, trace_call
+from stridewise.frontends.python import History, Inlined, Refusal, Traced, start_of, trace_call
 from stridewise.graph.program import Program
 from stridewise.graph.values import Known
 from stridewise.layout import foreign
+from stridewise.runtime.assembler import Routine
+from stridewise.runtime.link import lock
+from stridewise.runtime.machine import prepare_runtime, runtime
 
 P = ParamSpec("P")
 R = TypeVar("R")

@@ -13,17 +13,17 @@ from typing import Any
 from stridewise.backends import reference
 from stridewise.backends.cpu.backend import Cpu, jobs_for
 from stridewise.backends.cpu.job import Job
-from stridewise.backends.cpu.runtime.assembler import Routine
-from stridewise.backends.cpu.runtime.machine import runtime
-from stridewise.backends.cpu.runtime.routine import assemble_plan, assemble_tests
+from stridewise.backends.cpu.routine import assemble_plan, assemble_tests
 from stridewise.errors import TraceError
-from stridewise.graph import sizes
-from stridewise.graph.guards import Guards
 from stridewise.graph.nodes import Host
 from stridewise.graph.program import Program
-from stridewise.graph.sizes import Symbol
 from stridewise.graph.values import Call, Integer
 from stridewise.planner.plan import HostCall, Launch, Plan, make_plan
+from stridewise.runtime.assembler import Routine
+from stridewise.runtime.machine import runtime
+from stridewise.symbolic import sizes
+from stridewise.symbolic.guards import Guards
+from stridewise.symbolic.sizes import Symbol
 
 BACKENDS = ("cpu", "reference")
 _paused: list[None] = []  # an entry while the collector is off because of us

@@ -9,8 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from stridewise.graph import sizes
-from stridewise.graph.guards import Condition, at_least
 from stridewise.graph.values import (
     Arguments,
     Attribute,
@@ -26,6 +24,8 @@ from stridewise.graph.values import (
     Test,
     Value,
 )
+from stridewise.symbolic import sizes
+from stridewise.symbolic.guards import Condition, at_least
 
 MOST_VALUES = 8  # that one guard may have asked for, over all of a function's traces
 MOST_TRACES = 512

@@ -10,17 +10,18 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
-from stridewise.backends.cpu.ir import Module, link
 from stridewise.backends.cpu.job import Schedule, build
-from stridewise.backends.cpu.target import host
+from stridewise.codegen import Module
+from stridewise.codegen.target import host
 from stridewise.compiler.pipeline import Scheduled
 from stridewise.errors import TraceError
-from stridewise.graph import sizes
-from stridewise.graph.guards import Condition
 from stridewise.graph.nodes import Const, Host, Input, Iota, Node, Origin, Place, Reshape, View
 from stridewise.graph.values import Fits
 from stridewise.layout.classes import classify
 from stridewise.planner.plan import Enter, HostCall, Launch, Leave
+from stridewise.runtime import link
+from stridewise.symbolic import sizes
+from stridewise.symbolic.guards import Condition
 
 MOST_LINES = 60  # of a section; what runs in NumPy is always listed
 MOST_STEPS = 12  # that are listed with their repeats

@@ -5,13 +5,13 @@ from __future__ import annotations
 from typing import Any
 
 from stridewise.graph.build import Graph
-from stridewise.graph.guards import TraceGuards, at_least, equal
-from stridewise.graph.indexing import dense_strides
 from stridewise.graph.nodes import Input
-from stridewise.graph.sizes import Shape, Size
 from stridewise.graph.values import Field, IsArray, Known, Value
 from stridewise.layout.classes import classify
 from stridewise.layout.dtypes import native
+from stridewise.symbolic.guards import TraceGuards, at_least, equal
+from stridewise.symbolic.indexing import dense_strides
+from stridewise.symbolic.sizes import Shape, Size
 
 SMALL_STEP = 4  # an innermost step of up to this many elements is part of the layout class
 

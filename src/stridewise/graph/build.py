@@ -10,10 +10,10 @@ from typing import Any, TypeVar
 import numpy as np
 
 from stridewise.graph import ops
-from stridewise.graph.indexing import IndexMap
 from stridewise.graph.nodes import Const, Dot, Gather, Iota, Map, Node, Op, Origin, Reduce, Reshape, Update, View
-from stridewise.graph.sizes import Shape, Size, dot, product
 from stridewise.layout.dtypes import I64, DType, holds_every
+from stridewise.symbolic.indexing import IndexMap
+from stridewise.symbolic.sizes import Shape, Size, dot, product
 
 N = TypeVar("N", bound=Node)
 

@@ -10,10 +10,10 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
-from stridewise.graph.indexing import IndexMap
-from stridewise.graph.sizes import Shape, Size
 from stridewise.layout.dtypes import DType
 from stridewise.layout.formats import BlockType
+from stridewise.symbolic.indexing import IndexMap
+from stridewise.symbolic.sizes import Shape, Size
 
 Origin = tuple[str, int]
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from stridewise.graph.nodes import Node
-from stridewise.graph.sizes import Symbol
 from stridewise.graph.values import Test, Value
+from stridewise.symbolic.sizes import Symbol
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,10 +7,10 @@ from typing import Any
 
 from stridewise.graph import ops
 from stridewise.graph.build import Graph, fields_of
-from stridewise.graph.indexing import IndexMap
 from stridewise.graph.nodes import Map, Memory, Node, Opaque, Place, Reload, Reshape, Update, View, viewed
-from stridewise.graph.sizes import Poly, Size
 from stridewise.layout.dtypes import holds_every
+from stridewise.symbolic.indexing import IndexMap
+from stridewise.symbolic.sizes import Poly, Size
 
 # Given the new graph and a node whose operands are already in it, returns what stands for that node.
 Rule = Callable[[Graph, Node], Node]

@@ -7,10 +7,10 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias
 
-from stridewise.graph.guards import Condition
 from stridewise.graph.nodes import Node
-from stridewise.graph.sizes import Shape, Size
 from stridewise.layout.dtypes import DType
+from stridewise.symbolic.guards import Condition
+from stridewise.symbolic.sizes import Shape, Size
 
 
 @dataclass(frozen=True, eq=False, slots=True)

@@ -11,10 +11,10 @@ from numpy.typing import ArrayLike, NDArray
 from stridewise.frontends.numpy.functions.shapes import broadcast_to
 from stridewise.frontends.numpy.operands import lift
 from stridewise.frontends.numpy.tracer import Tracer
-from stridewise.graph.indexing import IndexMap
 from stridewise.layout.checks import integers, sizes
 from stridewise.layout.strided import check_broadcast
 from stridewise.library.primitive import Primitive
+from stridewise.symbolic.indexing import IndexMap
 
 
 def _broadcast_in_dim(x: ArrayLike, shape: Sequence[int], dims: Sequence[int]) -> NDArray[Any]:

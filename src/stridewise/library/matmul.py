@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from stridewise.backends.cpu.matmul.arithmetic import Arithmetic
-from stridewise.backends.cpu.target import host
+from stridewise.codegen.target import host
 from stridewise.compiler import jit
 from stridewise.layout.dtypes import F32, F64, I32, I64, DType, integer, native
 from stridewise.layout.layout import Layout

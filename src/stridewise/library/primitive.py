@@ -6,10 +6,10 @@ import functools
 from collections.abc import Callable
 from typing import Any, Generic, ParamSpec, TypeVar
 
-from stridewise.frontends.numpy import Wrapper
 from stridewise.frontends.numpy.operands import lift
 from stridewise.frontends.numpy.trace import current, traced
 from stridewise.frontends.numpy.tracer import Tracer
+from stridewise.frontends.python import Wrapper
 from stridewise.graph import ops
 
 P = ParamSpec("P")

@@ -16,18 +16,18 @@ from numpy.typing import DTypeLike, NDArray
 
 from stridewise.compiler import jit
 from stridewise.errors import FallbackWarning, TraceError
-from stridewise.frontends.numpy import Wrapper
 from stridewise.frontends.numpy.numbers import as_size
 from stridewise.frontends.numpy.operands import same_size
 from stridewise.frontends.numpy.trace import current
 from stridewise.frontends.numpy.tracer import Tracer
-from stridewise.graph.indexing import IndexMap, unit
+from stridewise.frontends.python import Wrapper
 from stridewise.graph.nodes import Dequantize
 from stridewise.layout.checks import LayoutError
 from stridewise.layout.dtypes import F32, U8, DType
 from stridewise.layout.encodings import dequantize, slowness
 from stridewise.layout.formats import BlockType, type_name
 from stridewise.layout.layout import Layout
+from stridewise.symbolic.indexing import IndexMap, unit
 
 Activations: TypeAlias = Literal["float32", "int8"]
 

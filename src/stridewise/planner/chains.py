@@ -9,11 +9,11 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from stridewise.graph import sizes
-from stridewise.graph.guards import Guards, at_least, known
-from stridewise.graph.sizes import Shape, Size, Symbol
-from stridewise.planner.kernel import Affine, Kernel, Load, Store
+from stridewise.loopir.kernel import Affine, Kernel, Load, Store
 from stridewise.planner.storage import ALIGNMENT, Buffer
+from stridewise.symbolic import sizes
+from stridewise.symbolic.guards import Guards, at_least, known
+from stridewise.symbolic.sizes import Shape, Size, Symbol
 
 LONGEST = 5  # kernels in a chain
 HEIGHT = 128  # rows, at least, where there are so many: a product packs its other operand again for each block

@@ -10,8 +10,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from stridewise.graph import ops, sizes
-from stridewise.graph.guards import Guards, at_least, equal
+from stridewise.graph import ops
 from stridewise.graph.nodes import (
     Dequantize,
     Dot,
@@ -29,12 +28,14 @@ from stridewise.graph.nodes import (
     Update,
     View,
 )
-from stridewise.graph.sizes import Shape, Size, Symbol
+from stridewise.loopir.kernel import KEPT_COLUMN, KEPT_ROW
 from stridewise.planner import updates
 from stridewise.planner.group import Element, Group, Recipe
-from stridewise.planner.kernel import KEPT_COLUMN, KEPT_ROW
 from stridewise.planner.storage import Array, array_of
 from stridewise.planner.survey import ROUND_TRIP, Facts
+from stridewise.symbolic import sizes
+from stridewise.symbolic.guards import Guards, at_least, equal
+from stridewise.symbolic.sizes import Shape, Size, Symbol
 
 KERNEL_LIMIT = 192  # inlined elements; compile time grows faster than a kernel does
 CHEAP = 6  # what may be recomputed for every row that it is broadcast to

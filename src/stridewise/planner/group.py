@@ -7,10 +7,10 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
-from stridewise.graph import sizes
-from stridewise.graph.guards import at_least, known
 from stridewise.graph.nodes import Node
-from stridewise.graph.sizes import Shape, Size, Symbol, from_terms, terms_of
+from stridewise.symbolic import sizes
+from stridewise.symbolic.guards import at_least, known
+from stridewise.symbolic.sizes import Shape, Size, Symbol, from_terms, terms_of
 
 Element: TypeAlias = tuple[Node, Shape]  # a node, at an index that is affine in the loop variables
 

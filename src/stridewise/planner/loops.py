@@ -6,12 +6,8 @@ import itertools
 from collections import defaultdict
 from dataclasses import replace
 
-from stridewise.graph import sizes
-from stridewise.graph.guards import Guards, at_least
-from stridewise.graph.sizes import Size
 from stridewise.layout.dtypes import I64
-from stridewise.planner.fusion import LONG
-from stridewise.planner.kernel import (
+from stridewise.loopir.kernel import (
     NARROW,
     SHORT,
     Affine,
@@ -26,7 +22,11 @@ from stridewise.planner.kernel import (
     pruned,
     with_args,
 )
+from stridewise.planner.fusion import LONG
 from stridewise.planner.storage import Array, Buffer
+from stridewise.symbolic import sizes
+from stridewise.symbolic.guards import Guards, at_least
+from stridewise.symbolic.sizes import Size
 
 UNROLL_LIMIT = 400  # terms
 TRANSPOSED, SINGLY = 3, 8  # the effort of filling a vector in these ways, if a plain load's is 1

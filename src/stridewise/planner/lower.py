@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from stridewise.graph import ops, sizes
+from stridewise.graph import ops
 from stridewise.graph.nodes import Const, Dequantize, Dot, Gather, Iota, Map, Node, Reduce, Scan, Update
-from stridewise.graph.sizes import Shape, Size
 from stridewise.layout.dtypes import I64
+from stridewise.loopir.kernel import Affine, Constant, Decode, Fold, Index, Kernel, Load, Second, Store, Terms, pruned
 from stridewise.planner.group import Element, Group
-from stridewise.planner.kernel import Affine, Constant, Decode, Fold, Index, Kernel, Load, Second, Store, Terms, pruned
 from stridewise.planner.storage import Array, Buffer
+from stridewise.symbolic import sizes
+from stridewise.symbolic.sizes import Shape, Size
 
 
 class Lowering:

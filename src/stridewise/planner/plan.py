@@ -7,22 +7,22 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from stridewise.graph.build import Graph
-from stridewise.graph.guards import Guards
 from stridewise.graph.nodes import Check, Control, Host, Input, Node, Parameter, Result
 from stridewise.graph.program import Program
 from stridewise.graph.rewrite import rebuild
-from stridewise.graph.sizes import Shape, Size
+from stridewise.loopir.complex import as_pairs
+from stridewise.loopir.kernel import Kernel
 from stridewise.planner.backend import Backend, Evaluator
 from stridewise.planner.chains import Chain, chains_in
-from stridewise.planner.complex import as_pairs
 from stridewise.planner.fusion import Fusion
 from stridewise.planner.group import Group
-from stridewise.planner.kernel import Kernel
 from stridewise.planner.loops import arrange
 from stridewise.planner.lower import Lowering
 from stridewise.planner.split import split
 from stridewise.planner.storage import Array, Buffer, assign_arena
 from stridewise.planner.survey import survey
+from stridewise.symbolic.guards import Guards
+from stridewise.symbolic.sizes import Shape, Size
 
 
 @dataclass(frozen=True, eq=False)

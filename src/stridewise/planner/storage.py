@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
-from stridewise.graph import sizes
-from stridewise.graph.guards import Guards, at_least
-from stridewise.graph.indexing import dense_strides
 from stridewise.graph.nodes import Input, Node, Place, Reload, Reshape, Result, Update, View
-from stridewise.graph.sizes import Shape, Size, Symbol
 from stridewise.layout.dtypes import DType
+from stridewise.symbolic import sizes
+from stridewise.symbolic.guards import Guards, at_least
+from stridewise.symbolic.indexing import dense_strides
+from stridewise.symbolic.sizes import Shape, Size, Symbol
 
 ALIGNMENT = 64
 WORTH_LODGING = 1 << 18  # bytes of a result

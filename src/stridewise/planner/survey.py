@@ -8,11 +8,11 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from stridewise.graph.guards import Guards
-from stridewise.graph.indexing import dense_strides
 from stridewise.graph.nodes import Dot, Gather, Map, Memory, Node, Reduce, Scan, Update, View
 from stridewise.planner.backend import Backend
 from stridewise.planner.storage import Array, array_of
+from stridewise.symbolic.guards import Guards
+from stridewise.symbolic.indexing import dense_strides
 
 # A trip through memory costs about as much as this many vector instructions.
 ROUND_TRIP = 24

@@ -8,9 +8,9 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from stridewise.graph.nodes import Map, Memory, Node, Update, View
-from stridewise.graph.sizes import Shape
 from stridewise.planner.group import Group, Recipe
 from stridewise.planner.storage import Array
+from stridewise.symbolic.sizes import Shape
 
 SEARCH_LIMIT = 256  # nodes that are looked through for what an update reads
 

@@ -6,18 +6,19 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
-from stridewise.backends.cpu import chain, ops
+from stridewise.backends.cpu import chain
 from stridewise.backends.cpu.job import Job
 from stridewise.backends.cpu.loops import folds, schedule
-from stridewise.backends.cpu.runtime import threads
-from stridewise.backends.cpu.target import host
-from stridewise.graph.guards import Guards
+from stridewise.codegen import ops
+from stridewise.codegen.target import host
 from stridewise.graph.nodes import Dequantize, Map, Node, Reduce, Scan
 from stridewise.layout.dtypes import DType
 from stridewise.layout.encodings import slowness
-from stridewise.planner import complex as pairs
+from stridewise.loopir import complex as pairs
+from stridewise.loopir.kernel import Affine, Constant, Index, Kernel
 from stridewise.planner.chains import Chain
-from stridewise.planner.kernel import Affine, Constant, Index, Kernel
+from stridewise.runtime import threads
+from stridewise.symbolic.guards import Guards
 
 
 class Cpu:

@@ -6,13 +6,13 @@ import copy
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from stridewise.backends.cpu.ir import Vec, minimum
 from stridewise.backends.cpu.job import Frame, Job, Parameters, Schedule
 from stridewise.backends.cpu.loops.schedule import Cut, task_ranges
-from stridewise.graph import sizes
-from stridewise.graph.sizes import Shape, Size, Symbol
+from stridewise.codegen import Vec, minimum
 from stridewise.layout.dtypes import I64
 from stridewise.planner.chains import Chain
+from stridewise.symbolic import sizes
+from stridewise.symbolic.sizes import Shape, Size, Symbol
 
 
 @dataclass(frozen=True)

@@ -10,13 +10,14 @@ from functools import cache
 from typing import Protocol
 
 from stridewise import settings
-from stridewise.backends.cpu.ir import Builder, Module, Vec, link
-from stridewise.backends.cpu.runtime.machine import thread_count
-from stridewise.backends.cpu.target import Target
-from stridewise.graph import sizes
-from stridewise.graph.sizes import Poly, Size, Symbol
+from stridewise.codegen import Builder, Module, Vec
+from stridewise.codegen.target import Target
 from stridewise.layout.dtypes import I64
-from stridewise.planner.kernel import SHORT, Affine, Kernel
+from stridewise.loopir.kernel import SHORT, Affine, Kernel
+from stridewise.runtime import link
+from stridewise.runtime.machine import thread_count
+from stridewise.symbolic import sizes
+from stridewise.symbolic.sizes import Poly, Size, Symbol
 
 
 class Schedule(Protocol):

@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from stridewise.graph import ops, sizes
-from stridewise.graph.guards import Guards
+from stridewise.graph import ops
 from stridewise.graph.nodes import (
     Check,
     Const,
@@ -35,10 +34,12 @@ from stridewise.graph.nodes import (
     View,
 )
 from stridewise.graph.program import Program
-from stridewise.graph.sizes import Size
 from stridewise.layout.encodings import dequantize
 from stridewise.planner.plan import HostCall, Plan
 from stridewise.planner.storage import Array, array_of
+from stridewise.symbolic import sizes
+from stridewise.symbolic.guards import Guards
+from stridewise.symbolic.sizes import Size
 
 
 def make_plan(program: Program, guards: Guards) -> Plan:

@@ -18,8 +18,8 @@ from rich.progress import Progress
 from rich.table import Table
 
 import stridewise
-from stridewise.backends.cpu.target import host
 from stridewise.cli.bench import chart, limits
+from stridewise.codegen.target import host
 from stridewise.errors import Error
 
 Cell = dict[str, Any]

@@ -10,16 +10,17 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
 import stridewise
-from stridewise.backends.cpu.ir import Module, fma, link
 from stridewise.backends.cpu.loops.terms import cost_of, lanes_for
-from stridewise.backends.cpu.target import host
 from stridewise.cli.bench.timing import seconds_per_call
+from stridewise.codegen import Module, fma
+from stridewise.codegen.target import host
 from stridewise.compiler.pipeline import Scheduled
-from stridewise.graph import sizes
-from stridewise.graph.guards import Guards
 from stridewise.layout.dtypes import F32, I64, kind
+from stridewise.loopir.kernel import Apply, Fold, Kernel, Load
 from stridewise.planner.chains import Chain
-from stridewise.planner.kernel import Apply, Fold, Kernel, Load
+from stridewise.runtime import link
+from stridewise.symbolic import sizes
+from stridewise.symbolic.guards import Guards
 
 BUDGET = 0.05  # seconds for each measurement
 CHAINS, ROUNDS = 12, 1 << 20  # enough independent sums to hide the latency of any FMA unit

@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from stridewise.backends.cpu.runtime.machine import runtime
 from stridewise.cli.tally import Tally, Verdict, with_progress
 from stridewise.compiler.pipeline import Scheduled
 from stridewise.errors import Error
@@ -13,6 +12,7 @@ from stridewise.frontends.stablehlo import Module, ModuleError, from_jax
 from stridewise.frontends.stablehlo.syntax import NeedsMore
 from stridewise.graph.nodes import Host, all_nodes
 from stridewise.planner.plan import HostCall
+from stridewise.runtime.machine import runtime
 
 _SEPARATOR = re.compile(rb"// -----(?!-)")
 _DISABLED = re.compile(rb"^// RUN-DISABLED(?:\(([^)\n]*)\))?", re.MULTILINE)

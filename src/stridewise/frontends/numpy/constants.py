@@ -5,11 +5,12 @@ from __future__ import annotations
 from typing import Any
 
 from stridewise.frontends.numpy.trace import current
-from stridewise.graph import rewrite, sizes
+from stridewise.graph import rewrite
 from stridewise.graph.nodes import Input, Node, Opaque, Place
 from stridewise.graph.program import Program
-from stridewise.graph.sizes import Size
 from stridewise.graph.values import Buffer, Field, Known
+from stridewise.symbolic import sizes
+from stridewise.symbolic.sizes import Size
 
 MOST_NODES, MOST_ELEMENTS = 128, 1 << 16
 

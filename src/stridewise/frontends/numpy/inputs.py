@@ -10,12 +10,12 @@ from stridewise.frontends.numpy.strides import magnitude
 from stridewise.frontends.numpy.trace import abandon, current
 from stridewise.frontends.numpy.tracer import Cell, Tracer
 from stridewise.graph.binding import bind_array, bind_literal
-from stridewise.graph.guards import at_least, equal
 from stridewise.graph.nodes import Input, Node, Reload
-from stridewise.graph.sizes import Size
 from stridewise.graph.values import Apart, Field, Value
 from stridewise.layout.classes import memory_order
 from stridewise.layout.dtypes import I64
+from stridewise.symbolic.guards import at_least, equal
+from stridewise.symbolic.sizes import Size
 
 MOST_ARRAYS = 4096
 

@@ -14,11 +14,11 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import numpy as np
 
 from stridewise.frontends.numpy.trace import IMPLEMENTATIONS, abandon, current, traced
-from stridewise.graph import sizes
-from stridewise.graph.guards import Condition, at_least, equal
-from stridewise.graph.sizes import Poly, Size
 from stridewise.graph.values import Call, Equals, Field, Fits, HasType, Integer, Is, Known, Value
 from stridewise.layout.dtypes import kind
+from stridewise.symbolic import sizes
+from stridewise.symbolic.guards import Condition, at_least, equal
+from stridewise.symbolic.sizes import Poly, Size
 
 LARGEST = 1 << 60  # beyond this an int is a constant, since sizes are worked out in 64 bits
 

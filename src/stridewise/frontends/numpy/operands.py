@@ -16,10 +16,10 @@ from stridewise.frontends.numpy.numbers import Number, Symbolic, as_size, fixed
 from stridewise.frontends.numpy.sequences import Deferred
 from stridewise.frontends.numpy.trace import IMPLEMENTATIONS, abandon, current
 from stridewise.frontends.numpy.tracer import Choice, Extracted, Tracer
-from stridewise.graph.guards import at_least, equal
 from stridewise.graph.nodes import Check, Node
-from stridewise.graph.sizes import Shape, Size
 from stridewise.layout.dtypes import BOOL, F64, DType, kind, native
+from stridewise.symbolic.guards import at_least, equal
+from stridewise.symbolic.sizes import Shape, Size
 
 
 def weak_type(x: Any) -> type | None:

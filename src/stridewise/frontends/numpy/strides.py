@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from stridewise.frontends.numpy.trace import current
-from stridewise.graph.guards import at_least, equal
-from stridewise.graph.sizes import Shape, Size
+from stridewise.symbolic.guards import at_least, equal
+from stridewise.symbolic.sizes import Shape, Size
 
 Order = tuple[int, ...]  # axes, outermost first
 

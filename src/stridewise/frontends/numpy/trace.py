@@ -17,9 +17,9 @@ import numpy as np
 from stridewise import errors
 from stridewise.errors import TraceError
 from stridewise.graph.build import Graph
-from stridewise.graph.guards import TraceGuards
 from stridewise.graph.nodes import Node, Opaque, Origin
 from stridewise.graph.program import Program
+from stridewise.symbolic.guards import TraceGuards
 
 P = ParamSpec("P")
 R = TypeVar("R")

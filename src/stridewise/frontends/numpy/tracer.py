@@ -12,12 +12,12 @@ from stridewise.frontends.numpy import strides as rules
 from stridewise.frontends.numpy.constants import constant
 from stridewise.frontends.numpy.numbers import Limited, Symbolic, of_size
 from stridewise.frontends.numpy.trace import IMPLEMENTATIONS, abandon, current, traced
-from stridewise.graph import sizes
-from stridewise.graph.indexing import IndexMap, dense_strides
 from stridewise.graph.nodes import Node, Op, Place
-from stridewise.graph.sizes import Shape, Size
 from stridewise.graph.values import Value
 from stridewise.layout.dtypes import DType, kind
+from stridewise.symbolic import sizes
+from stridewise.symbolic.indexing import IndexMap, dense_strides
+from stridewise.symbolic.sizes import Shape, Size
 
 _SOUGHT_FIRST = "__array_struct__", "__array_interface__", "__array_priority__"  # by NumPy, before it tries __array__
 

@@ -17,11 +17,11 @@ from stridewise.frontends.stablehlo.tensor import Tensor
 from stridewise.frontends.stablehlo.types import TupleType, Type
 from stridewise.graph import rewrite, values
 from stridewise.graph.binding import bind_array
-from stridewise.graph.guards import equal
 from stridewise.graph.nodes import Host, Input, Node, Reload, Result, Update
 from stridewise.graph.program import Program
-from stridewise.graph.sizes import Symbol
 from stridewise.layout.dtypes import kind, native
+from stridewise.symbolic.guards import equal
+from stridewise.symbolic.sizes import Symbol
 
 __all__ = ["Module", "ModuleError", "check_calls", "import_call", "is_check", "parser", "should_compile", "verify"]
 

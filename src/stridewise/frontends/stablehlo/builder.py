@@ -14,10 +14,10 @@ from stridewise.frontends.stablehlo.syntax import ModuleError
 from stridewise.graph import rewrite
 from stridewise.graph.binding import bind_literal
 from stridewise.graph.build import Graph
-from stridewise.graph.guards import Condition, TraceGuards, at_least, equal
 from stridewise.graph.nodes import Const, Iota, Node, Origin, Parameter, Place, View
-from stridewise.graph.sizes import Poly, Shape, Size
 from stridewise.layout.dtypes import DType
+from stridewise.symbolic.guards import Condition, TraceGuards, at_least, equal
+from stridewise.symbolic.sizes import Poly, Shape, Size
 
 
 @cache

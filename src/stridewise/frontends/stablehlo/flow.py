@@ -11,7 +11,7 @@ from stridewise.frontends.stablehlo.types import INDEX
 from stridewise.graph import rewrite
 from stridewise.graph.build import Graph
 from stridewise.graph.nodes import Block, Control, Input, Memory, Node, Parameter, Place, Reload, Reshape, Update, View
-from stridewise.graph.sizes import Size
+from stridewise.symbolic.sizes import Size
 
 State = Sequence[Tensor]
 

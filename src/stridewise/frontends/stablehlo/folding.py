@@ -12,11 +12,12 @@ from typing import Any
 import numpy as np
 
 from stridewise.frontends.stablehlo.builder import Builder
-from stridewise.graph import ops, sizes
-from stridewise.graph.guards import Condition, at_least, equal, known
+from stridewise.graph import ops
 from stridewise.graph.nodes import Const, Input, Iota, Map, Node, Place, Reshape, Update, View
-from stridewise.graph.sizes import Size, Symbol
 from stridewise.graph.values import Call, Field, Item, Known, Value
+from stridewise.symbolic import sizes
+from stridewise.symbolic.guards import Condition, at_least, equal, known
+from stridewise.symbolic.sizes import Size, Symbol
 
 MOST_ELEMENTS = 128
 FAR = 1 << 61  # beyond any size, and near enough that a guard on it does not overflow

@@ -15,7 +15,7 @@ from stridewise.frontends.stablehlo.site import Site, Value
 from stridewise.frontends.stablehlo.syntax import MOST_NESTING, Module, ModuleError, Name, Operation, Region
 from stridewise.frontends.stablehlo.tensor import Tensor
 from stridewise.frontends.stablehlo.types import TOKEN, TensorType, TupleType, Type
-from stridewise.graph.guards import equal
+from stridewise.symbolic.guards import equal
 
 MOST_OPERATIONS = 1_000_000  # once calls are inlined
 

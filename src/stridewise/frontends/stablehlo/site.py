@@ -15,7 +15,7 @@ from stridewise.frontends.stablehlo.syntax import Literal, Operation, Region
 from stridewise.frontends.stablehlo.tensor import Tensor
 from stridewise.frontends.stablehlo.types import PRED, Element, TensorType, Type
 from stridewise.graph.nodes import Host, Op, Result
-from stridewise.graph.sizes import Shape, Size
+from stridewise.symbolic.sizes import Shape, Size
 
 Value: TypeAlias = "Tensor | tuple[Value, ...]"
 F = TypeVar("F", bound=Callable[..., Any])

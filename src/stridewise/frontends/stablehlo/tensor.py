@@ -11,11 +11,12 @@ import numpy as np
 from stridewise.frontends.stablehlo.builder import Builder
 from stridewise.frontends.stablehlo.syntax import Literal
 from stridewise.frontends.stablehlo.types import INDEX, PRED, SINGLE, Element, unsigned
-from stridewise.graph import ops, sizes
-from stridewise.graph.indexing import IndexMap, unit
+from stridewise.graph import ops
 from stridewise.graph.nodes import Const, Node, Op, viewed
-from stridewise.graph.sizes import Poly, Shape, Size
 from stridewise.layout.dtypes import U8
+from stridewise.symbolic import sizes
+from stridewise.symbolic.indexing import IndexMap, unit
+from stridewise.symbolic.sizes import Poly, Shape, Size
 
 Operand: TypeAlias = "Tensor | Size | float"
 

@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
 
-from stridewise.backends.cpu.convert import cast
-from stridewise.backends.cpu.ir import Builder, Vec, fma, where
-from stridewise.backends.cpu.ir.vec import type_of
-from stridewise.backends.cpu.target import Target
+from stridewise.codegen import Builder, Vec, fma, where
+from stridewise.codegen.convert import cast
+from stridewise.codegen.target import Target
+from stridewise.codegen.vec import type_of
 from stridewise.layout.dtypes import BOOL, F16, F32, I8, I32, U8, U32, DType, integer
 from stridewise.layout.encodings import Coefficient, Encoding, Integers, Plane
 

@@ -6,9 +6,9 @@ Each lane sums four neighbouring products. No sum can saturate.
 from __future__ import annotations
 
 from stridewise.backends.cpu.blocks.decode import GROUP, Decoder, Part
-from stridewise.backends.cpu.ir import Builder, Vec, concatenate, fma, maximum
-from stridewise.backends.cpu.target import Target
-from stridewise.backends.cpu.vmath.floats import rint
+from stridewise.codegen import Builder, Vec, concatenate, fma, maximum
+from stridewise.codegen.target import Target
+from stridewise.codegen.vmath.floats import rint
 from stridewise.layout.dtypes import F32, I8, I16, I32
 from stridewise.layout.encodings import Encoding, Integers
 

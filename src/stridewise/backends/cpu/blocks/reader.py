@@ -5,11 +5,12 @@ from __future__ import annotations
 from functools import partial
 
 from stridewise.backends.cpu.blocks.decode import Decoder
-from stridewise.backends.cpu.convert import cast
-from stridewise.backends.cpu.ir import Builder, Module, Vec, link, minimum
+from stridewise.codegen import Builder, Module, Vec, minimum
+from stridewise.codegen.convert import cast
 from stridewise.layout.dtypes import F16, F32, I8, I64, U8, U16
 from stridewise.layout.encodings import ENCODINGS, Coefficient, Integers
 from stridewise.layout.formats import BlockType
+from stridewise.runtime import link
 
 MOST_LANES = 256  # that the window has room for
 

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from stridewise.backends.cpu.ir import Builder, Vec, concatenate, maximum, minimum
-from stridewise.backends.cpu.ir.vec import constant
-from stridewise.graph.sizes import Size
+from stridewise.codegen import Builder, Vec, concatenate, maximum, minimum
+from stridewise.codegen.vec import constant
 from stridewise.layout.dtypes import BOOL, I32, U8, DType, integer, native
-from stridewise.planner.kernel import SHORT
+from stridewise.loopir.kernel import SHORT
+from stridewise.symbolic.sizes import Size
 
 Step = Vec | int  # in bytes; an int when it is known
 

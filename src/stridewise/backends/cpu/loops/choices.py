@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 import numpy as np
 
 from stridewise.backends.cpu.loops import folds
-from stridewise.planner.kernel import Affine, Apply, Constant, Fold, Index, Kernel, Load, Term
+from stridewise.loopir.kernel import Affine, Apply, Constant, Fold, Index, Kernel, Load, Term
 
 WORTH_A_BRANCH = 20  # what work must cost, since a branch that is guessed wrong costs as much
 

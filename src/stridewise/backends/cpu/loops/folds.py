@@ -9,11 +9,10 @@ from functools import reduce
 
 import numpy as np
 
-from stridewise.backends.cpu import ops
-from stridewise.backends.cpu.ir import Builder, Vec, fma, where
 from stridewise.backends.cpu.loops.access import Span
+from stridewise.codegen import Builder, Vec, fma, ops, where
 from stridewise.layout.dtypes import BOOL, F32, F64, I64, DType, kind
-from stridewise.planner.kernel import Fold
+from stridewise.loopir.kernel import Fold
 
 Parts = list[Vec]
 

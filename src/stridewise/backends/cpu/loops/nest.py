@@ -10,14 +10,14 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 
-from stridewise.backends.cpu.ir import Vec, minimum, where
 from stridewise.backends.cpu.job import Frame
 from stridewise.backends.cpu.loops import access, choices, folds
 from stridewise.backends.cpu.loops.terms import SLACK, Line, Scope, TermEmitter, cost_of, lanes_for
 from stridewise.backends.cpu.loops.tiles import Range, Tile, Tiling
 from stridewise.backends.cpu.loops.traffic import Traffic, prefetch_narrow, prefetch_run
-from stridewise.graph.sizes import Size
-from stridewise.planner.kernel import Affine, Apply, Fold, Index, Kernel, Load
+from stridewise.codegen import Vec, minimum, where
+from stridewise.loopir.kernel import Affine, Apply, Fold, Index, Kernel, Load
+from stridewise.symbolic.sizes import Size
 
 WORTH_KEEPING = 8  # what a term must cost before a later pass reads it from scratch instead
 RUN = 16  # iterations that are folded in registers, and in the operands' precision, before a line is updated

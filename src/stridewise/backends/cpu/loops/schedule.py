@@ -5,16 +5,16 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from stridewise.backends.cpu.ir import minimum
 from stridewise.backends.cpu.job import Frame, Job, Parameters
 from stridewise.backends.cpu.loops import traffic
 from stridewise.backends.cpu.loops.nest import Nest, RowRoom
 from stridewise.backends.cpu.loops.terms import cost_of
 from stridewise.backends.cpu.loops.tiles import Range, Tiling, is_crosswise
-from stridewise.graph import sizes
-from stridewise.graph.guards import Guards, at_least
-from stridewise.graph.sizes import Size
-from stridewise.planner.kernel import KEPT_COLUMN, KEPT_ROW, NARROW, Kernel, Load
+from stridewise.codegen import minimum
+from stridewise.loopir.kernel import KEPT_COLUMN, KEPT_ROW, NARROW, Kernel, Load
+from stridewise.symbolic import sizes
+from stridewise.symbolic.guards import Guards, at_least
+from stridewise.symbolic.sizes import Size
 
 TASK_COST = 1 << 19  # elements times their cost: about ten microseconds, well above the price of handing a task over
 SHARE = 1 << 14  # elements that earn a core of their own, in a plan of several kernels

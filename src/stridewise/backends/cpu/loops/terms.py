@@ -8,14 +8,13 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from stridewise.backends.cpu import ops
 from stridewise.backends.cpu.blocks.reader import BlockReader
-from stridewise.backends.cpu.ir import Vec, where
 from stridewise.backends.cpu.job import Frame
 from stridewise.backends.cpu.loops import access, choices, folds
 from stridewise.backends.cpu.loops.access import Span
+from stridewise.codegen import Vec, ops, where
 from stridewise.layout.dtypes import BOOL, I64, DType, integer, is_half, kind
-from stridewise.planner.kernel import (
+from stridewise.loopir.kernel import (
     SHORT,
     Affine,
     Apply,

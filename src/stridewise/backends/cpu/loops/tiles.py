@@ -10,12 +10,12 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from stridewise.backends.cpu.ir import Vec
 from stridewise.backends.cpu.loops import access
 from stridewise.backends.cpu.loops.terms import SLACK, Line, Scope, TermEmitter
 from stridewise.backends.cpu.loops.transpose import SIDE, transpose_block
+from stridewise.codegen import Vec
 from stridewise.layout.dtypes import DType
-from stridewise.planner.kernel import Load, Store
+from stridewise.loopir.kernel import Load, Store
 
 Range = tuple[Vec, Vec]
 

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 
-from stridewise.backends.cpu.ir import Vec, maximum, minimum, where
 from stridewise.backends.cpu.loops.access import Span
 from stridewise.backends.cpu.loops.terms import Scope, TermEmitter
-from stridewise.backends.cpu.vmath.integers import leading_zeros
-from stridewise.graph.sizes import Size
-from stridewise.planner.kernel import Affine, Kernel, Load, Term
+from stridewise.codegen import Vec, maximum, minimum, where
+from stridewise.codegen.vmath.integers import leading_zeros
+from stridewise.loopir.kernel import Affine, Kernel, Load, Term
+from stridewise.symbolic.sizes import Size
 
 LINE = 64
 AHEAD = 2048  # bytes of work between a prefetch and its use

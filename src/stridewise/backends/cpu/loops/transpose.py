@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 from itertools import accumulate
 
-from stridewise.backends.cpu.ir import Builder, Module, Vec, concatenate, link, minimum, where
 from stridewise.backends.cpu.loops.access import Span, read, write
+from stridewise.codegen import Builder, Module, Vec, concatenate, minimum, where
 from stridewise.layout.dtypes import I64, integer
+from stridewise.runtime import link
 
 SIDE = 16  # of the largest square; the scratch of `transpose_block` has room for a whole one past each edge
 PART_BYTES = 16  # x86 shuffles freely within so many

@@ -10,8 +10,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from stridewise.backends.cpu.ir import Vec, fma
-from stridewise.backends.cpu.target import Target
+from stridewise.codegen import Vec, fma
+from stridewise.codegen.target import Target
 from stridewise.layout.dtypes import F32, F64, I8, I16, I32, I64, U8, DType, holds_every, kind
 
 

@@ -9,9 +9,9 @@ from stridewise.backends.cpu.loops.schedule import Cut
 from stridewise.backends.cpu.loops.transpose import SIDE
 from stridewise.backends.cpu.matmul.forms import TILE_ROWS, Dots, Form, Panels
 from stridewise.backends.cpu.matmul.product import NO_LOOP, Product
-from stridewise.backends.cpu.target import Target
-from stridewise.graph.guards import Condition, at_least
-from stridewise.graph.sizes import Size, ceil_divide, maximum, minimum
+from stridewise.codegen.target import Target
+from stridewise.symbolic.guards import Condition, at_least
+from stridewise.symbolic.sizes import Size, ceil_divide, maximum, minimum
 
 TASK_WORK = 1 << 19  # products of words: some microseconds
 READING_ROWS = 8  # reading B costs about as much as multiplying it by this many rows

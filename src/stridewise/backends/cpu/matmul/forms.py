@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import ClassVar
 
-from stridewise.backends.cpu.ir import Var, Vec, concatenate, minimum, where
 from stridewise.backends.cpu.loops import access
 from stridewise.backends.cpu.loops.access import Span
 from stridewise.backends.cpu.loops.terms import Scope, TermEmitter
@@ -13,8 +12,9 @@ from stridewise.backends.cpu.loops.transpose import SIDE, transposed
 from stridewise.backends.cpu.matmul.microkernel import multiply_tiles
 from stridewise.backends.cpu.matmul.packing import Block, Room, Source
 from stridewise.backends.cpu.matmul.product import Product, Range
-from stridewise.graph.sizes import Size
+from stridewise.codegen import Var, Vec, concatenate, minimum, where
 from stridewise.layout.dtypes import BOOL
+from stridewise.symbolic.sizes import Size
 
 TILE_ROWS = 4  # the most that are in registers at once, when B is not packed
 BAND = 8  # long rows of B that are streamed side by side: even if they share a set of the cache, they fit in it

@@ -6,11 +6,12 @@ from collections.abc import Iterable
 from functools import partial
 from itertools import accumulate
 
-from stridewise.backends.cpu.ir import Builder, Module, Var, Vec, link, minimum, where
 from stridewise.backends.cpu.loops.transpose import SIDE
 from stridewise.backends.cpu.matmul.arithmetic import Arithmetic
 from stridewise.backends.cpu.matmul.packing import Block
+from stridewise.codegen import Builder, Module, Var, Vec, minimum, where
 from stridewise.layout.dtypes import I64
+from stridewise.runtime import link
 
 
 def multiply_tiles(

@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from stridewise.backends.cpu.convert import cast
-from stridewise.backends.cpu.ir import Builder, Vec, minimum
 from stridewise.backends.cpu.job import Frame
 from stridewise.backends.cpu.loops import access
 from stridewise.backends.cpu.loops.schedule import Cut, task_ranges
@@ -16,8 +14,10 @@ from stridewise.backends.cpu.matmul.arithmetic import FLIP
 from stridewise.backends.cpu.matmul.forms import Form, Panels, lane_sums
 from stridewise.backends.cpu.matmul.packing import Block, Room, vector_scope
 from stridewise.backends.cpu.matmul.product import Product, Range
-from stridewise.graph.sizes import Size
-from stridewise.planner.kernel import Load, Store
+from stridewise.codegen import Builder, Vec, minimum
+from stridewise.codegen.convert import cast
+from stridewise.loopir.kernel import Load, Store
+from stridewise.symbolic.sizes import Size
 
 
 @dataclass(frozen=True)

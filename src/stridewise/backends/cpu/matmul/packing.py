@@ -7,16 +7,16 @@ from collections.abc import Callable, Iterator
 from functools import reduce
 from typing import NamedTuple
 
-from stridewise.backends.cpu.convert import cast
-from stridewise.backends.cpu.ir import Vec, minimum, where
 from stridewise.backends.cpu.loops import access
 from stridewise.backends.cpu.loops.access import Span
 from stridewise.backends.cpu.loops.terms import Scope, TermEmitter
 from stridewise.backends.cpu.loops.transpose import SIDE, transpose_block
 from stridewise.backends.cpu.matmul.arithmetic import FLIP
 from stridewise.backends.cpu.matmul.product import Factor, Product, Range, Run
-from stridewise.graph.sizes import Size
-from stridewise.planner.kernel import Affine, Load
+from stridewise.codegen import Vec, minimum, where
+from stridewise.codegen.convert import cast
+from stridewise.loopir.kernel import Affine, Load
+from stridewise.symbolic.sizes import Size
 
 Reader = Callable[[Span], Vec]
 

@@ -9,16 +9,16 @@ from dataclasses import dataclass, replace
 from functools import reduce
 from typing import NamedTuple
 
-from stridewise.backends.cpu.ir import Vec, minimum, where
 from stridewise.backends.cpu.job import Frame
 from stridewise.backends.cpu.loops.terms import Scope
 from stridewise.backends.cpu.matmul.arithmetic import Arithmetic
-from stridewise.backends.cpu.target import Target
-from stridewise.graph import sizes
-from stridewise.graph.guards import Guards
-from stridewise.graph.sizes import Shape, Size
+from stridewise.codegen import Vec, minimum, where
+from stridewise.codegen.target import Target
 from stridewise.layout.dtypes import holds_every, kind
-from stridewise.planner.kernel import Apply, Decode, Index, Kernel, Load, Term, with_args
+from stridewise.loopir.kernel import Apply, Decode, Index, Kernel, Load, Term, with_args
+from stridewise.symbolic import sizes
+from stridewise.symbolic.guards import Guards
+from stridewise.symbolic.sizes import Shape, Size
 
 Range = tuple[Vec, Vec]
 NO_LOOP = -1  # stands in for the loop of an axis that has none

@@ -8,18 +8,18 @@ from collections.abc import Iterator
 from stridewise.backends.cpu.blocks import int8
 from stridewise.backends.cpu.blocks.decode import GROUP, Decoder, fastest_order, float_lanes
 from stridewise.backends.cpu.blocks.reader import block_at
-from stridewise.backends.cpu.ir import Var, Vec, fma, minimum
 from stridewise.backends.cpu.loops.terms import Scope, TermEmitter
 from stridewise.backends.cpu.loops.transpose import SIDE, transpose_block
 from stridewise.backends.cpu.matmul import rounded
 from stridewise.backends.cpu.matmul.forms import Dots, Form, Panels, lane_sums
 from stridewise.backends.cpu.matmul.packing import Block, Room
 from stridewise.backends.cpu.matmul.product import Product, Range
-from stridewise.graph.guards import Guards, equal
-from stridewise.graph.sizes import Size
+from stridewise.codegen import Var, Vec, fma, minimum
 from stridewise.layout.dtypes import F32
 from stridewise.layout.encodings import ENCODINGS
-from stridewise.planner.kernel import Decode, Index
+from stridewise.loopir.kernel import Decode, Index
+from stridewise.symbolic.guards import Guards, equal
+from stridewise.symbolic.sizes import Size
 
 AHEAD = 512  # bytes of B between their prefetch and their use
 

@@ -11,13 +11,14 @@ from functools import partial
 
 from stridewise.backends.cpu.blocks import int8
 from stridewise.backends.cpu.blocks.decode import GROUP, Decoder
-from stridewise.backends.cpu.ir import Builder, Module, Var, Vec, fma, link, minimum
 from stridewise.backends.cpu.matmul.arithmetic import Arithmetic
 from stridewise.backends.cpu.matmul.forms import lane_sums
 from stridewise.backends.cpu.matmul.microkernel import put_tile
 from stridewise.backends.cpu.matmul.packing import Block
+from stridewise.codegen import Builder, Module, Var, Vec, fma, minimum
 from stridewise.layout.dtypes import F32, I8, I32, I64, DType
 from stridewise.layout.encodings import Encoding
+from stridewise.runtime import link
 
 WORD = 4
 QUADS = GROUP // WORD  # the words that hold a group's quants. Its other fields follow them

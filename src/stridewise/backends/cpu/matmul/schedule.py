@@ -15,14 +15,14 @@ from stridewise.backends.cpu.matmul.forms import TILE_ROWS, Dots, Form, Panels, 
 from stridewise.backends.cpu.matmul.nest import ProductSchedule
 from stridewise.backends.cpu.matmul.product import NO_LOOP, Product
 from stridewise.backends.cpu.matmul.quantized import Int8Dots, Int8Panels, dots_for
-from stridewise.backends.cpu.runtime import threads
-from stridewise.backends.cpu.target import Target
-from stridewise.graph.guards import Condition, Guards, at_least, equal, known
-from stridewise.graph.sizes import Size, maximum, minimum, round_up
+from stridewise.codegen.target import Target
 from stridewise.layout.dtypes import BOOL
+from stridewise.loopir.kernel import NARROW, SHORT, Apply, Kernel, Load, with_args
 from stridewise.planner.fusion import LONG
-from stridewise.planner.kernel import NARROW, SHORT, Apply, Kernel, Load, with_args
 from stridewise.planner.loops import arrange
+from stridewise.runtime import threads
+from stridewise.symbolic.guards import Condition, Guards, at_least, equal, known
+from stridewise.symbolic.sizes import Size, maximum, minimum, round_up
 
 FEW_ROWS = 16  # the most rows for which B is not worth packing
 FEW_COLUMNS = 7  # the most that would leave vectors so empty that the factors should trade places

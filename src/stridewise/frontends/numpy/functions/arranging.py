@@ -17,12 +17,13 @@ from stridewise.frontends.numpy.numbers import as_size, fixed, is_scalar, of_siz
 from stridewise.frontends.numpy.operands import axes_of, axis_of, lift, shape_of
 from stridewise.frontends.numpy.trace import abandon, current, implements
 from stridewise.frontends.numpy.tracer import Tracer
-from stridewise.graph import ops, sizes
-from stridewise.graph.guards import at_least
-from stridewise.graph.indexing import IndexMap, unit
+from stridewise.graph import ops
 from stridewise.graph.nodes import Node
-from stridewise.graph.sizes import Shape, Size
 from stridewise.layout.dtypes import BOOL, I64
+from stridewise.symbolic import sizes
+from stridewise.symbolic.guards import at_least
+from stridewise.symbolic.indexing import IndexMap, unit
+from stridewise.symbolic.sizes import Shape, Size
 
 
 def _plain(x: Any) -> Any:

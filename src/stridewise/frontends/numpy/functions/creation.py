@@ -23,8 +23,8 @@ from stridewise.frontends.numpy.sequences import Deferred
 from stridewise.frontends.numpy.trace import IMPLEMENTATIONS, abandon, current, implements
 from stridewise.frontends.numpy.tracer import Tracer
 from stridewise.graph.nodes import Place
-from stridewise.graph.sizes import Shape
 from stridewise.layout.dtypes import DType, kind, native
+from stridewise.symbolic.sizes import Shape
 
 
 def uninitialised(dims: Shape, dtype: DType, order: Sequence[int]) -> Tracer:

@@ -18,10 +18,10 @@ from stridewise.frontends.numpy.operands import broadcast_shapes, deliver, lift,
 from stridewise.frontends.numpy.trace import current, implements
 from stridewise.frontends.numpy.tracer import Tracer
 from stridewise.graph import ops
-from stridewise.graph.indexing import IndexMap
 from stridewise.graph.nodes import Node
-from stridewise.graph.sizes import Size
 from stridewise.layout.dtypes import native
+from stridewise.symbolic.indexing import IndexMap
+from stridewise.symbolic.sizes import Size
 
 LETTERS = string.ascii_uppercase + string.ascii_lowercase  # in the order of NumPy's integer subscripts
 Labels = list[int]  # the axes under an ellipsis are negative, and the last of them is -1

@@ -18,10 +18,10 @@ from stridewise.frontends.numpy.operands import axes_of, lift, shape_of
 from stridewise.frontends.numpy.sequences import Deferred
 from stridewise.frontends.numpy.trace import IMPLEMENTATIONS, abandon, current, implements, public_name
 from stridewise.frontends.numpy.tracer import Tracer
-from stridewise.graph import sizes
 from stridewise.graph.nodes import Host, Op, Result
 from stridewise.layout.classes import memory_order
 from stridewise.layout.dtypes import BOOL, kind
+from stridewise.symbolic import sizes
 
 # Takes the function's own arguments, and gives the shape of each result.
 Rule = Callable[..., list[tuple[Any, ...]]]

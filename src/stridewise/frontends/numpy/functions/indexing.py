@@ -30,12 +30,13 @@ from stridewise.frontends.numpy.operands import (
 from stridewise.frontends.numpy.strides import order_like
 from stridewise.frontends.numpy.trace import IMPLEMENTATIONS, abandon, current, implements
 from stridewise.frontends.numpy.tracer import Extracted, Tracer
-from stridewise.graph import ops, sizes
-from stridewise.graph.guards import at_least
-from stridewise.graph.indexing import IndexMap, unit
+from stridewise.graph import ops
 from stridewise.graph.nodes import Iota, Node, Op, Reduce, viewed
-from stridewise.graph.sizes import Shape, Size
 from stridewise.layout.dtypes import BOOL, F64, I64, kind
+from stridewise.symbolic import sizes
+from stridewise.symbolic.guards import at_least
+from stridewise.symbolic.indexing import IndexMap, unit
+from stridewise.symbolic.sizes import Shape, Size
 
 ALL = slice(None)
 _COMBINING = np.add, np.subtract, np.multiply, np.maximum, np.minimum

@@ -15,11 +15,11 @@ from stridewise.frontends.numpy.operands import axes_of, broadcast_shapes, deliv
 from stridewise.frontends.numpy.trace import abandon, current, implements
 from stridewise.frontends.numpy.tracer import Tracer
 from stridewise.graph import ops
-from stridewise.graph.guards import at_least
-from stridewise.graph.indexing import IndexMap, unit
 from stridewise.graph.nodes import Map, Node, Place, Reshape, View
-from stridewise.graph.sizes import product
 from stridewise.layout.dtypes import BOOL, F32, DType, is_half, native
+from stridewise.symbolic.guards import at_least
+from stridewise.symbolic.indexing import IndexMap, unit
+from stridewise.symbolic.sizes import product
 
 
 def summed_in(dtype: DType) -> DType:

@@ -15,9 +15,9 @@ from stridewise.frontends.numpy.numbers import as_size, derive, is_scalar, of_si
 from stridewise.frontends.numpy.operands import broadcast_shapes, lift, sample, shape_of
 from stridewise.frontends.numpy.trace import IMPLEMENTATIONS, abandon, current, implements
 from stridewise.frontends.numpy.tracer import Tracer
-from stridewise.graph.indexing import unit
-from stridewise.graph.sizes import Shape, Size
 from stridewise.layout.dtypes import F32, I64, is_half, kind
+from stridewise.symbolic.indexing import unit
+from stridewise.symbolic.sizes import Shape, Size
 
 
 def iota(dims: Shape, axis: int, start: Size = 0, step: Size = 1) -> Any:

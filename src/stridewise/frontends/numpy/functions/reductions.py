@@ -20,10 +20,11 @@ from stridewise.frontends.numpy.operands import (
 )
 from stridewise.frontends.numpy.trace import abandon, current, implements
 from stridewise.frontends.numpy.tracer import Tracer
-from stridewise.graph import ops, sizes
-from stridewise.graph.indexing import dense_strides
+from stridewise.graph import ops
 from stridewise.graph.nodes import Node
 from stridewise.layout.dtypes import BOOL, F32, DType, is_half, kind, native
+from stridewise.symbolic import sizes
+from stridewise.symbolic.indexing import dense_strides
 
 ON_BOOLS = {np.add: np.logical_or, np.maximum: np.logical_or, np.multiply: np.logical_and, np.minimum: np.logical_and}
 UNSET: Any = np._NoValue

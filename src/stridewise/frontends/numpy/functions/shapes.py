@@ -24,10 +24,10 @@ from stridewise.frontends.numpy.operands import (
 )
 from stridewise.frontends.numpy.trace import abandon, current, implements
 from stridewise.frontends.numpy.tracer import Tracer
-from stridewise.graph import sizes
-from stridewise.graph.guards import at_least
-from stridewise.graph.indexing import IndexMap, dense_strides, unit
-from stridewise.graph.sizes import Shape, Size
+from stridewise.symbolic import sizes
+from stridewise.symbolic.guards import at_least
+from stridewise.symbolic.indexing import IndexMap, dense_strides, unit
+from stridewise.symbolic.sizes import Shape, Size
 
 implements(np.shape)(lambda a: lift(a).shape)
 implements(np.ndim)(lambda a: lift(a).ndim)

@@ -13,8 +13,8 @@ from stridewise.frontends.stablehlo.site import Site, Value, rule
 from stridewise.frontends.stablehlo.syntax import Literal, ModuleError, NeedsMore
 from stridewise.frontends.stablehlo.tensor import Tensor
 from stridewise.frontends.stablehlo.types import PRED, Element, unsigned
-from stridewise.graph.guards import equal
 from stridewise.graph.nodes import Check
+from stridewise.symbolic.guards import equal
 
 Agreement = Callable[[Any, Any], Any]  # of two real arrays, for each element
 

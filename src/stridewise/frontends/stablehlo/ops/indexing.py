@@ -15,7 +15,7 @@ from stridewise.frontends.stablehlo.ops.windows import Window, sliding
 from stridewise.frontends.stablehlo.site import Site, rule
 from stridewise.frontends.stablehlo.tensor import Tensor
 from stridewise.frontends.stablehlo.types import INDEX
-from stridewise.graph.sizes import Shape, Size, product
+from stridewise.symbolic.sizes import Shape, Size, product
 
 Starts = dict[int, Tensor]  # for some axes, where each slice starts along it
 

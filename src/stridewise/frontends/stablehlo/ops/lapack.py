@@ -15,7 +15,7 @@ from stridewise.frontends.stablehlo.ops.linear_algebra import TRANSPOSITIONS, in
 from stridewise.frontends.stablehlo.site import F, Site, rule
 from stridewise.frontends.stablehlo.tensor import Tensor
 from stridewise.frontends.stablehlo.types import Element, element
-from stridewise.graph.sizes import Shape, Size, minimum
+from stridewise.symbolic.sizes import Shape, Size, minimum
 
 _I32 = element("i32")
 

@@ -6,7 +6,7 @@ from stridewise.frontends.stablehlo.ops.reductions import folded
 from stridewise.frontends.stablehlo.site import Site, rule
 from stridewise.frontends.stablehlo.tensor import Tensor
 from stridewise.graph import ops
-from stridewise.graph.sizes import product
+from stridewise.symbolic.sizes import product
 
 
 class _Features:

@@ -12,7 +12,7 @@ from stridewise.frontends.stablehlo.tensor import Tensor
 from stridewise.frontends.stablehlo.types import INDEX, Element
 from stridewise.graph import ops
 from stridewise.graph.nodes import Scan
-from stridewise.graph.sizes import Size
+from stridewise.symbolic.sizes import Size
 
 Pair = tuple[Sequence[int], Sequence[int]]  # axes of the left operand, and the matching ones of the right
 

@@ -11,9 +11,9 @@ import numpy as np
 from stridewise.frontends.stablehlo.site import Site, rule
 from stridewise.frontends.stablehlo.tensor import Tensor
 from stridewise.frontends.stablehlo.types import unsigned
-from stridewise.graph.guards import at_least, equal
-from stridewise.graph.indexing import unit
-from stridewise.graph.sizes import Shape, ceil_divide, product
+from stridewise.symbolic.guards import at_least, equal
+from stridewise.symbolic.indexing import unit
+from stridewise.symbolic.sizes import Shape, ceil_divide, product
 
 _U64 = unsigned(64)
 

@@ -12,9 +12,9 @@ from stridewise.frontends.stablehlo.ops.windows import Padding, Window, sliding
 from stridewise.frontends.stablehlo.site import Site, rule
 from stridewise.frontends.stablehlo.tensor import Tensor
 from stridewise.frontends.stablehlo.types import INDEX
-from stridewise.graph.indexing import dense_strides
 from stridewise.graph.nodes import Op, Scan
-from stridewise.graph.sizes import Size, product
+from stridewise.symbolic.indexing import dense_strides
+from stridewise.symbolic.sizes import Size, product
 
 Tensors = list[Tensor]
 

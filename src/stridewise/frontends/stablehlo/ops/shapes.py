@@ -9,8 +9,8 @@ from stridewise.frontends.stablehlo.site import Site, rule
 from stridewise.frontends.stablehlo.syntax import Literal
 from stridewise.frontends.stablehlo.tensor import Tensor
 from stridewise.frontends.stablehlo.types import element
-from stridewise.graph.guards import at_least
-from stridewise.graph.sizes import Poly, Shape, Size, ceil_divide, product
+from stridewise.symbolic.guards import at_least
+from stridewise.symbolic.sizes import Poly, Shape, Size, ceil_divide, product
 
 
 @rule("constant", "chlo.constant", raw=True)

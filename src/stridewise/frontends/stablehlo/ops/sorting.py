@@ -12,7 +12,7 @@ from stridewise.frontends.stablehlo.site import Site, rule
 from stridewise.frontends.stablehlo.tensor import Tensor
 from stridewise.frontends.stablehlo.types import INDEX, element
 from stridewise.graph import ops
-from stridewise.graph.sizes import Size
+from stridewise.symbolic.sizes import Size
 
 MOST_PICKS = 256  # beyond these, sorting a row is faster than a pass over it for each
 _LAST_PLACE = (1 << 31) - 1

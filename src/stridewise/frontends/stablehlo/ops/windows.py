@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from stridewise.frontends.stablehlo.tensor import Tensor
-from stridewise.graph.guards import at_least
-from stridewise.graph.indexing import unit
-from stridewise.graph.sizes import Size, ceil_divide, maximum
+from stridewise.symbolic.guards import at_least
+from stridewise.symbolic.indexing import unit
+from stridewise.symbolic.sizes import Size, ceil_divide, maximum
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,153 @@
+"""From IR to object code. Call all of this with `link.lock` held.
+
+Code generation is most of LLVM's work, and can run on other threads while Python builds a plan's next kernel.
+"""
+
+import ctypes
+import sys
+import threading
+from collections import defaultdict
+from contextlib import suppress
+from functools import cache
+from typing import Any
+
+import llvmlite
+import llvmlite.binding as llvm
+from llvmlite.binding import ffi
+
+from stridewise.codegen.builder import Module
+from stridewise.codegen.target import GENERIC, Target, available
+from stridewise.errors import Error
+
+PASSES = "sroa", "simplify_cfg"  # the IR is already vectorised and hoisted, so few passes pay for their time
+MOST_THREADS = 4  # Python builds kernels no faster than so many compile them
+
+
+class _Bench:
+    """A context and a target machine. One module at a time has them, so LLVM needs no lock to work on it."""
+
+    def __init__(self, target: Target) -> None:
+        initialise()
+        self.context = llvm.create_context()
+        self.machine = llvm.Target.from_triple(_triple(target)).create_target_machine(**_options(target))
+        _benches.append(self)  # for good: a context must outlive its modules, whenever the collector finds them
+
+    @staticmethod
+    def take(target: Target) -> "_Bench":
+        return _free[target].pop() if _free[target] else _Bench(target)
+
+    def optimised(self, module: Module) -> Any:
+        parsed = llvm.parse_assembly(str(module), self.context)
+        parsed.triple, parsed.data_layout = self.machine.triple, str(self.machine.target_data)
+        parsed.verify()
+        options = llvm.create_pipeline_tuning_options(speed_level=1)
+        with (
+            llvm.create_new_module_pass_manager() as passes,
+            llvm.create_pass_builder(self.machine, options) as builder,
+        ):
+            for name in PASSES:
+                getattr(passes, f"add_{name}_pass")()
+            passes.run(parsed, builder)
+        return parsed
+
+
+_benches: list[_Bench] = []
+_free: dict[Target, list[_Bench]] = defaultdict(list)
+_under_way: list["Emission"] = []
+_ending = threading.Condition()  # `join` may not be used: Ctrl-C there marks a running thread as ended
+
+
+class Emission:
+    """The object code of a module. With more `threads` than one, it is made in the background."""
+
+    def __init__(self, module: Module, threads: int) -> None:
+        wait(most=min(threads, MOST_THREADS) - 1)
+        self._target, self._bench = module.target, _Bench.take(module.target)
+        self._parsed, self._error = self._bench.optimised(module), ffi.OutputString()
+        self._buffer, self._code, self._reason = None, b"", ""
+        self._done = False
+        if not (threads > 1 and self._started()):
+            self._emit()
+        _under_way.append(self)
+
+    def _started(self) -> bool:
+        with suppress(RuntimeError):  # this process may have no more threads
+            threading.Thread(target=self._emit, name="stridewise-llvm").start()
+            return True
+        return False
+
+    def _emit(self) -> None:
+        locked = ffi.lib.LLVMPY_TargetMachineEmitToMemory  # llvmlite wraps every function in its one lock
+        try:
+            self._buffer = getattr(locked, "_cfn", locked)(self._bench.machine, self._parsed, 1, self._error)
+        finally:
+            with _ending:
+                self._done = True
+                _ending.notify_all()
+
+    def _collect(self) -> None:
+        _first_done([self])
+        if buffer := self._buffer:
+            self._code = ctypes.string_at(ffi.lib.LLVMPY_GetBufferStart(buffer), ffi.lib.LLVMPY_GetBufferSize(buffer))
+        else:
+            self._reason = str(self._error)
+        _under_way.remove(self)
+        if buffer:
+            ffi.lib.LLVMPY_DisposeMemoryBuffer(buffer)
+        self._parsed.close()  # here, and not on whichever thread lets go last: that would take llvmlite's lock
+        self._error.close()
+        _free[self._target].append(self._bench)
+
+    def result(self) -> bytes:
+        if self in _under_way:
+            self._collect()
+        if not self._code:
+            raise Error(f"LLVM could not generate code: {self._reason}")
+        return self._code
+
+
+def wait(most: int = 0) -> None:
+    """Until no more than so many are under way."""
+    while len(_under_way) > most:
+        _first_done(_under_way)._collect()
+
+
+def _first_done(emissions: list[Emission]) -> Emission:
+    with _ending:
+        _ending.wait_for(lambda: any(each._done for each in emissions))
+    return next(each for each in emissions if each._done)
+
+
+def assembly(module: Module) -> str:
+    bench = _Bench.take(module.target)
+    with bench.optimised(module) as parsed:
+        text = str(bench.machine.emit_assembly(parsed))
+    _free[module.target].append(bench)
+    return text
+
+
+def recipe(module: Module) -> str:
+    """All that LLVM is given. So any change in our code that alters a module's object code alters this too."""
+    versions = llvmlite.__version__, llvm.llvm_version_info
+    return f"{versions} {_triple(module.target)} {_options(module.target)} {PASSES}\n{module}"
+
+
+@cache
+def initialise() -> None:
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+
+
+def _triple(target: Target) -> str:
+    native = target.architecture in (available()[0].architecture, GENERIC.architecture)
+    return str(llvm.get_process_triple()) if native else f"{target.architecture}-unknown-linux-gnu"
+
+
+def _options(target: Target) -> dict[str, Any]:
+    return {
+        "cpu": "x86-64" if target.architecture == "x86_64" else "generic",
+        "features": ",".join(f"+{feature}" for feature in sorted(target.features)),
+        "opt": 2,
+        "reloc": "pic",
+        "codemodel": "jitdefault" if sys.platform == "win32" else "small",  # llvmlite's way to ask for ELF there
+    }

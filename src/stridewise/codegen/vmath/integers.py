@@ -1,0 +1,135 @@
+"""Integer operations as NumPy defines them for every input, where the machine would trap or leave it open."""
+
+from collections.abc import Callable
+
+from stridewise.codegen import Vec, minimum, where
+from stridewise.codegen.vec import suffix_of
+from stridewise.codegen.vmath.floats import builder, patch, shifter, trunc
+from stridewise.layout.dtypes import BOOL, F32, F64, U8, kind
+
+
+def _signed(x: Vec) -> bool:
+    return kind(x.dtype) == "i"
+
+
+def compare(relation: Callable[[Vec, Vec], Vec], a: Vec, b: Vec) -> Vec:
+    """NumPy compares int64 with uint64 by value: a negative number is below every unsigned one."""
+    if a.dtype == b.dtype:
+        return relation(a, b)
+    x, y = a.bits(signed=False), b.bits(signed=False)
+    if _signed(a):
+        return where(a < 0, relation(x.like(0), x.like(1)), relation(x, y))
+    return where(b < 0, relation(x.like(1), x.like(0)), relation(x, y))
+
+
+def sign(x: Vec) -> Vec:
+    return where(x < 0, -1, (x != 0).to(x.dtype))
+
+
+def left_shift(x: Vec, count: Vec) -> Vec:
+    width = 8 * x.dtype.itemsize
+    return where(count.bits(signed=False) < width, x << (count & (width - 1)), 0)
+
+
+def right_shift(x: Vec, count: Vec) -> Vec:
+    width, steps = 8 * x.dtype.itemsize, count.bits(signed=False)
+    shifted = x >> minimum(steps, width - 1).view(x.dtype)
+    return shifted if _signed(x) else where(steps < width, shifted, 0)
+
+
+def bitwise_count(x: Vec) -> Vec:
+    return abs(x).apply("ctpop").to(U8)
+
+
+def leading_zeros(x: Vec) -> Vec:
+    name = f"llvm.ctlz.{suffix_of(x.dtype, x.lanes)}"
+    return x.k.intrinsic(name, x.dtype, x.lanes, x, builder(x).const(False, BOOL))  # false: zero is not poison
+
+
+def _quotient(a: Vec, b: Vec) -> Vec:
+    """Rounded towards zero, for a `b` that is neither 0 nor -1.
+
+    Vector units divide only floats, which give the right whole part while they have a few bits to spare.
+    """
+    if b.is_constant or min(a.lanes, a.k.target.lanes(a.dtype.itemsize)) <= 2:  # two scalar divisions are quicker
+        return a.quotient(b)
+    if a.dtype.itemsize < 8:
+        real = F32 if a.dtype.itemsize < 4 else F64
+        return (a.to(real) / b.to(real)).to(a.dtype)
+    # Adding to this float's bits converts an int64, for which only AVX-512 has an instruction.
+    origin = builder(a).const(shifter(a), F64, a.lanes)
+    x, y = ((v + origin.view(a.dtype)).view(F64) - origin for v in (a, b))
+    near = (trunc(x / y) + origin).view(a.dtype) - origin.view(a.dtype)
+    lift = 1 << 50 if _signed(a) else 0
+    rare = (((a + lift) | (b + lift)).bits(signed=False) >> 51) != 0
+    return patch(near, rare, Vec.quotient, a, b)
+
+
+def _divide(a: Vec, b: Vec) -> tuple[Vec, Vec]:
+    """Quotient and remainder as in C; both are 0 for a zero `b`, and the least integer over -1 is itself."""
+    minus_one = b == -1 if _signed(b) else b != b
+    safe = b if b.number not in (None, 0, -1) else where((b == 0) | minus_one, 1, b)
+    quotient = _quotient(a, safe)
+    return where(b == 0, 0, where(minus_one, -a, quotient)), a - quotient * safe
+
+
+def _exponent_of_two(b: Vec) -> int | None:
+    number = int(b.number or 0)
+    return number.bit_length() - 1 if number > 0 and number.bit_count() == 1 else None
+
+
+def _disagree(rest: Vec, b: Vec) -> Vec:
+    return (rest != 0) & ((rest ^ b) < 0)
+
+
+def quotient(a: Vec, b: Vec) -> Vec:
+    return where(b == 0, -1, _divide(a, b)[0])
+
+
+def fmod(a: Vec, b: Vec) -> Vec:
+    return _divide(a, b)[1]
+
+
+def floor_divide(a: Vec, b: Vec) -> Vec:
+    if (shift := _exponent_of_two(b)) is not None:
+        return a >> shift
+    quotient, rest = _divide(a, b)
+    return quotient - _disagree(rest, b).to(a.dtype)
+
+
+def remainder(a: Vec, b: Vec) -> Vec:
+    if _exponent_of_two(b) is not None:
+        return a & (b - 1)
+    rest = fmod(a, b)
+    return where(_disagree(rest, b), rest + b, rest)
+
+
+def gcd(a: Vec, b: Vec) -> Vec:
+    k = builder(a)
+    large, small = (k.var(abs(v).bits(signed=False)) for v in (a, b))
+    with k.forever() as leave_if:
+        x, y = large.value, small.value
+        leave_if(~(y != 0).any())
+        large.value, small.value = where(y == 0, x, y), fmod(x, y)
+    return large.value.view(a.dtype)
+
+
+def lcm(a: Vec, b: Vec) -> Vec:
+    x, y, divisor = (v.bits(signed=False) for v in (abs(a), abs(b), gcd(a, b)))
+    return (_divide(x, divisor)[0] * y).view(a.dtype)
+
+
+def power(x: Vec, n: Vec) -> Vec:
+    """By squaring, and wrapping round. A negative exponent gives some value; the caller must raise for it."""
+    if n.number is not None and n.number >= 0:
+        result = x.like(1)
+        for digit in f"{int(n.number):b}":
+            result = result * result * x if digit == "1" else result * result
+        return result
+    k = builder(x)
+    product, base, left = k.var(x.like(1)), k.var(x), k.var(n.bits(signed=False))
+    with k.forever() as leave_if:
+        product.value = where((left.value & 1) != 0, product.value * base.value, product.value)
+        base.value, left.value = base.value * base.value, left.value >> 1
+        leave_if(~(left.value != 0).any())
+    return product.value

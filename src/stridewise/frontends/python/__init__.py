@@ -1,0 +1,94 @@
+"""Traces a NumPy function into a program, by running a shadow copy of it on tracers."""
+
+from __future__ import annotations
+
+import traceback
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from stridewise.errors import TraceError
+from stridewise.frontends.numpy import functions
+from stridewise.frontends.numpy.inputs import guard_overlaps
+from stridewise.frontends.numpy.trace import History, Trace, is_ours
+from stridewise.frontends.python.capture import Capture, Inlined, Wrapper
+from stridewise.frontends.python.results import Results
+from stridewise.graph import rewrite
+from stridewise.graph.nodes import Const, Host, Input, Node, Origin, Place, Result, View
+from stridewise.graph.program import Program
+from stridewise.graph.values import Arguments, Known, Test
+from stridewise.symbolic.sizes import Symbol
+
+__all__ = ["History", "Inlined", "Refusal", "Traced", "Wrapper", "functions", "start_of", "trace_call"]
+
+
+@dataclass(frozen=True)
+class Traced:
+    program: Program
+    values: dict[Symbol, int]  # of its symbols, in the call that was traced
+
+
+@dataclass(frozen=True)
+class Refusal:
+    """Calls that pass the `tests` can't be compiled. If `by_error`, the function itself probably raises."""
+
+    tests: tuple[Test, ...]
+    error: TraceError
+    by_error: bool
+
+
+def trace_call(
+    function: Callable[..., Any],
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+    static_sizes: bool,
+    history: History,
+    evaluate: Callable[[Program], Any],
+) -> Traced | Refusal:
+    trace, restarts = Trace(static_sizes, history, evaluate), history.restarts
+    with trace.active():
+        try:
+            trace.surroundings = capture = Capture()
+            program = _trace(trace, function, args, kwargs, capture)
+        except Exception as error:
+            trace.failure = trace.failure or error
+    if history.restarts != restarts:
+        return trace_call(function, args, kwargs, static_sizes, history, evaluate)
+    failure = trace.failure
+    if failure is None:
+        return Traced(program, trace.guards.values)
+    if isinstance(failure, TraceError):
+        at = failure.at if failure.at and not is_ours(failure.at[0]) else None
+        return Refusal(tuple(trace.tests), TraceError(failure.reason, at or start_of(function), failure.hint), False)
+    lines = [(frame.f_code.co_filename, line) for frame, line in traceback.walk_tb(failure.__traceback__)]
+    at = next((line for line in reversed(lines) if not is_ours(line[0])), trace.graph.origin or start_of(function))
+    return Refusal(tuple(trace.tests), TraceError(f"tracing raised {type(failure).__name__}: {failure}", at), True)
+
+
+def start_of(function: Any) -> Origin | None:
+    code = getattr(function, "__code__", None)
+    return code and (code.co_filename, code.co_firstlineno)
+
+
+def _trace(trace: Trace, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], capture: Capture) -> Program:
+    code = getattr(function, "__code__", None)
+    names = dict(enumerate(code.co_varnames[hasattr(function, "__self__") : code.co_argcount])) if code else {}
+    shadow = capture.shadow(function, Known(function, label=getattr(function, "__name__", "self")))
+    positional = capture.container(args, Arguments(False, label="args"), True, lambda i: names.get(i, f"args[{i}]"))
+    keywords = capture.container(kwargs, Arguments(True, label="kwargs"), True, str)
+    returned = shadow(*positional, **keywords)
+    assignments = capture.finish()
+    results = Results(capture.sources)
+    recipe = results.of_call(returned, assignments)
+    prologue = results.of_call(None, capture.effects.early) if capture.effects.early else None
+    written = guard_overlaps()
+    nodes, outputs = rewrite.finish(trace.graph.nodes, written, results.outputs, trace.guards.resolve)
+    _require_a_kernel(nodes)
+    return Program(tuple(trace.tests), nodes, recipe, outputs, tuple(trace.guards.values), trace.static_sizes, prologue)
+
+
+def _require_a_kernel(nodes: Sequence[Node]) -> None:
+    """With nothing to compile between its library calls, the plain function is the quicker."""
+    calls = [node for node in nodes if isinstance(node, Host)]
+    if calls and all(isinstance(x, Input | Const | View | Place | Host | Result) or x.name == "copy" for x in nodes):
+        raise TraceError(calls[0].reason, calls[0].origin)

@@ -1,0 +1,96 @@
+"""From what the traced function returned to a recipe for building it, with NumPy's aliasing."""
+
+from __future__ import annotations
+
+import operator
+from collections import OrderedDict
+from collections.abc import Iterable
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from stridewise.frontends.numpy.numbers import Limited, Number, is_scalar
+from stridewise.frontends.numpy.sequences import Deferred
+from stridewise.frontends.numpy.trace import abandon, current
+from stridewise.frontends.numpy.tracer import Cell, Choice, Extracted, Pick, Tracer
+from stridewise.frontends.python import proxies
+from stridewise.frontends.python.capture import is_plain_namedtuple
+from stridewise.frontends.python.effects import Assignment, assign
+from stridewise.graph.nodes import Node
+from stridewise.graph.values import Buffer, Call, HasType, Known, Value, Window
+
+_IMMUTABLE = (str, bytes, range, type(None), type(...), np.dtype, type)
+
+
+class Results:
+    """`outputs` gathers the memory that the recipes refer to. `sources` says which shadows stand for real things."""
+
+    def __init__(self, sources: dict[int, tuple[Any, Value]]) -> None:
+        self._recipes = dict(sources)  # each keeps its object, so that no id is used twice
+        self._buffers: dict[Cell, Buffer] = {}
+        self.outputs: list[Node] = []
+
+    def of_call(self, returned: Any, assignments: list[Assignment]) -> Value:
+        made = [Call(None, (Known(a.setter), a.owner, Known(a.key), self.recipe(a.value))) for a in assignments]
+        return Call(assign, (self.recipe(returned), *made)) if made else self.recipe(returned)
+
+    def recipe(self, x: Any) -> Value:
+        if id(x) not in self._recipes:
+            self._recipes[id(x)] = x, self._make(x)
+        return self._recipes[id(x)][1]
+
+    def _tuple(self, items: Iterable[Any]) -> Value:
+        return Call(None, tuple(map(self.recipe, items)))
+
+    def _make(self, x: Any) -> Value:
+        cls = type(x)
+        if cls is Tracer:
+            return self._array(x)
+        if cls is Number:
+            current().tests.append(HasType(x.recipe, type(x.sample)))  # an overflow must come before any effect
+            return x.recipe  # type: ignore[no-any-return]
+        if cls is Extracted:
+            return Call(x.cls, (self._array(x.array),))
+        if cls is Choice:
+            return Call(operator.getitem, (self._tuple((x.number, x.scalar)), Call(bool, (self._array(x.condition),))))
+        if issubclass(cls, Deferred):
+            return self.recipe(x.plain())
+        if issubclass(cls, Limited):
+            x.refuse()
+        if is_scalar(x) or issubclass(cls, _IMMUTABLE):
+            return Known(x)
+        if cls is tuple:
+            return self._tuple(x)
+        if cls is list or is_plain_namedtuple(cls):
+            return Call(list if cls is list else cls._make, (self._tuple(x),))
+        if cls in (dict, OrderedDict):
+            return Call(cls, (self._tuple(x.items()),))
+        if cls is SimpleNamespace:
+            return Call(_instance, (Known(cls), self._tuple(vars(x).items())))
+        if proxies.is_proxy(x) and (attributes := proxies.made_attributes(x)) is not None:
+            return Call(_instance, (Known(type(proxies.real_of(x))), self._tuple(attributes.items())))
+        abandon(f"the function returns a {cls.__name__}", "return arrays, numbers, or containers and objects of them")
+
+    def _array(self, x: Tracer) -> Value:
+        cell = x.cell
+        if x.path and isinstance(pick := x.path[-1], Pick) and x.writeable == pick.source.writeable:
+            indices = self._tuple(Tracer.new(index, scalar=True) for index in pick.indices)
+            return Call(operator.getitem, (self._array(pick.source), indices))
+        if any(isinstance(step, Pick) for step in x.path):
+            abandon("the function returns a view whose place depends on the values in an array", "return a copy")
+        if not cell.owner and cell not in self._buffers:
+            self.outputs.append(cell.memory())
+            self._buffers[cell] = Buffer(cell.memory(), x.is_scalar)
+        base = cell.owner.source if cell.owner else self._buffers[cell]
+        if not x.is_view and x.writeable:
+            return base
+        steps = tuple(x.dtype.itemsize if n == 1 else step for n, step in zip(x.dims, x.steps))
+        return Window(base, x.dtype, x.dims, steps, 0 if 0 in x.dims else x.offset, x.writeable)
+
+
+def _instance(cls: Any, attributes: tuple[tuple[str, Any], ...]) -> Any:
+    made = cls.__new__(cls)
+    for name, value in attributes:
+        object.__setattr__(made, name, value)
+    return made

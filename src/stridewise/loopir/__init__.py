@@ -1,0 +1,1 @@
+"""Kernels and statements, with no schedule in them."""

@@ -1,0 +1,156 @@
+"""One pool of native threads. Each thread starts on its own share of the tasks, then takes what others have left.
+
+A worker is IDLE (spinning), OFFERED a job, RUNNING it, or ASLEEP on its lock. The caller never waits for a worker
+to wake: when the tasks run out, it takes back any offer that is still open.
+"""
+
+import math
+import os
+import sys
+from pathlib import Path
+
+from stridewise import settings
+from stridewise.codegen import Builder, Module, Vec, minimum, where
+from stridewise.layout.dtypes import I32, I64
+from stridewise.runtime import caller
+
+MOST = 256
+IDLE, OFFERED, RUNNING, ASLEEP = range(4)
+SPINS = 1 << 13  # pauses before a worker sleeps: some hundred microseconds
+
+# The pool's state: these words, then a seat for each thread. Seat 0 is the caller's.
+BUSY, STARTED, KERNEL, PARAMETERS, SCRATCH, SCRATCH_EACH, SHARES = range(0, 56, 8)
+SEAT = 256
+STATE, LOCK, NEXT, STOP = 0, 8, 128, 136
+STATE_BYTES = SEAT * (MOST + 1)
+
+
+def default_count() -> int:
+    """``STRIDEWISE_NUM_THREADS``, or the CPUs that this process may use, within its container's quota."""
+    count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return min(settings.requested_threads() or min(count, quota(Path("/"))), MOST)
+
+
+def quota(root: Path) -> int:
+    """The tightest CPU quota of this process's cgroup and those above it, rounded up."""
+    base, own = root / "sys/fs/cgroup", _words(root / "proc/self/cgroup")
+    path = Path(next((line[4:] for line in own if line.startswith("0::/")), ""))
+    limits = [_words(base / folder / "cpu.max") for folder in (path, *path.parents)]
+    limits.append(_words(base / "cpu/cpu.cfs_quota_us") + _words(base / "cpu/cpu.cfs_period_us"))
+    shares = [int(x[0]) / int(x[1]) for x in limits if len(x) == 2 and all(w.isdecimal() and int(w) for w in x)]
+    return math.ceil(min(shares, default=MOST))
+
+
+def _words(path: Path) -> list[str]:
+    try:
+        return path.read_text().split()
+    except OSError:
+        return []
+
+
+def define(module: Module) -> None:
+    _work(module.function("work", I64, I64, export=False))
+    _worker(module.function("worker", I64, export=False))
+    _launch(module.function("launch", *[I64] * 4))
+
+
+def _pool(k: Builder) -> Vec:
+    return k.variable("pool", STATE_BYTES)
+
+
+def _seat(k: Builder, thread: Vec) -> Vec:
+    return _pool(k) + (thread + 1) * SEAT
+
+
+def _work(k: Builder) -> None:
+    """``work(thread, call)`` runs tasks until none is left. The caller passes its `call`, and gets 0 if interrupted."""
+    (me, call), pool = k.args, _pool(k)
+    kernel, parameters, shares = (k.load(pool, field) for field in (KERNEL, PARAMETERS, SHARES))
+    scratch = k.load(pool, SCRATCH) + me * k.load(pool, SCRATCH_EACH)
+    with k.loop(me, me + shares) as turn:
+        seat = _seat(k, where(turn < shares, turn, turn - shares))
+        stop = k.load(seat, STOP)
+        with k.forever() as leave_if:
+            leave_if(k.atomic_load(seat, NEXT) >= stop)  # reading alone does not take the line from other cores
+            task = k.atomic("add", 1, seat, NEXT)
+            leave_if(task >= stop)
+            with k.when(call != 0), k.when(k.call("interrupted", call) != 0):
+                with k.loop(0, shares) as thread:
+                    k.atomic_store(k.load(_seat(k, thread), STOP), _seat(k, thread), NEXT)
+                k.ret(0)
+            k.run(kernel, parameters, task, scratch)
+    k.ret(1)
+
+
+def _worker(k: Builder) -> None:
+    [me] = k.args
+    seat = _seat(k, me)
+    with k.forever():
+        spins = k.var(0)
+        with k.forever() as leave_if:
+            leave_if(k.atomic_load(seat, STATE) == OFFERED)
+            k.pause()
+            spins.value += 1
+            with k.when(spins.value >= SPINS), k.when(k.swap_if(IDLE, ASLEEP, seat, STATE)):
+                k.call("PyThread_acquire_lock", k.load(seat, LOCK), k.const(1, I32), returns=I32)
+                spins.value = 0
+        with k.when(k.swap_if(OFFERED, RUNNING, seat, STATE)):
+            k.call("work", me, 0)
+            k.atomic_store(IDLE, seat, STATE)
+
+
+def _launch(k: Builder) -> None:
+    """``launch(call, kernel, parameters, tasks)`` runs every task and returns 1, unless it is interrupted."""
+    call, kernel, parameters, tasks = k.args
+    scratch, each = k.load(call, caller.SCRATCH), k.load(call, caller.SCRATCH_EACH)
+    pool, wanted = _pool(k), minimum(tasks, k.load(call, caller.THREADS))
+    with k.when(wanted > 1), k.when(k.swap_if(0, 1, pool, BUSY)):
+        _start_workers(k, wanted)
+        shares = minimum(wanted, k.load(pool, STARTED) + 1)
+        for field, value in zip(
+            (KERNEL, PARAMETERS, SCRATCH, SCRATCH_EACH, SHARES), (kernel, parameters, scratch, each, shares)
+        ):
+            k.store(value, pool, field)
+        with k.loop(0, shares) as thread:
+            k.store((tasks * thread).quotient(shares), _seat(k, thread), NEXT)
+            k.store((tasks * (thread + 1)).quotient(shares), _seat(k, thread), STOP)
+        with k.loop(1, shares) as thread, k.when(k.atomic("xchg", OFFERED, seat := _seat(k, thread), STATE) == ASLEEP):
+            k.run("PyThread_release_lock", k.load(seat, LOCK))
+        finished = k.call("work", 0, call)
+        with k.loop(1, shares) as thread, k.when(~k.swap_if(OFFERED, IDLE, seat := _seat(k, thread), STATE)):
+            _wait_for(k, seat)
+        k.atomic_store(0, pool, BUSY)
+        k.ret(finished)
+    with k.loop(0, tasks) as task:  # little work, or another caller has the pool
+        with k.when(k.call("interrupted", call) != 0):
+            k.ret(0)
+        k.run(kernel, parameters, task, scratch)
+    k.ret(1)
+
+
+def _start_workers(k: Builder, wanted: Vec) -> None:
+    """If the system refuses a thread, the work is shared among those that there are."""
+    pool = _pool(k)
+    with k.forever() as leave_if:
+        thread = k.load(pool, STARTED) + 1
+        leave_if(thread >= wanted)
+        lock = k.call("PyThread_allocate_lock")
+        leave_if(lock == 0)
+        k.call("PyThread_acquire_lock", lock, k.const(1, I32), returns=I32)
+        k.store(lock, _seat(k, thread), LOCK)
+        refused = k.call("PyThread_start_new_thread", k.address_of("worker"), thread).to(I32) == -1
+        with k.when(refused):
+            k.run("PyThread_free_lock", lock)
+        leave_if(refused)
+        k.store(thread, pool, STARTED)
+
+
+def _wait_for(k: Builder, seat: Vec) -> None:
+    spins = k.var(0)
+    with k.forever() as leave_if:
+        leave_if(k.atomic_load(seat, STATE) != RUNNING)
+        k.pause()
+        spins.value += 1
+        if sys.platform != "win32":
+            with k.when(spins.value >= SPINS):  # the worker may be waiting for this very core
+                k.call("sched_yield", returns=I32)

@@ -1,0 +1,1 @@
+"""Sizes, index maps, and what is known of them."""

@@ -1,0 +1,161 @@
+"""Questions about sizes. `known` is true for every call; `Guards` answers for this call, and remembers that it did."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Literal, NamedTuple
+
+from stridewise.symbolic import sizes
+from stridewise.symbolic.sizes import Poly, Size, Symbol, as_symbol, from_terms, lower_bound, terms_of
+
+
+class Condition(NamedTuple):
+    """``size <relation> 0``."""
+
+    size: Size
+    relation: Literal["==", "!=", ">="]
+
+    def __invert__(self) -> Condition:
+        if self.relation == ">=":
+            return Condition(-self.size - 1, ">=")
+        return Condition(self.size, "!=" if self.relation == "==" else "==")
+
+    def __and__(self, other: Condition) -> Condition:
+        """Both of two inequalities, as one condition: deciding it does not pin either."""
+        assert self.relation == other.relation == ">="
+        return Condition(sizes.minimum(self.size, other.size), ">=")
+
+    def __str__(self) -> str:
+        holds = self if self.relation != ">=" or _least_of(self.size) else ~self
+        if holds.relation == ">=" and (parts := _least_of(holds.size)):  # as `&` makes it
+            each = [Condition(part, ">=") for part in parts if isinstance(part, Poly)]
+            return " and ".join(map(str, each)) if holds is self else " or ".join(str(~part) for part in each)
+        left = from_terms({monomial: c for monomial, c in terms_of(self.size).items() if c > 0})
+        return f"{left} {self.relation} {left - self.size}"
+
+
+def _least_of(size: Size) -> tuple[Size, ...]:
+    match list(terms_of(size).items()):
+        case [((sizes.Operation(op="min") as atom,), 1)]:
+            return atom.a, atom.b
+    return ()
+
+
+def equal(a: Size, b: Size) -> Condition:
+    return Condition(a - b, "==")
+
+
+def at_least(a: Size, b: Size) -> Condition:
+    return Condition(a - b, ">=")
+
+
+def known(condition: Condition) -> bool:
+    """Whether the condition holds whatever the symbols' values. False means only "not shown"."""
+    size = condition.size
+    if condition.relation == ">=":
+        return lower_bound(size) >= 0
+    return size == 0 if condition.relation == "==" else lower_bound(size) > 0 or lower_bound(-size) > 0
+
+
+class _Replacements(dict[Size, Size]):
+    """Maps any size to what it is once some symbols are replaced."""
+
+    def __init__(self) -> None:
+        self._symbols: dict[Symbol, Size] = {}
+
+    def __missing__(self, size: Size) -> Size:
+        return self.setdefault(size, sizes.substitute(size, self._symbols))
+
+    def add(self, symbol: Symbol, size: Size) -> None:
+        self._symbols[symbol] = size
+        self.clear()
+
+
+class Guards:
+    """The symbols' values in one call, and the conditions under which another call may reuse what was decided."""
+
+    def __init__(self, values: dict[Symbol, int] | None = None, log: list[object] | None = None) -> None:
+        self.values = {} if values is None else values
+        self.log = [] if log is None else log  # conditions are appended here, in the order that they must be tested
+        self._replacements = _Replacements()
+        self.resolve: Callable[[Size], Size] = self._replacements.__getitem__  # without the eliminated symbols
+        self._recorded: set[Condition] = set()
+        self._answers: dict[Condition, bool] = {}
+
+    def value(self, size: Size) -> int:
+        """The size in this call. What is decided from it without a guard may affect speed alone."""
+        return sizes.evaluate(size, self.values)
+
+    def decide(self, condition: Condition) -> bool:
+        """Answer for this call, and guard the answer."""
+        if condition not in self._answers:
+            self._answers[condition] = self._answer(Condition(self.resolve(condition.size), condition.relation))
+        return self._answers[condition]
+
+    def _answer(self, condition: Condition) -> bool:
+        value = self.value(condition.size)
+        holds = value >= 0 if condition.relation == ">=" else (value == 0) == (condition.relation == "==")
+        if isinstance(condition.size, Poly):
+            fact = condition if holds else ~condition
+            if fact not in self._recorded and not known(fact):
+                self._recorded.add(fact)
+                self.log.append(fact)
+                self._learn(fact)
+        return holds
+
+    def fix(self, size: Size) -> int:
+        """The size in this call, guarded to stay so."""
+        value = self.value(size)
+        self.decide(equal(size, value))
+        return value
+
+    def _learn(self, fact: Condition) -> None:
+        """Plans of one trace share its symbols, so what a plan guards teaches them nothing."""
+
+
+class TraceGuards(Guards):
+    """The guards of a trace, which sharpen its symbols: an equality eliminates one, and an inequality bounds one."""
+
+    def symbol(self, name: str, value: int, definition: object) -> Poly:
+        symbol = Symbol(name, definition=definition)
+        self.values[symbol] = value
+        return symbol.size
+
+    def extent(self, size: Size) -> Size:
+        """A non-negative size as an axis length: 0 and 1 are specialised, so a symbolic length is at least 2."""
+        return self.resolve(size) if self.decide(at_least(size, 2)) else self.fix(size)
+
+    def exact_quotient(self, a: Size, b: Size) -> Size | None:
+        """``a / b`` for a positive `b`, or None if that leaves a remainder."""
+        a, b = self.resolve(a), self.resolve(b)
+        quotient, rest = sizes.divide(a, b)
+        if rest == 0:
+            return quotient
+        if not self.decide(equal(a % b, 0)):
+            return None
+        # A symbol of its own lets `a` become a product, which keeps later index arithmetic polynomial.
+        quotient = self.symbol(repr(a // b), self.value(a // b), a // b)
+        self._eliminate(a - quotient * b, spare=as_symbol(quotient))
+        return quotient
+
+    def _learn(self, fact: Condition) -> None:
+        if fact.relation == "==":
+            self._eliminate(fact.size)
+        elif fact.relation == ">=":
+            constant = terms_of(fact.size).get((), 0)
+            match list(terms_of(fact.size - constant).items()):
+                case [((atom,), factor)] if factor > 0:
+                    atom.bound(-(constant // factor))
+
+    def _eliminate(self, zero: Size, spare: Symbol | None = None) -> None:
+        options = []
+        for monomial, factor in terms_of(zero).items():
+            if len(monomial) == 1 and isinstance(symbol := monomial[0], Symbol) and abs(factor) == 1:
+                rest = symbol.size - zero * factor
+                if symbol is not spare and symbol not in sizes.symbols_in(rest):
+                    options.append((lower_bound(rest) >= symbol.low, symbol.serial, symbol, rest))
+        if options:  # the one that loses no bound, then the latest
+            *_, symbol, rest = max(options, key=lambda option: option[:2])
+            self._replacements.add(symbol, rest)
+            if symbol.low > lower_bound(rest):
+                self._learn(at_least(rest, int(symbol.low)))
