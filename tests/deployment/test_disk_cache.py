@@ -60,7 +60,7 @@ def test_eight_processes_fill_it_at_once_and_the_next_compiles_nothing(folder):
     [kernels] = {sum(map(int, done.stdout.split())) for done in results}
     assert kernels > 0 and not any(path.suffix for path in files(folder))
 
-    no_llvm = "from stridewise.codegen import emit; emit._Bench = None"  # nor for the runtime itself
+    no_llvm = "from stridewise.codegen import emit; emit._LlvmContext = None"  # nor for the runtime itself
     assert fresh.output(no_llvm, JOB, STRIDEWISE_NUM_THREADS=5) == f"0 {kernels}"
 
 

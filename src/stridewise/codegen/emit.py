@@ -23,18 +23,18 @@ PASSES = "sroa", "simplify_cfg"  # the IR is already vectorised and hoisted, so 
 MOST_THREADS = 4  # Python builds kernels no faster than so many compile them
 
 
-class _Bench:
+class _LlvmContext:
     """A context and a target machine. One module at a time has them, so LLVM needs no lock to work on it."""
 
     def __init__(self, target: Target) -> None:
         initialise()
         self.context = llvm.create_context()
         self.machine = llvm.Target.from_triple(_triple(target)).create_target_machine(**_options(target))
-        _benches.append(self)  # for good: a context must outlive its modules, whenever the collector finds them
+        _contexts.append(self)  # for good: a context must outlive its modules, whenever the collector finds them
 
     @staticmethod
-    def take(target: Target) -> "_Bench":
-        return _free[target].pop() if _free[target] else _Bench(target)
+    def take(target: Target) -> "_LlvmContext":
+        return _free[target].pop() if _free[target] else _LlvmContext(target)
 
     def optimised(self, module: Module) -> Any:
         parsed = llvm.parse_assembly(str(module), self.context)
@@ -51,8 +51,8 @@ class _Bench:
         return parsed
 
 
-_benches: list[_Bench] = []
-_free: dict[Target, list[_Bench]] = defaultdict(list)
+_contexts: list[_LlvmContext] = []
+_free: dict[Target, list[_LlvmContext]] = defaultdict(list)
 _under_way: list["Emission"] = []
 _ending = threading.Condition()  # `join` may not be used: Ctrl-C there marks a running thread as ended
 
@@ -62,8 +62,8 @@ class Emission:
 
     def __init__(self, module: Module, threads: int) -> None:
         wait(most=min(threads, MOST_THREADS) - 1)
-        self._target, self._bench = module.target, _Bench.take(module.target)
-        self._parsed, self._error = self._bench.optimised(module), ffi.OutputString()
+        self._target, self._llvm_context = module.target, _LlvmContext.take(module.target)
+        self._parsed, self._error = self._llvm_context.optimised(module), ffi.OutputString()
         self._buffer, self._code, self._reason = None, b"", ""
         self._done = False
         if not (threads > 1 and self._started()):
@@ -79,7 +79,7 @@ class Emission:
     def _emit(self) -> None:
         locked = ffi.lib.LLVMPY_TargetMachineEmitToMemory  # llvmlite wraps every function in its one lock
         try:
-            self._buffer = getattr(locked, "_cfn", locked)(self._bench.machine, self._parsed, 1, self._error)
+            self._buffer = getattr(locked, "_cfn", locked)(self._llvm_context.machine, self._parsed, 1, self._error)
         finally:
             with _ending:
                 self._done = True
@@ -96,7 +96,7 @@ class Emission:
             ffi.lib.LLVMPY_DisposeMemoryBuffer(buffer)
         self._parsed.close()  # here, and not on whichever thread lets go last: that would take llvmlite's lock
         self._error.close()
-        _free[self._target].append(self._bench)
+        _free[self._target].append(self._llvm_context)
 
     def result(self) -> bytes:
         if self in _under_way:
@@ -119,10 +119,10 @@ def _first_done(emissions: list[Emission]) -> Emission:
 
 
 def assembly(module: Module) -> str:
-    bench = _Bench.take(module.target)
-    with bench.optimised(module) as parsed:
-        text = str(bench.machine.emit_assembly(parsed))
-    _free[module.target].append(bench)
+    llvm_context = _LlvmContext.take(module.target)
+    with llvm_context.optimised(module) as parsed:
+        text = str(llvm_context.machine.emit_assembly(parsed))
+    _free[module.target].append(llvm_context)
     return text
 
 

@@ -18,7 +18,7 @@ Emit = Callable[..., Vec]
 
 
 @dataclass(frozen=True)
-class Op:
+class Impl:
     """How to compute an op, by the kind of its first operand. The result is then cast to the dtype asked for."""
 
     floats: Emit | None = None
@@ -40,24 +40,24 @@ def _always(value: bool) -> Emit:
     return lambda x: floats.builder(x).const(value, BOOL, x.lanes)
 
 
-def _any_kind(emit: Emit) -> Op:
-    return Op(emit, emit, emit, on_bits=True)
+def _any_kind(emit: Emit) -> Impl:
+    return Impl(emit, emit, emit, on_bits=True)
 
 
-def _logical(emit: Emit) -> Op:
+def _logical(emit: Emit) -> Impl:
     return _any_kind(lambda *args: emit(*(cast(x, BOOL) for x in args)))
 
 
-def _comparison(relation: Emit) -> Op:
-    return Op(relation, partial(integers.compare, relation), relation)
+def _comparison(relation: Emit) -> Impl:
+    return Impl(relation, partial(integers.compare, relation), relation)
 
 
-def _rounding(emit: Emit) -> Op:
-    return Op(emit, _same, _same)
+def _rounding(emit: Emit) -> Impl:
+    return Impl(emit, _same, _same)
 
 
-def _function(emit: Emit, cost: int, double_cost: int) -> Op:
-    return Op(emit, cost=cost, double_cost=double_cost)
+def _function(emit: Emit, cost: int, double_cost: int) -> Impl:
+    return Impl(emit, cost=cost, double_cost=double_cost)
 
 
 def _absolute(x: Vec) -> Vec:
@@ -81,45 +81,45 @@ def _clip(greater: Emit, lesser: Emit) -> Emit:
     return lambda x, low, high: lesser(greater(x, low), high)
 
 
-def _angle(numerator: float, denominator: float) -> Op:
-    return Op(lambda x: x * (x.like(numerator) / denominator))  # NumPy divides the constants in the loop's own type
+def _angle(numerator: float, denominator: float) -> Impl:
+    return Impl(lambda x: x * (x.like(numerator) / denominator))  # NumPy divides the constants in the loop's own type
 
 
-TABLE: dict[str, Op] = {
+TABLE: dict[str, Impl] = {
     "cast": _any_kind(_same),
     "copy": _any_kind(_same),
     "bitcast": _any_kind(_same),
     "where": _any_kind(where),
     # Arithmetic
-    "add": Op(operator.add, operator.add, operator.or_),
-    "subtract": Op(operator.sub, operator.sub),
-    "multiply": Op(operator.mul, operator.mul, operator.and_),
-    "divide": Op(operator.truediv, cost=6),
-    "floor_divide": Op(exact.floor_divide, integers.floor_divide, cost=30),
-    "quotient": Op(integers=integers.quotient, cost=24),
-    "remainder": Op(exact.remainder, integers.remainder, cost=22),
-    "fmod": Op(exact.fmod, integers.fmod, cost=18),
-    "negative": Op(_negative, operator.neg, on_bits=True),
+    "add": Impl(operator.add, operator.add, operator.or_),
+    "subtract": Impl(operator.sub, operator.sub),
+    "multiply": Impl(operator.mul, operator.mul, operator.and_),
+    "divide": Impl(operator.truediv, cost=6),
+    "floor_divide": Impl(exact.floor_divide, integers.floor_divide, cost=30),
+    "quotient": Impl(integers=integers.quotient, cost=24),
+    "remainder": Impl(exact.remainder, integers.remainder, cost=22),
+    "fmod": Impl(exact.fmod, integers.fmod, cost=18),
+    "negative": Impl(_negative, operator.neg, on_bits=True),
     "positive": _any_kind(_same),
     "conjugate": _any_kind(_same),
     "absolute": _any_kind(_absolute),
-    "fabs": Op(_absolute, on_bits=True),
-    "sign": Op(exact.sign, integers.sign, cost=4, on_bits=True),
-    "square": Op(lambda x: x * x, lambda x: x * x),
-    "reciprocal": Op(lambda x: 1 / x, lambda x: 1 / x.to(F32), cost=6),
-    "sqrt": Op(lambda x: x.apply("sqrt"), cost=8),
-    "gcd": Op(integers=integers.gcd, cost=200),
-    "lcm": Op(integers=integers.lcm, cost=220),
+    "fabs": Impl(_absolute, on_bits=True),
+    "sign": Impl(exact.sign, integers.sign, cost=4, on_bits=True),
+    "square": Impl(lambda x: x * x, lambda x: x * x),
+    "reciprocal": Impl(lambda x: 1 / x, lambda x: 1 / x.to(F32), cost=6),
+    "sqrt": Impl(lambda x: x.apply("sqrt"), cost=8),
+    "gcd": Impl(integers=integers.gcd, cost=200),
+    "lcm": Impl(integers=integers.lcm, cost=220),
     "deg2rad": _angle(pi, 180),
     "radians": _angle(pi, 180),
     "rad2deg": _angle(180, pi),
     "degrees": _angle(180, pi),
     # Order
-    "maximum": Op(_extreme(greatest=True), maximum, operator.or_, cost=2, on_bits=True),
-    "minimum": Op(_extreme(greatest=False), minimum, operator.and_, cost=2, on_bits=True),
-    "fmax": Op(lambda a, b: where(a != a, b, maximum(b, a)), maximum, operator.or_, cost=2),
-    "fmin": Op(lambda a, b: where(a != a, b, minimum(b, a)), minimum, operator.and_, cost=2),
-    "clip": Op(
+    "maximum": Impl(_extreme(greatest=True), maximum, operator.or_, cost=2, on_bits=True),
+    "minimum": Impl(_extreme(greatest=False), minimum, operator.and_, cost=2, on_bits=True),
+    "fmax": Impl(lambda a, b: where(a != a, b, maximum(b, a)), maximum, operator.or_, cost=2),
+    "fmin": Impl(lambda a, b: where(a != a, b, minimum(b, a)), minimum, operator.and_, cost=2),
+    "clip": Impl(
         _clip(partial(exact.extreme, greatest=True), partial(exact.extreme, greatest=False)),
         _clip(maximum, minimum),
         _clip(operator.or_, operator.and_),
@@ -136,30 +136,30 @@ TABLE: dict[str, Op] = {
     "logical_or": _logical(operator.or_),
     "logical_xor": _logical(operator.xor),
     "logical_not": _logical(operator.invert),
-    "bitwise_and": Op(None, operator.and_, operator.and_),
-    "bitwise_or": Op(None, operator.or_, operator.or_),
-    "bitwise_xor": Op(None, operator.xor, operator.xor),
-    "invert": Op(None, operator.invert, operator.invert),
-    "left_shift": Op(integers=integers.left_shift, cost=2),
-    "right_shift": Op(integers=integers.right_shift, cost=2),
-    "bitwise_count": Op(integers=integers.bitwise_count, cost=8),
-    "leading_zeros": Op(integers=integers.leading_zeros, cost=8),
+    "bitwise_and": Impl(None, operator.and_, operator.and_),
+    "bitwise_or": Impl(None, operator.or_, operator.or_),
+    "bitwise_xor": Impl(None, operator.xor, operator.xor),
+    "invert": Impl(None, operator.invert, operator.invert),
+    "left_shift": Impl(integers=integers.left_shift, cost=2),
+    "right_shift": Impl(integers=integers.right_shift, cost=2),
+    "bitwise_count": Impl(integers=integers.bitwise_count, cost=8),
+    "leading_zeros": Impl(integers=integers.leading_zeros, cost=8),
     # The parts of a float
-    "rint": Op(floats.rint),
+    "rint": Impl(floats.rint),
     "floor": _rounding(floats.floor),
     "ceil": _rounding(floats.ceil),
     "trunc": _rounding(floats.trunc),
-    "isnan": Op(exact.isnan, _always(False), _always(False), on_bits=True),
-    "isinf": Op(lambda x: abs(x) == inf, _always(False), _always(False), cost=2),
-    "isfinite": Op(lambda x: abs(x) < inf, _always(True), _always(True), cost=2),
-    "signbit": Op(floats.signbit, on_bits=True),
-    "copysign": Op(floats.copysign, on_bits=True),
-    "heaviside": Op(exact.heaviside, cost=6),
-    "nextafter": Op(exact.nextafter, cost=18, on_bits=True),
-    "spacing": Op(exact.spacing, cost=22, on_bits=True),
-    "ldexp": Op(exact.ldexp, cost=16),
+    "isnan": Impl(exact.isnan, _always(False), _always(False), on_bits=True),
+    "isinf": Impl(lambda x: abs(x) == inf, _always(False), _always(False), cost=2),
+    "isfinite": Impl(lambda x: abs(x) < inf, _always(True), _always(True), cost=2),
+    "signbit": Impl(floats.signbit, on_bits=True),
+    "copysign": Impl(floats.copysign, on_bits=True),
+    "heaviside": Impl(exact.heaviside, cost=6),
+    "nextafter": Impl(exact.nextafter, cost=18, on_bits=True),
+    "spacing": Impl(exact.spacing, cost=22, on_bits=True),
+    "ldexp": Impl(exact.ldexp, cost=16),
     # Transcendental functions
-    "power": Op(powers.power, integers.power, cost=70, double_cost=80),
+    "power": Impl(powers.power, integers.power, cost=70, double_cost=80),
     "float_power": _function(powers.power, 70, 80),
     "cbrt": _function(powers.cbrt, 30, 35),
     "hypot": _function(powers.hypot, 24, 24),

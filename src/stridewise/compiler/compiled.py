@@ -13,14 +13,14 @@ from typing import Any, Generic, ParamSpec, TypeVar, overload
 import numpy as np
 
 from stridewise import settings
-from stridewise.backends.cpu.routine import assemble_tests
+from stridewise.backends.cpu.routine import assemble_guards
 from stridewise.compiler import policy
 from stridewise.compiler.pipeline import BACKENDS, Probe, Scheduled, compiling
 from stridewise.compiler.report import Report
 from stridewise.errors import FallbackWarning, TraceError
 from stridewise.frontends.python import History, Inlined, Refusal, Traced, start_of, trace_call
 from stridewise.graph.program import Program
-from stridewise.graph.values import Known
+from stridewise.graph.sources import Known
 from stridewise.layout import foreign
 from stridewise.runtime.assembler import Routine
 from stridewise.runtime.link import lock
@@ -95,8 +95,8 @@ class Compiled(Inlined, Generic[P, R]):
         with lock, compiling():
             traced = self._probe(args, kwargs) or self._trace(args, kwargs)
             if isinstance(traced, Refusal):
-                return Report(name, traced.tests, traced.error)
-            return Report(name, traced.program.tests, Scheduled.of(traced.program, traced.values, self._backend))
+                return Report(name, traced.guards, traced.error)
+            return Report(name, traced.program.guards, Scheduled.of(traced.program, traced.values, self._backend))
 
     def _in_numpy(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Other libraries' arrays reach the function as ndarrays, just as they do when it is traced."""
@@ -121,7 +121,7 @@ class Compiled(Inlined, Generic[P, R]):
         if isinstance(traced, Traced):
             self._probes = (Probe(traced.program), *self._probes)[:MOST_ROUTINES]
             if not (self._strict or self._static_sizes):  # either asks for compiled code, whatever that takes
-                self._churn.note(traced.program.tests)
+                self._churn.note(traced.program.guards)
         return traced
 
     def _first_call(self, tried: tuple[Routine, ...], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -169,7 +169,7 @@ class Compiled(Inlined, Generic[P, R]):
         with lock:
             self._fall_back(refusal.error)
             self._refusals = (
-                assemble_tests(policy.outline(refusal.tests, len(self._refusals)), Known(_PLAIN)),
+                assemble_guards(policy.outline(refusal.guards, len(self._refusals)), Known(_PLAIN)),
                 *self._refusals,
             )
             self._routines = self._plans + self._refusals

@@ -13,11 +13,11 @@ from typing import Any
 from stridewise.backends import reference
 from stridewise.backends.cpu.backend import Cpu, jobs_for
 from stridewise.backends.cpu.job import Job
-from stridewise.backends.cpu.routine import assemble_plan, assemble_tests
+from stridewise.backends.cpu.routine import assemble_guards, assemble_plan
 from stridewise.errors import TraceError
 from stridewise.graph.nodes import Host
 from stridewise.graph.program import Program
-from stridewise.graph.values import Call, Integer
+from stridewise.graph.sources import Call, Integer
 from stridewise.planner.plan import HostCall, Launch, Plan, make_plan
 from stridewise.runtime.assembler import Routine
 from stridewise.runtime.machine import runtime
@@ -86,7 +86,7 @@ class Probe:
 
     @cached_property
     def _routine(self) -> Routine:
-        return assemble_tests(self.program.tests, Call(None, tuple(Integer(s.size) for s in self.program.symbols)))
+        return assemble_guards(self.program.guards, Call(None, tuple(Integer(s.size) for s in self.program.symbols)))
 
     def values(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[Symbol, int] | None:
         found = runtime().run((self._routine,), args, kwargs, None)

@@ -9,20 +9,20 @@ from typing import Any
 
 import numpy as np
 
-from stridewise.graph.values import (
+from stridewise.graph.sources import (
     Arguments,
     Attribute,
     Call,
     Equals,
     Field,
+    Guard,
     HasLength,
     HasType,
     Is,
     IsArray,
     Item,
     Known,
-    Test,
-    Value,
+    Source,
 )
 from stridewise.symbolic import sizes
 from stridewise.symbolic.guards import Condition, at_least
@@ -34,46 +34,47 @@ RECENT = 12  # guards before a refusal, among which its cause is likely to be
 REPEATS = 4
 
 
-def outline(tests: Sequence[Test], earlier: int) -> list[Test]:
-    """A few quick tests for calls like one that was refused. They grow looser with the `earlier` refusals."""
+def outline(guards: Sequence[Guard], earlier: int) -> list[Guard]:
+    """A few quick guards for calls like one that was refused. They grow looser with the `earlier` refusals."""
     if earlier >= MOST_REFUSALS:
         return []
-    flags = [test for test in tests if isinstance(test, Is | Equals) and _is_safe(test.value)]
-    types = [test for test in tests if isinstance(test, HasType) and _is_safe(test.value)]
+    flags = [guard for guard in guards if isinstance(guard, Is | Equals) and _is_safe(guard.source)]
+    types = [guard for guard in guards if isinstance(guard, HasType) and _is_safe(guard.source)]
     recent = set(map(id, (*flags[-RECENT:], *types[-1:])))
-    kept: list[Test] = []
-    for test in tests:
-        if isinstance(test, Condition):
-            kept += _loosened(test) if earlier < DETAILED_REFUSALS else ()
-        elif isinstance(test, HasLength):
-            kept += [test] * isinstance(test.value, Arguments)
-        elif isinstance(test, IsArray | HasType):
-            kept += [test] * (_is_argument(test.value) or (id(test) in recent and earlier < DETAILED_REFUSALS))
-        elif isinstance(test, Is | Equals) and earlier < DETAILED_REFUSALS:
-            kept += [test] * (id(test) in recent or _is_argument(test.value))
+    kept: list[Guard] = []
+    for guard in guards:
+        if isinstance(guard, Condition):
+            kept += _loosened(guard) if earlier < DETAILED_REFUSALS else ()
+        elif isinstance(guard, HasLength):
+            kept += [guard] * isinstance(guard.source, Arguments)
+        elif isinstance(guard, IsArray | HasType):
+            kept += [guard] * (_is_argument(guard.source) or (id(guard) in recent and earlier < DETAILED_REFUSALS))
+        elif isinstance(guard, Is | Equals) and earlier < DETAILED_REFUSALS:
+            kept += [guard] * (id(guard) in recent or _is_argument(guard.source))
     return kept
 
 
-def _is_argument(value: Value) -> bool:
-    return isinstance(value, Item) and isinstance(value.owner, Arguments)
+def _is_argument(source: Source) -> bool:
+    return isinstance(source, Item) and isinstance(source.owner, Arguments)
 
 
-def _is_safe(value: Value) -> bool:
-    """Whether it can be got without the tests that came before it."""
-    if isinstance(value, Item | Attribute):
-        return _is_safe(value.owner)
-    if isinstance(value, Call):
-        return value.function in (hasattr, operator.contains) and all(map(_is_safe, value.args))
-    return isinstance(value, Known | Arguments)
+def _is_safe(source: Source) -> bool:
+    """Whether it can be got without the guards that came before it."""
+    if isinstance(source, Item | Attribute):
+        return _is_safe(source.owner)
+    if isinstance(source, Call):
+        return source.function in (hasattr, operator.contains) and all(map(_is_safe, source.args))
+    return isinstance(source, Known | Arguments)
 
 
-def _loosened(test: Condition) -> Iterator[Condition]:
+def _loosened(guard: Condition) -> Iterator[Condition]:
     """Of an argument's size that was fixed: that it is still 0 or 1, or else still large."""
-    constant = sizes.terms_of(test.size).get((), 0)
-    symbol = sizes.as_symbol(test.size - constant)
-    if test.relation == "==" and symbol and isinstance(field := symbol.definition, Field) and _is_argument(field.value):  # noqa: SIM102
-        if field.name in ("int", "shape"):
-            yield test if -constant < 2 else at_least(symbol.size, max(2, -constant // 8))
+    constant = sizes.terms_of(guard.size).get((), 0)
+    symbol = sizes.as_symbol(guard.size - constant)
+    field = symbol and symbol.definition
+    is_of_argument = isinstance(field, Field) and field.name in ("int", "shape") and _is_argument(field.source)
+    if symbol and guard.relation == "==" and is_of_argument:
+        yield guard if -constant < 2 else at_least(symbol.size, max(2, -constant // 8))
 
 
 class Churn:
@@ -86,16 +87,16 @@ class Churn:
         self.cause: str | None = None
         self.warned = False
 
-    def note(self, tests: Sequence[Test]) -> None:
+    def note(self, guards: Sequence[Guard]) -> None:
         self._traces += 1
-        subjects: dict[str, list[Test]] = defaultdict(list)
-        for test in tests:
-            if subject := _subject(test):
-                subjects[subject].append(test)
+        subjects: dict[str, list[Guard]] = defaultdict(list)
+        for guard in guards:
+            if subject := _subject(guard):
+                subjects[subject].append(guard)
         for subject, group in subjects.items():
             self._asked[subject].add(tuple(map(_demand, group)))
             if len(self._asked[subject]) >= MOST_VALUES and not self.cause:
-                exact = [test for test in group if getattr(test, "relation", "==") == "=="]
+                exact = [guard for guard in group if getattr(guard, "relation", "==") == "=="]
                 self.cause = f"the guard `{(exact or group)[-1]}` keeps failing"
         if self._traces >= MOST_TRACES and not self.cause:
             self.cause = "the types and layouts of its arguments keep changing"
@@ -110,23 +111,23 @@ class Churn:
         return count == REPEATS and self._traces < MOST_TRACES
 
 
-def _subject(test: Test) -> str | None:
+def _subject(guard: Guard) -> str | None:
     """What a guard is about, whatever value it asks for."""
-    if isinstance(test, Is | Equals | HasLength):
-        return test.value.label
-    if not isinstance(test, Condition):
+    if isinstance(guard, Is | Equals | HasLength):
+        return guard.source.label
+    if not isinstance(guard, Condition):
         return None
-    symbols = list(sizes.symbols_in(test.size))
+    symbols = list(sizes.symbols_in(guard.size))
     if any(getattr(symbol.definition, "name", "") == "strides" for symbol in symbols):
         return None
     return " ".join(sorted({symbol.name for symbol in symbols}))
 
 
-def _demand(test: Test) -> Hashable:
-    if isinstance(test, Condition):
-        return test.relation, *test.size.terms.values()  # type: ignore[union-attr]
-    if isinstance(test, Equals) and isinstance(test.object, np.dtype):
+def _demand(guard: Guard) -> Hashable:
+    if isinstance(guard, Condition):
+        return guard.relation, *guard.size.terms.values()  # type: ignore[union-attr]
+    if isinstance(guard, Equals) and isinstance(guard.object, np.dtype):
         return None
-    if isinstance(test, Is):
-        return None if isinstance(test.object, type) else id(test.object)
-    return repr(test.object) if isinstance(test, Equals) else str(test)
+    if isinstance(guard, Is):
+        return None if isinstance(guard.object, type) else id(guard.object)
+    return repr(guard.object) if isinstance(guard, Equals) else str(guard)

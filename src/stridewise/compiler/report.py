@@ -15,8 +15,8 @@ from stridewise.codegen import Module
 from stridewise.codegen.target import host
 from stridewise.compiler.pipeline import Scheduled
 from stridewise.errors import TraceError
-from stridewise.graph.nodes import Const, Host, Input, Iota, Node, Origin, Place, Reshape, View
-from stridewise.graph.values import Fits
+from stridewise.graph.nodes import Alloc, Const, Host, Input, Iota, Node, Origin, Reshape, View
+from stridewise.graph.sources import Fits
 from stridewise.layout.classes import classify
 from stridewise.planner.plan import Enter, HostCall, Launch, Leave
 from stridewise.runtime import link
@@ -32,8 +32,8 @@ _CHECK = "check: raises the error of a bad index or value"
 class Report:
     """How a call runs. Print it; `llvm` and `assembly` give the code of its kernels."""
 
-    def __init__(self, name: str, tests: Sequence[object], outcome: Scheduled | TraceError) -> None:
-        self._name, self._tests, self._outcome = name, tests, outcome
+    def __init__(self, name: str, guards: Sequence[object], outcome: Scheduled | TraceError) -> None:
+        self._name, self._guards, self._outcome = name, guards, outcome
         jobs = outcome.jobs.values() if isinstance(outcome, Scheduled) else ()
         self._kernels: list[Schedule] = list(dict.fromkeys(job.schedule for job in jobs))
 
@@ -51,14 +51,14 @@ class Report:
         outcome = self._outcome
         if isinstance(outcome, TraceError):
             lines = [f"{self._name} runs in NumPy: {outcome}", *_source([outcome.at])]
-            return "\n".join([*lines, *_section("guards", _guards(self._tests))])
+            return "\n".join([*lines, *_section("guards", _guards(self._guards))])
         plan, count = outcome.plan, len(self._kernels)
         lines = [f"{self._name}: {_some(len(plan.steps), 'step')}, {_some(count, 'kernel')} for {host().name}"]
         inputs = [self._input(node, outcome) for node in plan.program.nodes if isinstance(node, Input) and node.label]
         arena = sum(plan.guards.value(slot) for slot in plan.slots)
         lines += _section("inputs", inputs) + _section("steps", _without_repeats(self._steps(outcome)))
         lines += _section("temporary memory", [f"{arena:,} bytes"] * bool(arena))
-        lines += _section("guards", _guards(self._tests))
+        lines += _section("guards", _guards(self._guards))
         suits = [line for line in _guards(plan.guards.log) if len(line) <= LONGEST]
         return "\n".join(lines + _section("sizes that this schedule suits", suits))
 
@@ -94,7 +94,7 @@ class Report:
             return "\n".join([title, *_source([step.node.origin])])
         job = scheduled.jobs[step]
         tasks = _some(sizes.evaluate(job.tasks, scheduled.plan.guards.values), "task")
-        work = [node for node in step.fused if not isinstance(node, View | Reshape | Const | Iota | Place)]
+        work = [node for node in step.fused if not isinstance(node, View | Reshape | Const | Iota | Alloc)]
         title = f"kernel {self._kernels.index(job.schedule) + 1}: {job.schedule}, {tasks}"
         return "\n".join([title, f"  fuses {_names(work)}", *_source([node.origin for node in work])])
 
@@ -115,14 +115,14 @@ def _source(origins: Sequence[Origin | None]) -> list[str]:
     ]
 
 
-def _guards(tests: Sequence[object]) -> list[str]:
+def _guards(guards: Sequence[object]) -> list[str]:
     """Of several lower bounds on one size, only the last and tightest is shown."""
     lines: dict[object, str] = {}
-    for test in tests:
-        if isinstance(test, Condition) and test.relation == ">=":
-            lines[test.size - sizes.terms_of(test.size).get((), 0)] = str(test)
-        elif not isinstance(test, Fits):
-            lines[str(test)] = str(test)
+    for guard in guards:
+        if isinstance(guard, Condition) and guard.relation == ">=":
+            lines[guard.size - sizes.terms_of(guard.size).get((), 0)] = str(guard)
+        elif not isinstance(guard, Fits):
+            lines[str(guard)] = str(guard)
     return list(lines.values())
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from stridewise.graph.build import Graph
 from stridewise.graph.nodes import Input
-from stridewise.graph.values import Field, IsArray, Known, Value
+from stridewise.graph.sources import Field, IsArray, Known, Source
 from stridewise.layout.classes import classify
 from stridewise.layout.dtypes import native
 from stridewise.symbolic.guards import TraceGuards, at_least, equal
@@ -16,7 +16,7 @@ from stridewise.symbolic.sizes import Shape, Size
 SMALL_STEP = 4  # an innermost step of up to this many elements is part of the layout class
 
 
-def bind_array(graph: Graph, guards: TraceGuards, source: Value, array: Any, static: bool = False) -> Input:
+def bind_array(graph: Graph, guards: TraceGuards, source: Source, array: Any, static: bool = False) -> Input:
     """The input for whatever `source` gives, so long as it is of the same class as `array`."""
     guards.log.append(IsArray(source, array.dtype, array.ndim))
     extents = [_field(guards, source, array, "shape", axis) for axis in range(array.ndim)]
@@ -33,16 +33,16 @@ def bind_literal(graph: Graph, guards: TraceGuards, array: Any) -> Input:
     return _input(graph, guards, Known(array), array, array.shape, array.strides)
 
 
-def _input(graph: Graph, guards: TraceGuards, source: Value, array: Any, shape: Shape, strides: Shape) -> Input:
+def _input(graph: Graph, guards: TraceGuards, source: Source, array: Any, shape: Shape, strides: Shape) -> Input:
     address = guards.symbol(f"address({source})", 0, Field(source, "address"))
     return graph.add(Input(native(array.dtype), shape, (), source.label, address, strides, array.dtype))
 
 
-def _field(guards: TraceGuards, source: Value, array: Any, name: Any, axis: int) -> Size:
+def _field(guards: TraceGuards, source: Source, array: Any, name: Any, axis: int) -> Size:
     return guards.symbol(f"{source}.{name}[{axis}]", getattr(array, name)[axis], Field(source, name, axis))
 
 
-def _strides(guards: TraceGuards, source: Value, array: Any, shape: Shape) -> Shape:
+def _strides(guards: TraceGuards, source: Source, array: Any, shape: Shape) -> Shape:
     """A stride is 0, or follows on from the next axis inward, or is a small step, or else has a symbol."""
     layout, small = classify(array.shape, array.strides, array.itemsize), SMALL_STEP * array.itemsize
     strides: list[Size] = [0] * len(shape)

@@ -146,7 +146,7 @@ class Host(Opaque):
 
 
 @dataclass(frozen=True, eq=False, slots=True)
-class Block:
+class Body:
     """A graph of its own, which knows the one outside only through its `Parameter` nodes."""
 
     nodes: tuple[Node, ...]
@@ -156,11 +156,11 @@ class Block:
 class Control(Opaque):
     """Runs the block if the first operand, a bool scalar, is true; and if it `repeats`, for as long as it stays so.
 
-    The block has no results. It updates some of the operands: each a `Place` that nothing else reads until a `Reload`.
+    The block has no results. It updates some of the operands: each an `Alloc` that nothing else reads until a `Reload`.
     """
 
     interned = False
-    block: Block
+    block: Body
     repeats: bool
 
 
@@ -188,7 +188,7 @@ class Input(Memory):
 
 
 @dataclass(eq=False, slots=True, repr=False)
-class Place(Memory):
+class Alloc(Memory):
     """A new dense buffer that holds its operand, if it has one. `order` lists its axes, outermost first."""
 
     order: tuple[int, ...]

@@ -5,18 +5,18 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from stridewise.graph.nodes import Node
-from stridewise.graph.values import Test, Value
+from stridewise.graph.sources import Guard, Source
 from stridewise.symbolic.sizes import Symbol
 
 
 @dataclass(frozen=True, eq=False)
 class Program:
-    """For any call that passes the `tests`, running the `nodes` and then building `result` does what was traced."""
+    """For any call that passes the `guards`, running the `nodes` and then building `result` does what was traced."""
 
-    tests: tuple[Test, ...]
+    guards: tuple[Guard, ...]
     nodes: tuple[Node, ...]
-    result: Value
+    result: Source
     outputs: dict[Node, Node]  # for the memory of each `Buffer` in the result, the node among `nodes` that it became
     symbols: tuple[Symbol, ...]  # those that the nodes' sizes may depend on
     static_sizes: bool = False
-    prologue: Value | None = None  # to work out, for its effects, before the first step
+    prologue: Source | None = None  # to work out, for its effects, before the first step

@@ -7,7 +7,7 @@ from typing import Any
 
 from stridewise.graph import ops
 from stridewise.graph.build import Graph, fields_of
-from stridewise.graph.nodes import Map, Memory, Node, Opaque, Place, Reload, Reshape, Update, View, viewed
+from stridewise.graph.nodes import Alloc, Map, Memory, Node, Opaque, Reload, Reshape, Update, View, viewed
 from stridewise.layout.dtypes import holds_every
 from stridewise.symbolic.indexing import IndexMap
 from stridewise.symbolic.sizes import Poly, Size
@@ -50,7 +50,7 @@ def finish(
     updated = {node.operands[0] for node in nodes if isinstance(node, Update)}
     homes: dict[Node, list[Node]] = {}
     for node in outputs:
-        if isinstance(node, Place) and node.operands and node not in updated:
+        if isinstance(node, Alloc) and node.operands and node not in updated:
             homes.setdefault(node.operands[0], []).append(node)
 
     graph = Graph()

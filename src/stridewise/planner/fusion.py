@@ -12,6 +12,7 @@ from dataclasses import dataclass
 
 from stridewise.graph import ops
 from stridewise.graph.nodes import (
+    Alloc,
     Dequantize,
     Dot,
     Gather,
@@ -20,7 +21,6 @@ from stridewise.graph.nodes import (
     Memory,
     Node,
     Opaque,
-    Place,
     Reduce,
     Reload,
     Reshape,
@@ -46,7 +46,7 @@ CACHED = 1 << 21  # elements: beyond these, whole rows stream in faster than til
 
 
 @dataclass(frozen=True, slots=True)
-class Scope:
+class Use:
     """Where in a kernel an element is wanted."""
 
     loops: tuple[Symbol, ...]  # that it is wanted for each iteration of, the fastest in memory last
@@ -54,12 +54,12 @@ class Scope:
     in_product: bool = False
 
 
-Demands = dict[tuple[Group, Shape], Scope]
+Demands = dict[tuple[Group, Shape], Use]
 
 
-def _is_outermost(group: Group, index: Shape, scope: Scope) -> bool:
+def _is_outermost(group: Group, index: Shape, use: Use) -> bool:
     """Whether an element is wanted once for each that the kernel stores."""
-    return not scope.folded and len(group.variables(index)) == len(group.loops)
+    return not use.folded and len(group.variables(index)) == len(group.loops)
 
 
 def _with_start(pick: Node, index: Shape) -> tuple[Size, Element]:
@@ -96,8 +96,8 @@ class Fusion:
             self._update(node, demands)
         elif isinstance(node, Memory):
             self._updating = None if isinstance(node, Reload) else self._updating
-            if isinstance(node, Place) and node.operands and 0 not in node.shape:
-                self._place(node, demands)
+            if isinstance(node, Alloc) and node.operands and 0 not in node.shape:
+                self._alloc(node, demands)
         elif isinstance(node, Scan) and node in self.arrays:
             self._store(node, self.facts[node].order, demands)
         elif node in self._wanted_whole and (isinstance(node, View) or node in self.arrays):
@@ -125,40 +125,40 @@ class Fusion:
         if len(demands) > 1:
             # A sum is never computed twice: in another order it could differ, and x - x.max() must reach zero.
             return facts.reduces or facts.multiplies or (len(demands) - 1) * facts.cost > ROUND_TRIP
-        [((group, index), scope)] = demands.items()
+        [((group, index), use)] = demands.items()
         if isinstance(node, Reduce | Dot):
-            return not self._fold_fits(node, group, index, scope)
+            return not self._fold_fits(node, group, index, use)
         used = group.variables(index)
-        if scope.in_product:
+        if use.in_product:
             return facts.cost > CHEAP or facts.reduces or facts.multiplies
-        if len(used) >= len(loops := group.leaves(scope.loops)):
+        if len(used) >= len(loops := group.leaves(use.loops)):
             return False
         # It is broadcast. It is hoisted out of the fastest loop if it does not depend on it, or is a row's statistic.
-        if facts.multiplies or (facts.reduces and not self._is_level(group, used, scope)):
+        if facts.multiplies or (facts.reduces and not self._is_level(group, used, use)):
             return True
         return loops[-1] in used and facts.cost > CHEAP and not (facts.reduces and self._many_rows(node))
 
-    def _fold_fits(self, node: Reduce | Dot, group: Group, index: Shape, scope: Scope) -> bool:
+    def _fold_fits(self, node: Reduce | Dot, group: Group, index: Shape, use: Use) -> bool:
         used, loops = group.variables(index), group.loops
         volume = self.guards.value(sizes.product(group.extents[v] for v in used))
         if group.product or volume > self.guards.value(sizes.product(node.shape)):  # windows would repeat it
             return False
-        outermost = _is_outermost(group, index, scope)
+        outermost = _is_outermost(group, index, use)
         if isinstance(node, Dot):
             return outermost and not group.levels and not any(isinstance(root, Scan) for root in group.roots)
-        if self._is_tall(node, outermost):
-            return outermost and group.tall in (None, self._fold_variables(node, group, index))
-        if not self._is_level(group, used, scope):
+        if self._should_split(node, outermost):
+            return outermost and group.split in (None, self._fold_variables(node, group, index))
+        if not self._is_level(group, used, use):
             return False
         # Only the loops outside every fold are shared among threads, so they must be worth sharing.
         inside = sizes.product(group.extents[v] for v in loops if v not in used)
         return not self._few_rows(sizes.product(node.shape), inside, outermost)
 
-    def _is_level(self, group: Group, used: Sequence[Symbol], scope: Scope) -> bool:
+    def _is_level(self, group: Group, used: Sequence[Symbol], use: Use) -> bool:
         """Whether some loop order computes a fold that depends on `used` only once."""
         mine = set(used)
-        if mine.intersection(group.leaves(scope.folded)):
-            return mine == set(group.leaves(scope.loops))
+        if mine.intersection(group.leaves(use.folded)):
+            return mine == set(group.leaves(use.loops))
         return all(mine <= level or level <= mine for level in (set(group.leaves(each)) for each in group.levels))
 
     def _few_rows(self, rows: Size, length: Size, outermost: bool) -> bool:
@@ -170,7 +170,7 @@ class Fusion:
     def _many_rows(self, node: Node) -> bool:
         return self.guards.decide(at_least(sizes.product(node.shape), FEW_COLUMNS))
 
-    def _is_tall(self, node: Reduce, outermost: bool) -> bool:
+    def _should_split(self, node: Reduce, outermost: bool) -> bool:
         """Whether threads should share each fold. One that further passes use is better kept with them in cache."""
         x = node.operands[0]
         results, length = sizes.product(node.shape), sizes.product(x.shape[axis] for axis in node.axes)
@@ -184,7 +184,7 @@ class Fusion:
 
     # Storing
 
-    def _place(self, node: Place, demands: Demands) -> None:
+    def _alloc(self, node: Alloc, demands: Demands) -> None:
         [value] = node.operands
         if isinstance(value, Scan) and self.facts[value].users == 1 and node.stored == node.dtype:
             self.arrays[value] = self.arrays[node]  # a scan stores as it goes, so it need not be copied
@@ -197,7 +197,7 @@ class Fusion:
             group = Group(node.position, node.shape, order)
             self.steps.append(group)
         group.roots.append(node)
-        self._inline(node, {(group, group.index): Scope(tuple(group.loops))})
+        self._inline(node, {(group, group.index): Use(tuple(group.loops))})
 
     def _joins(self, node: Node, order: list[int], group: Group, demands: Demands) -> bool:
         """Whether the next kernel should store this node too, because they have work or reads in common."""
@@ -206,11 +206,11 @@ class Fusion:
         if len(group.recipes) > KERNEL_LIMIT or group.product:
             return False
         for root in (node, *group.roots):
-            value = root.operands[0] if isinstance(root, Place) else root
+            value = root.operands[0] if isinstance(root, Alloc) else root
             if isinstance(root, Update | Scan | Reshape) or self.facts[value].multiplies:
                 return False
-        if own := [(index, scope) for (other, index), scope in demands.items() if other is group]:
-            return all(index == group.index and not scope.folded for index, scope in own)
+        if own := [(index, use) for (other, index), use in demands.items() if other is group]:
+            return all(index == group.index and not use.folded for index, use in own)
         pending, budget = list(node.operands), 32
         while pending and (budget := budget - 1):
             x = pending.pop()
@@ -231,14 +231,14 @@ class Fusion:
         group.roots.append(node)
         facts = self.facts[values[0]]
         self._updating = group if updates.is_plain(node) and not (facts.reduces or facts.multiplies) else None
-        scope = Scope(tuple(group.loops))
+        use = Use(tuple(group.loops))
         if scatter:
             group.levels.add(frozenset())
-            self._inline(region, {(group, group.index): scope})
+            self._inline(region, {(group, group.index): use})
         else:
-            self._demand(region, group, group.index, scope)
+            self._demand(region, group, group.index, use)
         for value in values:
-            self._demand(value, group, group.index, scope)
+            self._demand(value, group, group.index, use)
 
     def _joins_updates(self, node: Update, group: Group, demands: Demands) -> bool:
         """If the update can be done by the next kernel, say where that finds the elements that it wanted from it."""
@@ -249,7 +249,7 @@ class Fusion:
             return False
         if [*map(self.guards.value, region.shape)] != [*map(self.guards.value, group.shape)]:
             return False
-        wanted = {index: scope for (other, index), scope in demands.items() if other is group}
+        wanted = {index: use for (other, index), use in demands.items() if other is group}
         recipes = updates.forwarded(node, group, wanted) if self.facts[region].order == group.order else None
         if recipes is None or updates.reads_what_is_overwritten(node, group, self.arrays):
             return False
@@ -264,38 +264,38 @@ class Fusion:
 
     # Inlining
 
-    def _demand(self, node: Node, group: Group, index: Shape, scope: Scope) -> None:
-        other = self._demands[node].setdefault((group, index), scope)
-        if other is not scope:
-            loops = max(other.loops, scope.loops, key=len)
-            merged = Scope(loops, other.folded | scope.folded, other.in_product or scope.in_product)
+    def _demand(self, node: Node, group: Group, index: Shape, use: Use) -> None:
+        other = self._demands[node].setdefault((group, index), use)
+        if other is not use:
+            loops = max(other.loops, use.loops, key=len)
+            merged = Use(loops, other.folded | use.folded, other.in_product or use.in_product)
             self._demands[node][group, index] = merged
 
     def _inline(self, node: Node, demands: Demands) -> None:
-        for (group, index), scope in demands.items():
-            recipe, inner = self._recipe(node, group, index, scope)
+        for (group, index), use in demands.items():
+            recipe, inner = self._recipe(node, group, index, use)
             group.recipes[node, index] = recipe
             for operand, at in recipe.operands:
                 self._demand(operand, group, at, inner)
 
-    def _recipe(self, node: Node, group: Group, index: Shape, scope: Scope) -> tuple[Recipe, Scope]:
+    def _recipe(self, node: Node, group: Group, index: Shape, use: Use) -> tuple[Recipe, Use]:
         match node:
             case View(operands=[x]):
-                return Recipe(((x, node.index(index)),)), scope
+                return Recipe(((x, node.index(index)),)), use
             case Reshape(operands=[x]):
                 unmerged = self._unmerged(node, group, index)
                 assert unmerged is not None
-                return Recipe(((x, unmerged),)), scope
+                return Recipe(((x, unmerged),)), use
             case Gather(operands=[x, *indices]):
                 starts, picks = zip(*(_with_start(pick, index[: pick.rank]) for pick in indices))
                 symbols = [Symbol("picked") for _ in picks]
                 group.gathered.update(zip(symbols, picks))
                 at = (*(start + symbol.size for start, symbol in zip(starts, symbols)), *index[indices[0].rank :])
-                return Recipe(((x, at), *picks)), scope
+                return Recipe(((x, at), *picks)), use
             case Dequantize(operands=[x]):
-                return Recipe(((x, (*index[:-1], 0, 0)),)), scope
+                return Recipe(((x, (*index[:-1], 0, 0)),)), use
             case Reduce() | Scan():
-                return self._fold(node, group, index, scope)
+                return self._fold(node, group, index, use)
             case Dot(operands=[a, b]):
                 rows = a.rank - node.contracted
                 over = {axis: group.variable(n) for axis, n in enumerate(a.shape[rows:]) if n != 1}
@@ -303,9 +303,9 @@ class Fusion:
                 group.product = node
                 operands = (a, (*index[:rows], *inner)), (b, (*index[: node.batch], *inner, *index[rows:]))
                 loops = tuple(over.values())
-                return Recipe(operands, loops), Scope(scope.loops + loops, frozenset(loops), in_product=True)
-        assert isinstance(node, Map | Place) or not node.operands
-        return Recipe(tuple((x, index) for x in node.operands)), scope
+                return Recipe(operands, loops), Use(use.loops + loops, frozenset(loops), in_product=True)
+        assert isinstance(node, Map | Alloc) or not node.operands
+        return Recipe(tuple((x, index) for x in node.operands)), use
 
     def _unmerged(self, node: Reshape, group: Group, index: Shape) -> Shape | None:
         result: list[Size] = []
@@ -320,22 +320,22 @@ class Fusion:
                 return None
         return tuple(result)
 
-    def _fold(self, node: Reduce | Scan, group: Group, index: Shape, scope: Scope) -> tuple[Recipe, Scope]:
+    def _fold(self, node: Reduce | Scan, group: Group, index: Shape, use: Use) -> tuple[Recipe, Use]:
         x = node.operands[0]
         if isinstance(node, Scan):
-            at, over, tall = index, tuple(group.variables([index[node.axis]])), False
+            at, over, split = index, tuple(group.variables([index[node.axis]])), False
         else:
             over = self._fold_variables(node, group, index)
-            tall = self._is_tall(node, _is_outermost(group, index, scope))
+            split = self._should_split(node, _is_outermost(group, index, use))
             kept, axes = iter(index), [axis for axis in self.facts[x].order if axis in node.axes and x.shape[axis] != 1]
             folded = {axis: variable.size for axis, variable in zip(axes, over, strict=True)}
             at = tuple(folded.get(axis, 0) if axis in node.axes else next(kept) for axis in range(x.rank))
         used = frozenset(group.variables(index)).difference(over)
-        if not used.intersection(group.leaves(scope.folded)):
+        if not used.intersection(group.leaves(use.folded)):
             group.levels.add(used)
-        group.tall = over if tall else group.tall
-        inner = Scope(tuple(group.variables(at[axis] for axis in self.facts[x].order)), scope.folded.union(over))
-        return Recipe(tuple((operand, at) for operand in node.operands), over, tall), inner
+        group.split = over if split else group.split
+        inner = Use(tuple(group.variables(at[axis] for axis in self.facts[x].order)), use.folded.union(over))
+        return Recipe(tuple((operand, at) for operand in node.operands), over, split), inner
 
     def _fold_variables(self, node: Reduce, group: Group, index: Shape) -> tuple[Symbol, ...]:
         """A variable for each reduced axis, slowest first. Passes over one extent share it, and so their terms."""

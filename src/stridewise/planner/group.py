@@ -24,7 +24,7 @@ class Recipe:
 
     operands: tuple[Element, ...]
     over: tuple[Symbol, ...] = ()
-    tall: bool = False  # a fold with few results and much to read, which is shared out in chunks
+    split: bool = False  # a fold with few results and much to read, which is shared out in chunks
 
 
 @dataclass(eq=False)
@@ -39,7 +39,7 @@ class Group:
     levels: set[frozenset[Symbol]] = field(default_factory=set)  # the variables that each outer fold depends on
     refined: dict[Symbol, tuple[Symbol, Symbol]] = field(default_factory=dict)  # variables that were split in two
     gathered: dict[Symbol, Element] = field(default_factory=dict)  # symbols that stand for an index read from data
-    tall: tuple[Symbol, ...] | None = None
+    split: tuple[Symbol, ...] | None = None
     product: Node | None = None
     flattened: bool = False  # whether some index runs on past the end of its axis, into the next row
 

@@ -32,21 +32,21 @@ UNROLL_LIMIT = 400  # terms
 TRANSPOSED, SINGLY = 3, 8  # the effort of filling a vector in these ways, if a plain load's is 1
 DEEP = 1 << 14  # terms in each sum of a product, from which it may be cut in chunks
 LONGEST = 1 << 24  # terms in a chunk, since Ctrl-C is seen only between tasks
-PARTIALS = 1 << 16  # results that the chunks of a tall fold may leave between them
+PARTIALS = 1 << 16  # results that the chunks of a split reductions may leave between them
 
 
-def arrange(kernel: Kernel, tall: tuple[int, ...], guards: Guards) -> tuple[list[Kernel], list[Buffer]]:
-    """The kernels to run, and the buffers that they need between them. `tall` has the loops of folds to share out."""
+def arrange(kernel: Kernel, split: tuple[int, ...], guards: Guards) -> tuple[list[Kernel], list[Buffer]]:
+    """The kernels to run, and the buffers that they need between them. `split` has the loops of folds to share out."""
     if kernel.chunks:  # it has been arranged as a product, and its chunks must stay as they are
         return [_with_small_steps(_with_lanes(kernel, guards), guards)], []
     kernel = merge(kernel)
     for dot in (fold for fold in kernel.folds.values() if fold.op == "dot"):
-        (product, *sums), buffers = share_out(kernel, dot.loops if _is_deep(kernel, dot, guards) else ())
+        (product, *sums), buffers = split_reduction(kernel, dot.loops if _is_deep(kernel, dot, guards) else ())
         return [product, *(_with_lanes(each, guards) for each in sums)], buffers  # a back end loops over a product
     for loop in _short_loops(kernel):
         if len(kernel.terms) * SHORT <= UNROLL_LIMIT and _is_small(kernel.extents[loop], SHORT, kernel, guards):
             kernel = unroll(kernel, loop, guards.fix(kernel.extents[loop]))
-    kernels, buffers = share_out(kernel, tall)
+    kernels, buffers = split_reduction(kernel, split)
     return [_with_records(_with_small_steps(_with_lanes(kernel, guards), guards)) for kernel in kernels], buffers
 
 
@@ -132,14 +132,14 @@ def unroll(kernel: Kernel, loop: int, count: int) -> Kernel:
     return _without(replace(kernel, terms=tuple(terms.list), stores=stores), loop)
 
 
-def share_out(kernel: Kernel, tall: tuple[int, ...]) -> tuple[list[Kernel], list[Buffer]]:
-    """Split the tall folds in two kernels: one folds chunks, in parallel, and the other their results.
+def split_reduction(kernel: Kernel, split: tuple[int, ...]) -> tuple[list[Kernel], list[Buffer]]:
+    """Split the split reductions in two kernels: one folds chunks, in parallel, and the other their results.
 
     The chunks depend on sizes alone, so the order of a sum never depends on the number of threads.
     """
     outermost = kernel.cone(kernel.roots, lambda number: number in kernel.folds)
     direct = {*kernel.roots, *(arg for number in outermost for arg in kernel.terms[number].args)}
-    folds = {n: f for n, f in kernel.folds.items() if n in direct and f.loops and set(f.loops) <= set(tall)}
+    folds = {n: f for n, f in kernel.folds.items() if n in direct and f.loops and set(f.loops) <= set(split)}
     if len({fold.loops for fold in folds.values()}) != 1 or kernel.parallel != kernel.loops:
         return [kernel], []
     folds = {n: replace(fold, op="add") if fold.op == "dot" else fold for n, fold in folds.items()}  # of the chunks

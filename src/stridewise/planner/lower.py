@@ -15,7 +15,7 @@ from stridewise.symbolic.sizes import Shape, Size
 
 
 class Lowering:
-    """`kernels` are one, or two when an update must be staged. `tall` has the loops of the folds to share out."""
+    """`kernels` are one, or two when an update must be staged. `split` has the loops of the folds to share out."""
 
     def __init__(self, group: Group, arrays: dict[Node, Array]) -> None:
         self._group, self._arrays = group, arrays
@@ -24,7 +24,7 @@ class Lowering:
         self._built: dict[Element, int] = {}
         self._reads: list[Element] = []
         self.buffers: dict[Buffer, None] = {}
-        self.tall = tuple(self._numbers[v] for v in group.leaves(group.tall or ()))
+        self.split = tuple(self._numbers[v] for v in group.leaves(group.split or ()))
 
         if updates := [root for root in reversed(group.roots) if isinstance(root, Update)]:
             self.kernels = self._update(updates)

@@ -18,7 +18,7 @@ from stridewise.planner.fusion import Fusion
 from stridewise.planner.group import Group
 from stridewise.planner.loops import arrange
 from stridewise.planner.lower import Lowering
-from stridewise.planner.split import split
+from stridewise.planner.partition import partition
 from stridewise.planner.storage import Array, Buffer, assign_arena
 from stridewise.planner.survey import survey
 from stridewise.symbolic.guards import Guards
@@ -59,7 +59,7 @@ Step: TypeAlias = Launch | HostCall | Enter | Leave
 
 @dataclass(frozen=True, eq=False)
 class Plan:
-    """It fits the calls that pass the program's tests and then the conditions in ``guards.log``."""
+    """It fits the calls that pass the program's guards and then the conditions in ``guards.log``."""
 
     program: Program
     guards: Guards
@@ -75,7 +75,7 @@ def make_plan(program: Program, backend: Backend, evaluate: Evaluator, guards: G
 
     def plan(nodes: Sequence[Node]) -> Callable[[Node], Array]:
         """Add the steps of a graph. Returns where each of its stored nodes is."""
-        nodes, became = split(nodes, backend, evaluate)
+        nodes, became = partition(nodes, backend, evaluate)
         facts, arrays = survey(nodes, backend, guards)
         results: dict[Node, list[Result]] = {}
         for node in nodes:
@@ -97,7 +97,7 @@ def make_plan(program: Program, backend: Backend, evaluate: Evaluator, guards: G
         fused = tuple(sorted({*group.roots, *(node for node, _ in group.recipes)}, key=lambda node: node.position))
         used = list(lowered.buffers)
         for whole in lowered.kernels:
-            kernels, buffers = arrange(as_pairs(whole), lowered.tall, guards)
+            kernels, buffers = arrange(as_pairs(whole), lowered.split, guards)
             steps.extend(Launch(kernel, fused) for kernel in kernels)
             used += buffers
             uses.extend([used] * len(kernels))

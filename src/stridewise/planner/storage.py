@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
-from stridewise.graph.nodes import Input, Node, Place, Reload, Reshape, Result, Update, View
+from stridewise.graph.nodes import Alloc, Input, Node, Reload, Reshape, Result, Update, View
 from stridewise.layout.dtypes import DType
 from stridewise.symbolic import sizes
 from stridewise.symbolic.guards import Guards, at_least
@@ -13,7 +13,7 @@ from stridewise.symbolic.indexing import dense_strides
 from stridewise.symbolic.sizes import Shape, Size, Symbol
 
 ALIGNMENT = 64
-WORTH_LODGING = 1 << 18  # bytes of a result
+WORTH_REUSING = 1 << 18  # bytes of a result
 
 
 @dataclass(eq=False)
@@ -49,7 +49,7 @@ def array_of(node: Node, arrays: dict[Node, Array]) -> Array | None:
         case Input():
             buffer = Buffer(node.address) if node.group is None else Buffer(node.address, group=node.group)
             return Array(buffer, node.stored, node.shape, node.strides)
-        case Place():
+        case Alloc():
             return Array.new(node.stored, node.shape, node.order)
         case Result():
             return Array.new(node.dtype, node.shape, node.order)
@@ -73,7 +73,7 @@ def assign_arena(
 
     Returns each buffer's slot number and each slot's size. A slot is as large as the largest that it holds.
     """
-    housed = {*returned, *_lodgers(uses, guards, returned)}
+    housed = {*returned, *_reusing_outputs(uses, guards, returned)}
     uses = [[buffer for buffer in buffers if buffer not in housed] for buffers in uses]
     last = {buffer: step for step, buffers in enumerate(uses) for buffer in buffers}
     slot_of: dict[Buffer, int] = {}
@@ -98,12 +98,14 @@ def assign_arena(
     return slot_of, slots
 
 
-def _lodgers(uses: Sequence[Collection[Buffer]], guards: Guards, returned: Collection[Buffer]) -> Iterator[Buffer]:
+def _reusing_outputs(
+    uses: Sequence[Collection[Buffer]], guards: Guards, returned: Collection[Buffer]
+) -> Iterator[Buffer]:
     """Results are allocated before the first step. Until one is written, large temporaries take turns in its memory."""
     first = {buffer: step for step, buffers in reversed(list(enumerate(uses))) for buffer in buffers}
     last = {buffer: step for step, buffers in enumerate(uses) for buffer in buffers}
     size = {buffer: guards.value(buffer.nbytes or 0) for buffer in last}
-    vacant_before = {result: first[result] for result in last if result in returned and size[result] >= WORTH_LODGING}
+    vacant_before = {result: first[result] for result in last if result in returned and size[result] >= WORTH_REUSING}
     for buffer in sorted((each for each in last if each not in returned), key=lambda each: (-last[each], -size[each])):
         for result, step in vacant_before.items():
             suits = last[buffer] < step and size[result] // 4 <= size[buffer] <= size[result]

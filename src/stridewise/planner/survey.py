@@ -20,7 +20,7 @@ ROUND_TRIP = 24
 
 @dataclass(slots=True)
 class Facts:
-    pace: tuple[int, ...]  # how far a step along each axis moves in the memory that is read, in this call
+    strides: tuple[int, ...]  # how far a step along each axis moves in the memory that is read, in this call
     users: int
     cost: int = 1  # of computing one element from what will surely be in memory
     reduces: bool = False  # whether that takes a reduction
@@ -30,7 +30,7 @@ class Facts:
     @property
     def order(self) -> list[int]:
         """The axes, slowest first."""
-        return sorted(range(len(self.pace)), key=lambda axis: -(self.pace[axis] or math.inf))
+        return sorted(range(len(self.strides)), key=lambda axis: -(self.strides[axis] or math.inf))
 
 
 def survey(nodes: Sequence[Node], backend: Backend, guards: Guards) -> tuple[dict[Node, Facts], dict[Node, Array]]:
@@ -46,7 +46,7 @@ def survey(nodes: Sequence[Node], backend: Backend, guards: Guards) -> tuple[dic
     users = Counter(x for node in nodes for x in set(node.operands))
     facts: dict[Node, Facts] = {}
     for node in nodes:
-        facts[node] = fact = Facts(_pace(node, facts, arrays, guards), users[node])
+        facts[node] = fact = Facts(_strides(node, facts, arrays, guards), users[node])
         if isinstance(node, Memory):
             later = updates[arrays[node].buffer.group]
             following = bisect.bisect_right(later, node.position)
@@ -77,20 +77,20 @@ def _repeats(view: View) -> bool:
     return any(n != 1 and not any(step) for n, step in zip(view.shape, view.index.steps))
 
 
-def _pace(node: Node, facts: dict[Node, Facts], arrays: dict[Node, Array], guards: Guards) -> tuple[int, ...]:
+def _strides(node: Node, facts: dict[Node, Facts], arrays: dict[Node, Array], guards: Guards) -> tuple[int, ...]:
     if node in arrays:
         return tuple(0 if n == 1 else abs(guards.value(s)) for n, s in zip(node.shape, arrays[node].strides))
-    paces = [facts[x].pace for x in node.operands]
+    strides = [facts[x].strides for x in node.operands]
     match node:
         case View():
-            return tuple(sum(abs(guards.value(s)) * p for s, p in zip(step, paces[0])) for step in node.index.steps)
+            return tuple(sum(abs(guards.value(s)) * p for s, p in zip(step, strides[0])) for step in node.index.steps)
         case Reduce():
-            return tuple(pace for axis, pace in enumerate(paces[0]) if axis not in node.axes)
+            return tuple(stride for axis, stride in enumerate(strides[0]) if axis not in node.axes)
         case Gather(operands=[_, indices]) if indices.rank == 1:
-            return paces[0]
+            return strides[0]
         case Map() | Scan():
-            fullest = min(paces, key=lambda pace: pace.count(0))
-            if all(pace or n == 1 for pace, n in zip(fullest, node.shape)):
+            fullest = min(strides, key=lambda stride: stride.count(0))
+            if all(stride or n == 1 for stride, n in zip(fullest, node.shape)):
                 return fullest
     shape = tuple(map(guards.value, node.shape))
     return tuple(0 if n == 1 else guards.value(s) for n, s in zip(shape, dense_strides(shape, range(node.rank), 1)))

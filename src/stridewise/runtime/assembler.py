@@ -1,4 +1,4 @@
-"""Instructions for sizes, Python values and tests. Each is computed once, into a register of its own."""
+"""Instructions for sizes, Python values and guards. Each is computed once, into a register of its own."""
 
 from __future__ import annotations
 
@@ -9,9 +9,9 @@ from typing import Any, NewType
 
 import numpy as np
 
-from stridewise.graph import values
+from stridewise.graph import sources
 from stridewise.graph.nodes import Node
-from stridewise.graph.values import Field, Test, Value
+from stridewise.graph.sources import Field, Guard, Source
 from stridewise.layout.dtypes import DType
 from stridewise.runtime import cpython, link
 from stridewise.runtime.machine import CALL_WORDS, Opcode, runtime
@@ -42,8 +42,8 @@ class Assembler:
         self._registers, self._owned = 2, 0
         self._computed: dict[tuple[Opcode, int, int], Register] = {}
         self._sizes: dict[Size, Register] = {}
-        self._values: dict[Value, Register] = {}
-        self._tuples: set[Value] = set()
+        self._values: dict[Source, Register] = {}
+        self._tuples: set[Source] = set()
         self._functions: dict[str, Register] = {}
 
     def finish(self, result: Register) -> Routine:
@@ -160,7 +160,7 @@ class Assembler:
         return self.bound[atom]
 
     def _field(self, field: Field) -> Register:
-        owner = self.value(field.value)
+        owner = self.value(field.source)
         match field.name:
             case "int":
                 number = self.call("PyLong_AsLongLong", owner)
@@ -181,7 +181,7 @@ class Assembler:
 
     # Python values
 
-    def value(self, value: Value) -> Register:
+    def value(self, value: Source) -> Register:
         pending = [value]  # a chain of scalar arithmetic may be longer than Python's stack
         while pending:
             missing = [arg for arg in getattr(pending[-1], "args", ()) if arg not in self._values]
@@ -191,30 +191,30 @@ class Assembler:
                 self._values[ready] = self._make(ready)
         return self._values[value]
 
-    def _make(self, value: Value) -> Register:
+    def _make(self, value: Source) -> Register:
         match value:
-            case values.Arguments():
+            case sources.Arguments():
                 return Register(int(value.keywords))
-            case values.Known():
+            case sources.Known():
                 return self.object(value.object)
-            case values.Item() if value.owner in self._tuples:
+            case sources.Item() if value.owner in self._tuples:
                 return self.load(self.value(value.owner), cpython.TUPLE_ITEMS + 8 * value.key)
-            case values.Item():
+            case sources.Item():
                 return self.new("PyObject_GetItem", self.value(value.owner), self.object(value.key))
-            case values.Attribute():
+            case sources.Attribute():
                 return self.new("PyObject_GetAttr", self.value(value.owner), self.object(value.name))
-            case values.Call():
+            case sources.Call():
                 return self.apply(value.function, [self._values[arg] for arg in value.args])
-            case values.Integer():
+            case sources.Integer():
                 return self.new("PyLong_FromLongLong", self.size(value.size))
-            case values.Buffer(scalar=False):
+            case sources.Buffer(scalar=False):
                 return self.buffers[value.memory]
-            case values.Buffer():
+            case sources.Buffer():
                 owner = self.buffers[value.memory]
                 return self.new(
                     "PyArray_Scalar", self.load(owner, cpython.DATA), self.object(value.memory.dtype), owner
                 )
-            case values.Window():
+            case sources.Window():
                 base = self.value(value.base)
                 address = self.compute(Opcode.ADD, self.load(base, cpython.DATA), self.size(value.offset))
                 flags = self._writeable(base) if value.writeable else self.const(0)
@@ -237,36 +237,36 @@ class Assembler:
         layout = self.sizes([*shape, *strides])
         return self.new("new_window", self.object(dtype), self.const(len(shape)), layout, address, flags, base)
 
-    # Tests
+    # Guards
 
-    def test(self, test: Test) -> None:
-        match test:
+    def guard(self, guard: Guard) -> None:
+        match guard:
             case Condition(size=Poly() as size):
                 left = from_terms({monomial: factor for monomial, factor in size.terms.items() if factor > 0})
-                self.emit(_RELATIONS[test.relation], self.size(left), self.size(left - size))
-            case values.Is():
-                self.emit(Opcode.EQUAL, self.value(test.value), self.object(test.object))
-            case values.Equals():
-                self._equals(self.value(test.value), test.object)
-            case values.HasType():
-                self._has_type(test.value, test.type)
-            case values.HasLength():
-                self.emit(Opcode.EQUAL, self.load(self.value(test.value), cpython.LENGTH), self.const(test.length))
-                if isinstance(test.value, values.Arguments) and not test.value.keywords:
-                    self._tuples.add(test.value)
-            case values.IsArray():
-                self._has_type(test.value, np.ndarray)
-                ndarray = self.value(test.value)
-                self.emit(Opcode.EQUAL, self.load(ndarray, cpython.RANK, Opcode.LOAD32), self.const(test.rank))
-                self._equals(self.load(ndarray, cpython.DESCRIPTOR), test.dtype)
-            case values.Fits():
-                self.size(test.size)
-            case values.Apart():
-                spans = [word for span in (*test.written, *test.others) for word in span]
-                counts = self.const(len(test.written)), self.const(len(spans) // 3)
+                self.emit(_RELATIONS[guard.relation], self.size(left), self.size(left - size))
+            case sources.Is():
+                self.emit(Opcode.EQUAL, self.value(guard.source), self.object(guard.object))
+            case sources.Equals():
+                self._equals(self.value(guard.source), guard.object)
+            case sources.HasType():
+                self._has_type(guard.source, guard.type)
+            case sources.HasLength():
+                self.emit(Opcode.EQUAL, self.load(self.value(guard.source), cpython.LENGTH), self.const(guard.length))
+                if isinstance(guard.source, sources.Arguments) and not guard.source.keywords:
+                    self._tuples.add(guard.source)
+            case sources.IsArray():
+                self._has_type(guard.source, np.ndarray)
+                ndarray = self.value(guard.source)
+                self.emit(Opcode.EQUAL, self.load(ndarray, cpython.RANK, Opcode.LOAD32), self.const(guard.rank))
+                self._equals(self.load(ndarray, cpython.DESCRIPTOR), guard.dtype)
+            case sources.Fits():
+                self.size(guard.size)
+            case sources.Apart():
+                spans = [word for span in (*guard.written, *guard.others) for word in span]
+                counts = self.const(len(guard.written)), self.const(len(spans) // 3)
                 self.emit(Opcode.EQUAL, self.call("apart", self.sizes(spans), *counts), self.const(1))
 
-    def _has_type(self, value: Value, kind: type) -> None:
+    def _has_type(self, value: Source, kind: type) -> None:
         self.emit(Opcode.EQUAL, self.load(self.value(value), cpython.TYPE), self.object(kind))
         if kind is tuple:
             self._tuples.add(value)

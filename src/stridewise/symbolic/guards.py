@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from stridewise.symbolic import sizes
 from stridewise.symbolic.sizes import Poly, Size, Symbol, as_symbol, from_terms, lower_bound, terms_of
@@ -74,9 +74,9 @@ class _Replacements(dict[Size, Size]):
 class Guards:
     """The symbols' values in one call, and the conditions under which another call may reuse what was decided."""
 
-    def __init__(self, values: dict[Symbol, int] | None = None, log: list[object] | None = None) -> None:
+    def __init__(self, values: dict[Symbol, int] | None = None) -> None:
         self.values = {} if values is None else values
-        self.log = [] if log is None else log  # conditions are appended here, in the order that they must be tested
+        self.log: list[Any] = []  # conditions, and a trace's other guards, in the order that they must be tested
         self._replacements = _Replacements()
         self.resolve: Callable[[Size], Size] = self._replacements.__getitem__  # without the eliminated symbols
         self._recorded: set[Condition] = set()

@@ -1,4 +1,4 @@
-"""A plan as one routine: its tests, its allocations, its steps with the GIL released, and its result."""
+"""A plan as one routine: its guards, its allocations, its steps with the GIL released, and its result."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from contextlib import nullcontext
 from stridewise import settings
 from stridewise.backends.cpu.job import Job, code_for
 from stridewise.codegen.target import host
-from stridewise.graph.values import Test, Value
+from stridewise.graph.sources import Guard, Source
 from stridewise.layout.dtypes import U8, DType
 from stridewise.planner.plan import Enter, HostCall, Launch, Plan, Step
 from stridewise.planner.storage import ALIGNMENT, Array, Buffer
@@ -22,11 +22,11 @@ from stridewise.symbolic import sizes
 from stridewise.symbolic.sizes import Shape, Size
 
 
-def assemble_tests(tests: Iterable[Test], result: Value) -> Routine:
+def assemble_guards(guards: Iterable[Guard], result: Source) -> Routine:
     """A routine that has no effects."""
     asm = Assembler()
-    for test in tests:
-        asm.test(test)
+    for guard in guards:
+        asm.guard(guard)
     return asm.finish(asm.value(result))
 
 
@@ -40,8 +40,8 @@ class _PlanAssembler:
         self._codes = {step: code_for(job.schedule, host()) for step, job in jobs.items()}
         self._asm = asm = Assembler()
         asm.keeps += self._codes.values()
-        for test in (*plan.program.tests, *plan.guards.log):
-            asm.test(test)  # type: ignore[arg-type]
+        for guard in (*plan.program.guards, *plan.guards.log):
+            asm.guard(guard)
         asm.emit(Opcode.COMMIT)
 
         self._threads = asm.load(asm.const(ctypes.addressof(thread_count())), 0)

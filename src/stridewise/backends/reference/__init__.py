@@ -11,6 +11,7 @@ from numpy.lib.stride_tricks import as_strided
 
 from stridewise.graph import ops
 from stridewise.graph.nodes import (
+    Alloc,
     Check,
     Const,
     Control,
@@ -24,7 +25,6 @@ from stridewise.graph.nodes import (
     Node,
     Op,
     Parameter,
-    Place,
     Reduce,
     Reload,
     Reshape,
@@ -66,7 +66,7 @@ def _run(nodes: Sequence[Node], memory: dict[Node, Any], number: Callable[[Size]
         match node:
             case Input() | Parameter():
                 values[node] = memory[node]
-            case Place() | Result():
+            case Alloc() | Result():
                 back = np.argsort(node.order)
                 fresh = np.empty([shape[axis] for axis in node.order], node.dtype).transpose(back)
                 values[node] = memory.get(node, fresh)

@@ -36,28 +36,28 @@ MANY = 60  # pairs of op and dtype, from which starting more processes pays
 
 
 @dataclass(frozen=True)
-class Op:
+class Case:
     function: Callable[..., Any]
     arity: int = 1
     exact: bool = True
     sums: bool = False  # then NumPy judges in double precision, since its own order of summing is just one of many
 
 
-def _ufunc(ufunc: np.ufunc) -> Op:
+def _ufunc(ufunc: np.ufunc) -> Case:
     exact = not ufunc.__name__.startswith(ROUNDED) or ufunc.__name__.startswith("logical")
     if ufunc is np.power:
-        return Op(lambda x, n: x ** (n & 7 if kind(n.dtype) in "iu" else n), 2, exact)
+        return Case(lambda x, n: x ** (n & 7 if kind(n.dtype) in "iu" else n), 2, exact)
     if ufunc is np.reciprocal:  # an integer's is left to chance at zero
-        return Op(lambda x: ufunc(x | 1 if kind(x.dtype) in "biu" else x))
-    return Op(lambda *args: ufunc(*args), ufunc.nin, exact)
+        return Case(lambda x: ufunc(x | 1 if kind(x.dtype) in "biu" else x))
+    return Case(lambda *args: ufunc(*args), ufunc.nin, exact)
 
 
-def _reduction(function: Callable[..., Any], sums: bool = False) -> Op:
-    return Op(lambda x: (function(x, axis=-1), function(x, axis=0)), exact=not sums, sums=sums)
+def _reduction(function: Callable[..., Any], sums: bool = False) -> Case:
+    return Case(lambda x: (function(x, axis=-1), function(x, axis=0)), exact=not sums, sums=sums)
 
 
-def _activation(name: str) -> Op:
-    return Op(getattr(nn, name).__wrapped__, 2 if name == "silu_gradient" else 1, exact=False)
+def _activation(name: str) -> Case:
+    return Case(getattr(nn, name).__wrapped__, 2 if name == "silu_gradient" else 1, exact=False)
 
 
 OPS = {
@@ -66,17 +66,17 @@ OPS = {
         for _, f in sorted(vars(np).items())
         if isinstance(f, np.ufunc) and f.nout == 1 and not f.signature and f is not np.isnat
     },
-    "where": Op(lambda x, y: np.where(x == y[::-1], x, y), 2),
-    "clip": Op(np.clip, 3),
-    "astype": Op(lambda x: (x.real.astype(np.float16), x.real.astype(np.float64), x.astype(bool))),
-    "ascontiguousarray": Op(lambda x: np.ascontiguousarray(x.swapaxes(0, -1))),
-    "concatenate": Op(lambda x, y: np.concatenate([x, y], axis=-1), 2),
-    "take": Op(lambda x: x[..., np.arange(9) * 2 % x.shape[-1]]),
+    "where": Case(lambda x, y: np.where(x == y[::-1], x, y), 2),
+    "clip": Case(np.clip, 3),
+    "astype": Case(lambda x: (x.real.astype(np.float16), x.real.astype(np.float64), x.astype(bool))),
+    "ascontiguousarray": Case(lambda x: np.ascontiguousarray(x.swapaxes(0, -1))),
+    "concatenate": Case(lambda x, y: np.concatenate([x, y], axis=-1), 2),
+    "take": Case(lambda x: x[..., np.arange(9) * 2 % x.shape[-1]]),
     "cumsum": _reduction(np.cumsum),
     **{f.__name__: _reduction(f) for f in (np.min, np.max, np.any, np.all, np.argmin, np.argmax)},
     **{f.__name__: _reduction(f, sums=True) for f in (np.sum, np.mean, np.var, np.std)},
-    "prod": Op(lambda x: x.prod(axis=0), exact=False, sums=True),
-    "matmul": Op(lambda x, y: x @ y.swapaxes(-1, -2), 2, exact=False, sums=True),
+    "prod": Case(lambda x: x.prod(axis=0), exact=False, sums=True),
+    "matmul": Case(lambda x, y: x @ y.swapaxes(-1, -2), 2, exact=False, sums=True),
     **{f"nn.{name}": _activation(name) for name in nn.__all__},
 }
 
@@ -159,7 +159,7 @@ def _cases(name: str, dtype: DType) -> Iterator[tuple[str, list[Placed]]]:
         yield label, [place(_values(x.shape, each, i), x, i) for i, (each, x) in enumerate(layouts.items())]
 
 
-def _is_defined(op: Op, dtype: DType) -> bool:
+def _is_defined(op: Case, dtype: DType) -> bool:
     try:
         with np.errstate(all="ignore"):
             op.function(*[np.ones((2, 2), dtype)] * op.arity)
@@ -168,7 +168,7 @@ def _is_defined(op: Op, dtype: DType) -> bool:
     return True
 
 
-def _refusal(op: Op, dtype: DType, backend: str) -> str | None:
+def _refusal(op: Case, dtype: DType, backend: str) -> str | None:
     try:
         stridewise.jit(op.function, strict=True, backend=backend)(*[np.ones(SHAPE, dtype) for _ in range(op.arity)])
     except Error as error:
@@ -179,7 +179,7 @@ def _refusal(op: Op, dtype: DType, backend: str) -> str | None:
 # The verdict
 
 
-def _fault(op: Op, compiled: Callable[..., Any], operands: Sequence[Placed]) -> str | None:
+def _fault(op: Case, compiled: Callable[..., Any], operands: Sequence[Placed]) -> str | None:
     arrays = [x.array for x in operands]
     try:
         results = compiled(*arrays)
@@ -199,7 +199,7 @@ def _fault(op: Op, compiled: Callable[..., Any], operands: Sequence[Placed]) -> 
     return None
 
 
-def _agree(op: Op, dtype: DType, got: Any, want: Any) -> Any:
+def _agree(op: Case, dtype: DType, got: Any, want: Any) -> Any:
     if kind(got.dtype) not in "fc" or (op.exact and kind(dtype) != "c"):
         return (got == want) | ((got != got) & (want != want))
     epsilon = ml_dtypes.finfo(got.dtype).eps  # type: ignore[no-untyped-call]

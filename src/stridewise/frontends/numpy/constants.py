@@ -6,9 +6,9 @@ from typing import Any
 
 from stridewise.frontends.numpy.trace import current
 from stridewise.graph import rewrite
-from stridewise.graph.nodes import Input, Node, Opaque, Place
+from stridewise.graph.nodes import Alloc, Input, Node, Opaque
 from stridewise.graph.program import Program
-from stridewise.graph.values import Buffer, Field, Known
+from stridewise.graph.sources import Buffer, Field, Known
 from stridewise.symbolic import sizes
 from stridewise.symbolic.sizes import Size
 
@@ -28,7 +28,7 @@ def constant(node: Node) -> Any:
             return None
         needed.add(each)
         pending += each.operands
-    place = Place(node.dtype, node.shape, (node,), tuple(range(node.rank)), node.dtype)
+    place = Alloc(node.dtype, node.shape, (node,), tuple(range(node.rank)), node.dtype)
     ordered = [*sorted(needed, key=lambda each: each.position), place]
     nodes, outputs = rewrite.finish(ordered, [], [place], lambda n: n if _is_literal(n) else trace.guards.fix(n))
     return trace.evaluate(Program((), nodes, Buffer(place), outputs, ()))
@@ -36,4 +36,4 @@ def constant(node: Node) -> Any:
 
 def _is_literal(address: Size) -> bool:
     symbol = sizes.as_symbol(address)
-    return symbol is not None and isinstance(symbol.definition, Field) and isinstance(symbol.definition.value, Known)
+    return symbol is not None and isinstance(symbol.definition, Field) and isinstance(symbol.definition.source, Known)

@@ -11,7 +11,7 @@ from stridewise.frontends.numpy.trace import abandon, current
 from stridewise.frontends.numpy.tracer import Cell, Tracer
 from stridewise.graph.binding import bind_array, bind_literal
 from stridewise.graph.nodes import Input, Node, Reload
-from stridewise.graph.values import Apart, Field, Value
+from stridewise.graph.sources import Apart, Field, Source
 from stridewise.layout.classes import memory_order
 from stridewise.layout.dtypes import I64
 from stridewise.symbolic.guards import at_least, equal
@@ -23,7 +23,7 @@ MOST_ARRAYS = 4096
 class Binding:
     """An array that exists before the call, and the tracer that stands for it."""
 
-    def __init__(self, source: Value, array: Any) -> None:
+    def __init__(self, source: Source, array: Any) -> None:
         trace = current()
         if len(trace.bindings) >= MOST_ARRAYS:
             abandon(f"the function reads more than {MOST_ARRAYS:,} arrays")
@@ -88,11 +88,11 @@ def guard_overlaps() -> list[Node]:
         binding.input.group = numbers[id(binding.group)]
     if len(numbers) > 1:
         spans = [[(*b.span(), numbers[id(b.group)]) for b in bindings if b.written == side] for side in (True, False)]
-        trace.tests.append(Apart(*map(tuple, spans)))
+        trace.guards.log.append(Apart(*map(tuple, spans)))
     return [binding.tracer.cell.value for binding in written]
 
 
-def scalar_input(recipe: Value, dtype: Any) -> Node:
+def scalar_input(recipe: Source, dtype: Any) -> Node:
     """The number inside a scalar object, read where it lies."""
     trace = current()
     if recipe not in trace.memo:

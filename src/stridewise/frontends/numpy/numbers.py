@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import numpy as np
 
 from stridewise.frontends.numpy.trace import IMPLEMENTATIONS, abandon, current, traced
-from stridewise.graph.values import Call, Equals, Field, Fits, HasType, Integer, Is, Known, Value
+from stridewise.graph.sources import Call, Equals, Field, Fits, HasType, Integer, Is, Known, Source
 from stridewise.layout.dtypes import kind
 from stridewise.symbolic import sizes
 from stridewise.symbolic.guards import Condition, at_least, equal
@@ -71,7 +71,7 @@ class Number(Symbolic):
 
     __slots__ = ("recipe", "sample", "symbolic")
 
-    def __init__(self, recipe: Value, sample: Any, symbolic: Poly | None = None) -> None:
+    def __init__(self, recipe: Source, sample: Any, symbolic: Poly | None = None) -> None:
         self.recipe, self.sample, self.symbolic = recipe, sample, symbolic
 
     @property  # type: ignore[misc]
@@ -110,9 +110,9 @@ def fixed(x: Any) -> Any:
     if x.symbolic is not None:
         return trace.guards.fix(x.symbolic)
     if x.sample == x.sample and x.sample != 0 and not np.iscomplexobj(x.sample):
-        trace.tests.append(Equals(x.recipe, x.sample))
+        trace.guards.log.append(Equals(x.recipe, x.sample))
     else:  # == tells neither NaN from itself nor the zeros apart
-        trace.tests.append(Equals(Call(repr, (x.recipe,), label=f"repr({x.recipe})"), repr(x.sample)))
+        trace.guards.log.append(Equals(Call(repr, (x.recipe,), label=f"repr({x.recipe})"), repr(x.sample)))
     return x.sample
 
 
@@ -148,22 +148,22 @@ def as_size(x: Any) -> Size:
         return as_size(derive(operator.index, x))
     trace = current()
     size = trace.guards.resolve(x.symbolic)
-    if (test := Fits(size)) not in trace.memo:  # in another call, Python's int may outgrow ours
-        trace.tests.append(trace.memo.setdefault(test, test))
+    if (guard := Fits(size)) not in trace.memo:  # in another call, Python's int may outgrow ours
+        trace.guards.log.append(trace.memo.setdefault(guard, guard))
     return size
 
 
-def bind(recipe: Value, sample: Any) -> Any:
+def bind(recipe: Source, sample: Any) -> Any:
     """What stands for a scalar that `recipe` gives, once its type is guarded. A bool is guarded outright."""
     trace = current()
     if type(sample) is bool:
-        trace.tests.append(Is(recipe, sample))
+        trace.guards.log.append(Is(recipe, sample))
         return sample
-    trace.tests.append(HasType(recipe, type(sample)))
+    trace.guards.log.append(HasType(recipe, type(sample)))
     if type(sample) is not int:
         return Number(recipe, sample)
     if abs(sample) >= LARGEST:
-        trace.tests.append(Equals(recipe, sample))
+        trace.guards.log.append(Equals(recipe, sample))
         return sample
     return Number(recipe, sample, trace.guards.symbol(recipe.label, sample, Field(recipe, "int")))
 
@@ -184,7 +184,7 @@ def are_numbers(x: Any) -> bool:
     return all(map(is_scalar, leaves(x)))
 
 
-def _recipe(x: Any) -> Value:
+def _recipe(x: Any) -> Source:
     if type(x) in (tuple, list):
         items = tuple(map(_recipe, x))
         return Call(None, items, label=f"({', '.join(map(str, items))})")

@@ -12,7 +12,7 @@ from stridewise.frontends.numpy.inputs import Binding
 from stridewise.frontends.numpy.numbers import Number, as_size, fixed, of_size
 from stridewise.frontends.numpy.trace import IMPLEMENTATIONS, current, traced
 from stridewise.frontends.numpy.tracer import Tracer
-from stridewise.graph.values import Call, Value
+from stridewise.graph.sources import Call, Source
 
 LONG_LOOP = 100  # turns, beyond which even a constant range is watched for its cost
 _SPECIAL = "len iter reversed contains getitem setitem delitem eq ne lt le gt ge hash add radd iadd mul rmul imul repr"
@@ -90,7 +90,7 @@ def _converted(dtype: Any, items: list[Any]) -> Any:
 class NumberList(Deferred):
     """A list that the function is given, such as token ids. `unpack` starts the trace again, with a real list."""
 
-    def __init__(self, real: list[Any], source: Value, unpack: Callable[[], Any]) -> None:
+    def __init__(self, real: list[Any], source: Source, unpack: Callable[[], Any]) -> None:
         self._real, self._source, self._unpack = real, source, unpack
         self._arrays: dict[Any, Tracer] = {}
 

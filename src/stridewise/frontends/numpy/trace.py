@@ -62,8 +62,7 @@ class Trace:
         self.static_sizes, self.history = static_sizes, history
         self.evaluate = evaluate  # runs a program that has no arguments
         self.graph = Graph()
-        self.tests: list[Any] = []
-        self.guards = TraceGuards(log=self.tests)
+        self.guards = TraceGuards()
         self.bindings: list[Any] = []
         self.memo: dict[Any, Any] = {}
         self.ranges: dict[Node, tuple[int, int]] = {}  # the least and greatest in each literal array of integers
@@ -75,7 +74,7 @@ class Trace:
 
     @property
     def spent(self) -> int:
-        return len(self.graph.nodes) + len(self.tests)
+        return len(self.graph.nodes) + len(self.guards.log)
 
     def afford(self, operations: float) -> None:
         if operations > BUDGET:

@@ -12,8 +12,8 @@ from stridewise.frontends.numpy import strides as rules
 from stridewise.frontends.numpy.constants import constant
 from stridewise.frontends.numpy.numbers import Limited, Symbolic, of_size
 from stridewise.frontends.numpy.trace import IMPLEMENTATIONS, abandon, current, traced
-from stridewise.graph.nodes import Node, Op, Place
-from stridewise.graph.values import Value
+from stridewise.graph.nodes import Alloc, Node, Op
+from stridewise.graph.sources import Source
 from stridewise.layout.dtypes import DType, kind
 from stridewise.symbolic import sizes
 from stridewise.symbolic.indexing import IndexMap, dense_strides
@@ -46,7 +46,7 @@ Step: TypeAlias = IndexMap | tuple[int, ...] | Retyping | Pick
 class Owner(Protocol):
     """The caller's array behind a cell."""
 
-    source: Value
+    source: Source
 
     def is_writeable(self) -> bool: ...
 
@@ -65,7 +65,7 @@ class Cell:
 
     def memory(self) -> Node:
         if not self.in_memory:
-            place = Place(self.value.dtype, self.value.shape, (self.value,), self.order, self.stored)
+            place = Alloc(self.value.dtype, self.value.shape, (self.value,), self.order, self.stored)
             self.value, self.in_memory = current().graph.add(place), True
         return self.value
 

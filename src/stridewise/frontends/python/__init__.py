@@ -14,9 +14,9 @@ from stridewise.frontends.numpy.trace import History, Trace, is_ours
 from stridewise.frontends.python.capture import Capture, Inlined, Wrapper
 from stridewise.frontends.python.results import Results
 from stridewise.graph import rewrite
-from stridewise.graph.nodes import Const, Host, Input, Node, Origin, Place, Result, View
+from stridewise.graph.nodes import Alloc, Const, Host, Input, Node, Origin, Result, View
 from stridewise.graph.program import Program
-from stridewise.graph.values import Arguments, Known, Test
+from stridewise.graph.sources import Arguments, Guard, Known
 from stridewise.symbolic.sizes import Symbol
 
 __all__ = ["History", "Inlined", "Refusal", "Traced", "Wrapper", "functions", "start_of", "trace_call"]
@@ -30,9 +30,9 @@ class Traced:
 
 @dataclass(frozen=True)
 class Refusal:
-    """Calls that pass the `tests` can't be compiled. If `by_error`, the function itself probably raises."""
+    """Calls that pass the `guards` can't be compiled. If `by_error`, the function itself probably raises."""
 
-    tests: tuple[Test, ...]
+    guards: tuple[Guard, ...]
     error: TraceError
     by_error: bool
 
@@ -59,10 +59,12 @@ def trace_call(
         return Traced(program, trace.guards.values)
     if isinstance(failure, TraceError):
         at = failure.at if failure.at and not is_ours(failure.at[0]) else None
-        return Refusal(tuple(trace.tests), TraceError(failure.reason, at or start_of(function), failure.hint), False)
+        return Refusal(
+            tuple(trace.guards.log), TraceError(failure.reason, at or start_of(function), failure.hint), False
+        )
     lines = [(frame.f_code.co_filename, line) for frame, line in traceback.walk_tb(failure.__traceback__)]
     at = next((line for line in reversed(lines) if not is_ours(line[0])), trace.graph.origin or start_of(function))
-    return Refusal(tuple(trace.tests), TraceError(f"tracing raised {type(failure).__name__}: {failure}", at), True)
+    return Refusal(tuple(trace.guards.log), TraceError(f"tracing raised {type(failure).__name__}: {failure}", at), True)
 
 
 def start_of(function: Any) -> Origin | None:
@@ -84,11 +86,13 @@ def _trace(trace: Trace, function: Any, args: tuple[Any, ...], kwargs: dict[str,
     written = guard_overlaps()
     nodes, outputs = rewrite.finish(trace.graph.nodes, written, results.outputs, trace.guards.resolve)
     _require_a_kernel(nodes)
-    return Program(tuple(trace.tests), nodes, recipe, outputs, tuple(trace.guards.values), trace.static_sizes, prologue)
+    return Program(
+        tuple(trace.guards.log), nodes, recipe, outputs, tuple(trace.guards.values), trace.static_sizes, prologue
+    )
 
 
 def _require_a_kernel(nodes: Sequence[Node]) -> None:
     """With nothing to compile between its library calls, the plain function is the quicker."""
     calls = [node for node in nodes if isinstance(node, Host)]
-    if calls and all(isinstance(x, Input | Const | View | Place | Host | Result) or x.name == "copy" for x in nodes):
+    if calls and all(isinstance(x, Input | Const | View | Alloc | Host | Result) or x.name == "copy" for x in nodes):
         raise TraceError(calls[0].reason, calls[0].origin)

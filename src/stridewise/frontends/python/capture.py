@@ -24,11 +24,11 @@ from stridewise.frontends.numpy.inputs import Binding
 from stridewise.frontends.numpy.sequences import NumberList, is_flat
 from stridewise.frontends.numpy.trace import abandon, current
 from stridewise.frontends.python import namespaces
-from stridewise.frontends.python.bytecode import habits
+from stridewise.frontends.python.bytecode import facts_of
 from stridewise.frontends.python.effects import Assignment, Effects, cannot_repeat
 from stridewise.frontends.python.proxies import proxy
 from stridewise.graph.nodes import Opaque
-from stridewise.graph.values import Attribute, Call, Equals, HasLength, HasType, Is, Item, Known, Value
+from stridewise.graph.sources import Attribute, Call, Equals, HasLength, HasType, Is, Item, Known, Source
 from stridewise.layout import foreign
 from stridewise.layout.dtypes import kind
 
@@ -62,8 +62,8 @@ class Wrapper:
 
 class Capture:
     def __init__(self) -> None:
-        self._history, self._tests = current().history, current().tests
-        self._shadows: dict[int, tuple[Any, Value, Any]] = {}  # by id: the real thing, where it came from, its shadow
+        self._history, self._guards = current().history, current().guards.log
+        self._shadows: dict[int, tuple[Any, Source, Any]] = {}  # by id: the real thing, where it came from, its shadow
         self._cells: dict[int, types.CellType] = {}
         self.effects = Effects()
         self._globals: dict[int, _Globals] = {}
@@ -71,16 +71,16 @@ class Capture:
         self._handles_errors = self._probes_attributes = False
         self._attribute_counts: list[HasLength] = []  # of functions. These are tested only if one could be missed
         self.compares_objects = False  # whether it matters that two shadows are not one
-        self.sources: dict[int, tuple[Any, Value]] = {}  # by id: a shadow, and where the real thing came from
+        self.sources: dict[int, tuple[Any, Source]] = {}  # by id: a shadow, and where the real thing came from
 
-    def shadow(self, real: Any, source: Value, argument: bool = False) -> Any:
-        """What stands for `real`, with the tests that make it stand for whatever `source` gives in a later call."""
+    def shadow(self, real: Any, source: Source, argument: bool = False) -> Any:
+        """What stands for `real`, with the guards that make it stand for whatever `source` gives in a later call."""
         if numbers.is_scalar(real):
             return self._number(real, source, argument)
         if real is None or real is ... or real is NotImplemented or _is_plain_enum(real):
             return self._pinned(real, source)
         if type(real) is not tuple and _is_a_value(real):
-            self._tests += [HasType(source, type(real)), Equals(source, real)]
+            self._guards += [HasType(source, type(real)), Equals(source, real)]
             if type(real) is frozenset:
                 self._guard_keys(real, source)
             return real
@@ -93,23 +93,23 @@ class Capture:
             if isinstance(first, Known):
                 self._pinned(real, source)
             else:
-                self._tests.append(Is(Call(operator.is_, (source, first), label=f"({source} is {first})"), True))
+                self._guards.append(Is(Call(operator.is_, (source, first), label=f"({source} is {first})"), True))
             return shadow
         if _has_a_name(real, argument):
             source = Known(self._pinned(real, source), label=source.label)
         return self._remember(real, source, self._rebuild(real, source, argument))
 
-    def _remember(self, real: Any, source: Value, shadow: Any) -> Any:
+    def _remember(self, real: Any, source: Source, shadow: Any) -> Any:
         self._shadows.setdefault(id(real), (real, source, shadow))
         self.sources.setdefault(id(shadow), (shadow, source))
         return shadow
 
-    def _pinned(self, real: Any, source: Value) -> Any:
+    def _pinned(self, real: Any, source: Source) -> Any:
         if not isinstance(source, Known):
-            self._tests.append(Is(source, real))
+            self._guards.append(Is(source, real))
         return real
 
-    def _number(self, real: Any, source: Value, argument: bool) -> Any:
+    def _number(self, real: Any, source: Source, argument: bool) -> Any:
         if isinstance(source, Known):
             return real
         number, seen = numbers.bind(source, real), self._history.numbers
@@ -120,12 +120,12 @@ class Capture:
         seen[source.label] = None
         return number
 
-    def _rebuild(self, real: Any, source: Value, argument: bool) -> Any:
+    def _rebuild(self, real: Any, source: Source, argument: bool) -> Any:
         cls = type(real)
         if cls is np.ndarray and kind(real.dtype):
             return Binding(source, real).tracer
         if not isinstance(source, Known):
-            self._tests.append(HasType(source, cls))
+            self._guards.append(HasType(source, cls))
         if cls is list and self._is_like_an_array(real, source.label):
             return NumberList(real, source, functools.partial(self._unpack, source.label))
         if cls in _CONTAINERS or is_plain_namedtuple(cls):
@@ -175,17 +175,17 @@ class Capture:
     def before_fallible(self) -> None:
         self.effects.before_fallible()
 
-    def attribute(self, real: Any, source: Value, name: str, argument: bool = False) -> Any:
+    def attribute(self, real: Any, source: Source, name: str, argument: bool = False) -> Any:
         value, label = getattr(real, name), f"{source}.{name}"
         if isinstance(real, types.ModuleType) and _is_fixed(real.__name__):
             return self.shadow(value, Known(value, label=label))
         return self.shadow(value, Attribute(source, name, label=label), argument)
 
-    def container(self, real: Any, source: Value, argument: bool, labels: Callable[[Any], str] | None = None) -> Any:
+    def container(self, real: Any, source: Source, argument: bool, labels: Callable[[Any], str] | None = None) -> Any:
         self._items += len(real)
         if self._items > MOST_ITEMS:
             abandon(f"the function can reach more than {MOST_ITEMS:,} items in lists, tuples and dicts")
-        self._tests.append(HasLength(source, len(real)))
+        self._guards.append(HasLength(source, len(real)))
         is_mapping = isinstance(real, dict)
         keys = tuple(real) if is_mapping else range(len(real))
         if is_mapping and real:
@@ -201,12 +201,12 @@ class Capture:
         self.effects.watch(source, shadow)
         return shadow
 
-    def _guard_keys(self, real: Any, source: Value) -> None:
+    def _guard_keys(self, real: Any, source: Source) -> None:
         """Of a dict or a set, in their order."""
         listed = tuple if set(map(type, real)) == {str} else _spelled_out  # 1, 1.0 and True are equal
-        self._tests.append(Equals(Call(listed, (source,), label=f"the keys of {source}"), listed(real)))
+        self._guards.append(Equals(Call(listed, (source,), label=f"the keys of {source}"), listed(real)))
 
-    def _cached(self, real: Any, source: Value, /, *args: Any, **kwargs: Any) -> Any:
+    def _cached(self, real: Any, source: Source, /, *args: Any, **kwargs: Any) -> Any:
         """A call through `functools.cache`. Each call of ours makes it too, and finds what the cache holds by then."""
         args, kwargs = numbers.mapped((args, kwargs), lambda x: namespaces.unwrapped(numbers.fixed(x)))
         if not _is_a_value((*args, *kwargs.values())) or real.cache_parameters()["maxsize"] == 0:
@@ -219,13 +219,13 @@ class Capture:
         call = functools.partial(real, *args, **kwargs)
         return self.shadow(call(), Call(call, (), label=f"{source}({', '.join(map(repr, args))})"))
 
-    def _function(self, real: types.FunctionType, source: Value) -> types.FunctionType:
+    def _function(self, real: types.FunctionType, source: Source) -> types.FunctionType:
         code, pinned = real.__code__, isinstance(source, Known)
         for name in ("__code__",) if pinned else ("__code__", "__globals__"):
             self._pinned(getattr(real, name), Attribute(source, name, label=f"{source}.{name}"))
-        self._handles_errors |= habits(code).handles_errors and not _is_fixed(real.__module__)
-        self._probes_attributes |= habits(code).probes_attributes and not _is_fixed(real.__module__)
-        if habits(code).compares_identity and not self._history.by_identity:
+        self._handles_errors |= facts_of(code).handles_errors and not _is_fixed(real.__module__)
+        self._probes_attributes |= facts_of(code).probes_attributes and not _is_fixed(real.__module__)
+        if facts_of(code).compares_identity and not self._history.by_identity:
             self._history.by_identity = True
             self._history.restart()
         if id(real.__globals__) not in self._globals:
@@ -248,7 +248,7 @@ class Capture:
         self._lend_attributes(real, source, shadow, {"__wrapped__"}, not pinned)
         return shadow
 
-    def _lend_attributes(self, real: Any, source: Value, shadow: Any, hidden: Set[str], argument: bool) -> None:
+    def _lend_attributes(self, real: Any, source: Source, shadow: Any, hidden: Set[str], argument: bool) -> None:
         """Those that were set on a function may be read, but not assigned."""
         for name in sorted(vars(real).keys() - hidden):
             setattr(shadow, name, self.attribute(real, source, name, argument))
@@ -264,7 +264,7 @@ class Capture:
         if self._handles_errors and any(isinstance(node, Opaque) for node in current().graph.nodes):
             abandon("the function handles exceptions, and it has a step that may raise one, depending on values")
         if self._handles_errors or self._probes_attributes:
-            self._tests += self._attribute_counts
+            self._guards += self._attribute_counts
         if assignments:
             self._check_assignments(assignments)
         # Assigning to one object must not change another, but arrays have guards of their own for that.
@@ -272,7 +272,7 @@ class Capture:
         exempt = (tuple,) if by_identity else (tuple, np.ndarray)
         sources = [source for real, source, _ in self._shadows.values() if type(real) not in exempt]
         if (by_identity or assignments) and not all(isinstance(source, Known) for source in sources):
-            self._tests.append(Is(Call(_distinct, tuple(sources), label="that no two of its objects are one"), True))
+            self._guards.append(Is(Call(_distinct, tuple(sources), label="that no two of its objects are one"), True))
         return assignments
 
     def _check_assignments(self, assignments: list[Assignment]) -> None:
@@ -317,7 +317,7 @@ class _Globals(dict[str, Any]):
             place = Known(self.real[name], label=name) if self._fixed else Item(real, name, label=name)
             shadow = self._capture.shadow(self.real[name], place)
         else:
-            current().tests.append(
+            current().guards.log.append(
                 Is(Call(operator.contains, (real, Known(name)), label=f"({name!r} in globals())"), False)
             )
             builtin = vars(builtins)[name]

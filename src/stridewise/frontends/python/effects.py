@@ -11,12 +11,12 @@ from typing import Any, NamedTuple, NoReturn
 
 from stridewise.frontends.numpy.numbers import is_scalar
 from stridewise.frontends.numpy.trace import abandon
-from stridewise.graph.values import Value
+from stridewise.graph.sources import Source
 
 
 class Assignment(NamedTuple):
     setter: Callable[[Any, Any, Any], None]
-    owner: Value
+    owner: Source
     key: Any
     value: Any
 
@@ -24,14 +24,14 @@ class Assignment(NamedTuple):
 class Effects:
     def __init__(self) -> None:
         self.early: list[Assignment] | None = None  # those before the first step that may raise, once there is one
-        self._attributes: dict[tuple[Value, str], Any] = {}
-        self._containers: list[tuple[Value, Any, Any]] = []  # with the shadow, and a copy of it as it was
+        self._attributes: dict[tuple[Source, str], Any] = {}
+        self._containers: list[tuple[Source, Any, Any]] = []  # with the shadow, and a copy of it as it was
         self._frozen: list[tuple[str, Callable[[], list[Any]], list[Any]]] = []
 
-    def set_attribute(self, owner: Value, name: str, value: Any) -> None:
+    def set_attribute(self, owner: Source, name: str, value: Any) -> None:
         self._attributes[owner, name] = value
 
-    def watch(self, source: Value, shadow: list[Any] | dict[Any, Any]) -> None:
+    def watch(self, source: Source, shadow: list[Any] | dict[Any, Any]) -> None:
         """The function may assign to items of this shadow."""
         self._containers.append((source, shadow, shadow.copy()))
 

@@ -19,7 +19,7 @@ import numpy as np
 
 from stridewise.frontends.numpy.trace import abandon, current
 from stridewise.frontends.python.effects import Effects
-from stridewise.graph.values import Attribute, Call, Is, Known, Value
+from stridewise.graph.sources import Attribute, Call, Is, Known, Source
 
 _MISSING = object()
 _OPERATORS = "add sub mul matmul truediv floordiv mod divmod pow lshift rshift and or xor".split()  # noqa: SIM905
@@ -38,16 +38,16 @@ class Shadower(Protocol):
     compares_objects: bool
     effects: Effects
 
-    def shadow(self, real: Any, source: Value, argument: bool = False) -> Any: ...
+    def shadow(self, real: Any, source: Source, argument: bool = False) -> Any: ...
 
-    def attribute(self, real: Any, source: Value, name: str, argument: bool = False) -> Any: ...
+    def attribute(self, real: Any, source: Source, name: str, argument: bool = False) -> Any: ...
 
 
 @dataclass(eq=False)
 class _State:
     capture: Shadower
     real: Any
-    source: Value
+    source: Source
     argument: bool
     read: dict[str, Any] = field(default_factory=dict)
 
@@ -161,7 +161,7 @@ def parent(*args: Any) -> Any:
 
 
 def _lookup(proxy: Proxy, name: str) -> Any:
-    state, tests = _state(proxy), current().tests
+    state, guards = _state(proxy), current().guards.log
     real, source = state.real, state.source
     is_class = isinstance(real, type)
     if isinstance(real, types.ModuleType) and hasattr(real, name):
@@ -174,7 +174,7 @@ def _lookup(proxy: Proxy, name: str) -> Any:
     if found is _MISSING:
         if hasattr(type(real), "__getattr__"):
             return _Computed(functools.partial(_member(proxy, type(real), "__getattr__"), name))
-        tests.append(Is(Call(hasattr, (source, Known(name)), label=f"hasattr({source}, {name!r})"), False))
+        guards.append(Is(Call(hasattr, (source, Known(name)), label=f"hasattr({source}, {name!r})"), False))
         raise AttributeError(f"{type(real).__name__!r} object has no attribute {name!r}")
     if isinstance(found, _FIELDS) and not hasattr(real, name):
         state.refuse(f"reading the empty slot {name} of")
@@ -183,7 +183,7 @@ def _lookup(proxy: Proxy, name: str) -> Any:
         return state.capture.attribute(real, source, name, state.argument)
     if hasattr(real, "__dict__") and not is_class:
         hidden = Call(operator.contains, (Attribute(source, "__dict__"), Known(name)), label=f"{source}'s own {name}")
-        tests.append(Is(hidden, False))
+        guards.append(Is(hidden, False))
     return _member(proxy, real if is_class else type(real), name)
 
 
@@ -191,7 +191,7 @@ def _member(proxy: Proxy, cls: type, name: str) -> Any:
     """A method, property or other attribute of a class, bound to the proxy."""
     state = _state(proxy)
     found, label = inspect.getattr_static(cls, name), f"{cls.__name__}.{name}"
-    source: Value = Attribute(Known(cls), name, label=label)
+    source: Source = Attribute(Known(cls), name, label=label)
     on_class = isinstance(state.real, type)
     if isinstance(found, classmethod):
         function = state.capture.shadow(found.__func__, Attribute(source, "__func__", label=label))
@@ -250,7 +250,7 @@ def _class_for(cls: type, made: bool) -> type[Proxy]:
     return shadow
 
 
-def proxy(capture: Shadower, real: Any, source: Value, argument: bool, made: bool = False) -> Proxy:
+def proxy(capture: Shadower, real: Any, source: Source, argument: bool, made: bool = False) -> Proxy:
     cls: Any = type(real)
     shadow = _class_for(cls, made)()
     object.__setattr__(shadow, "state", _State(capture, real, source, argument))

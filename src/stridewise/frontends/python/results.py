@@ -18,7 +18,7 @@ from stridewise.frontends.python import proxies
 from stridewise.frontends.python.capture import is_plain_namedtuple
 from stridewise.frontends.python.effects import Assignment, assign
 from stridewise.graph.nodes import Node
-from stridewise.graph.values import Buffer, Call, HasType, Known, Value, Window
+from stridewise.graph.sources import Buffer, Call, HasType, Known, Source, Window
 
 _IMMUTABLE = (str, bytes, range, type(None), type(...), np.dtype, type)
 
@@ -26,29 +26,29 @@ _IMMUTABLE = (str, bytes, range, type(None), type(...), np.dtype, type)
 class Results:
     """`outputs` gathers the memory that the recipes refer to. `sources` says which shadows stand for real things."""
 
-    def __init__(self, sources: dict[int, tuple[Any, Value]]) -> None:
+    def __init__(self, sources: dict[int, tuple[Any, Source]]) -> None:
         self._recipes = dict(sources)  # each keeps its object, so that no id is used twice
         self._buffers: dict[Cell, Buffer] = {}
         self.outputs: list[Node] = []
 
-    def of_call(self, returned: Any, assignments: list[Assignment]) -> Value:
+    def of_call(self, returned: Any, assignments: list[Assignment]) -> Source:
         made = [Call(None, (Known(a.setter), a.owner, Known(a.key), self.recipe(a.value))) for a in assignments]
         return Call(assign, (self.recipe(returned), *made)) if made else self.recipe(returned)
 
-    def recipe(self, x: Any) -> Value:
+    def recipe(self, x: Any) -> Source:
         if id(x) not in self._recipes:
             self._recipes[id(x)] = x, self._make(x)
         return self._recipes[id(x)][1]
 
-    def _tuple(self, items: Iterable[Any]) -> Value:
+    def _tuple(self, items: Iterable[Any]) -> Source:
         return Call(None, tuple(map(self.recipe, items)))
 
-    def _make(self, x: Any) -> Value:
+    def _make(self, x: Any) -> Source:
         cls = type(x)
         if cls is Tracer:
             return self._array(x)
         if cls is Number:
-            current().tests.append(HasType(x.recipe, type(x.sample)))  # an overflow must come before any effect
+            current().guards.log.append(HasType(x.recipe, type(x.sample)))  # an overflow must come before any effect
             return x.recipe  # type: ignore[no-any-return]
         if cls is Extracted:
             return Call(x.cls, (self._array(x.array),))
@@ -72,7 +72,7 @@ class Results:
             return Call(_instance, (Known(type(proxies.real_of(x))), self._tuple(attributes.items())))
         abandon(f"the function returns a {cls.__name__}", "return arrays, numbers, or containers and objects of them")
 
-    def _array(self, x: Tracer) -> Value:
+    def _array(self, x: Tracer) -> Source:
         cell = x.cell
         if x.path and isinstance(pick := x.path[-1], Pick) and x.writeable == pick.source.writeable:
             indices = self._tuple(Tracer.new(index, scalar=True) for index in pick.indices)

@@ -15,7 +15,7 @@ from stridewise.frontends.stablehlo.site import Value
 from stridewise.frontends.stablehlo.syntax import Module, ModuleError
 from stridewise.frontends.stablehlo.tensor import Tensor
 from stridewise.frontends.stablehlo.types import TupleType, Type
-from stridewise.graph import rewrite, values
+from stridewise.graph import rewrite, sources
 from stridewise.graph.binding import bind_array
 from stridewise.graph.nodes import Host, Input, Node, Reload, Result, Update
 from stridewise.graph.program import Program
@@ -52,7 +52,7 @@ def _made_up(importer: Importer, declared: Type) -> Value:
     b, dtype = importer.b, declared.element.dtype
     shape = b.extents([b.made_up() if n is None else n for n in declared.shape])
     node = b.graph.add(Input(dtype, shape, (), "", 0, shape, dtype))
-    importer.folding.arguments[node] = values.Known(None), None
+    importer.folding.arguments[node] = sources.Known(None), None
     return Tensor(b, node, declared.element)
 
 
@@ -62,10 +62,10 @@ def import_call(module: Module, args: Sequence[Any]) -> tuple[Program, dict[Symb
     importer = Importer(module, b := Builder(main.at, assuming=False))
     b.subject = f"@{module.entry}"
     b.require(len(args) == len(main.arguments), f"it takes {len(main.arguments)} arguments, not {len(args)}")
-    source = values.Arguments(False, label="args")
-    b.guards.log.append(values.HasLength(source, len(args)))
+    source = sources.Arguments(False, label="args")
+    b.guards.log.append(sources.HasLength(source, len(args)))
     arguments = [
-        _argument(importer, name.type, values.Item(source, i, label=f"argument {i}"), args[i])
+        _argument(importer, name.type, sources.Item(source, i, label=f"argument {i}"), args[i])
         for i, name in enumerate(main.arguments)
     ]
     results = importer.run(main, arguments)
@@ -73,18 +73,18 @@ def import_call(module: Module, args: Sequence[Any]) -> tuple[Program, dict[Symb
     recipe = _recipe(results[0] if len(results) == 1 else tuple(results), outputs)
     graph, moved = flow.in_place(b.graph.nodes, outputs)
     nodes, became = rewrite.finish(graph.nodes, [], [moved[x] for x in outputs], b.guards.resolve)
-    tests: Any = tuple(b.guards.log)
+    guards: Any = tuple(b.guards.log)
     return Program(
-        tests, nodes, recipe, {x: became[moved[x]] for x in outputs}, tuple(b.guards.values)
+        guards, nodes, recipe, {x: became[moved[x]] for x in outputs}, tuple(b.guards.values)
     ), b.guards.values
 
 
-def _argument(importer: Importer, declared: Type, source: values.Value, given: Any) -> Value:
+def _argument(importer: Importer, declared: Type, source: sources.Source, given: Any) -> Value:
     b = importer.b
     if isinstance(declared, TupleType):
         b.require(type(given) is tuple and len(given) == len(declared.items), f"{source} must be a {declared}")
-        b.guards.log += [values.HasType(source, tuple), values.HasLength(source, len(given))]
-        items = [values.Item(source, i, label=f"{source}[{i}]") for i in range(len(given))]
+        b.guards.log += [sources.HasType(source, tuple), sources.HasLength(source, len(given))]
+        items = [sources.Item(source, i, label=f"{source}[{i}]") for i in range(len(given))]
         return tuple(_argument(importer, *each) for each in zip(declared.items, items, given))
     element, shape = declared.element, declared.shape
     b.require(type(given) is np.ndarray, f"{source} must be an array, not a {type(given).__name__}")
@@ -100,15 +100,15 @@ def _argument(importer: Importer, declared: Type, source: values.Value, given: A
     return Tensor(b, b.graph.cast(node, element.dtype), element)
 
 
-def _recipe(value: Value, outputs: list[Node]) -> values.Value:
+def _recipe(value: Value, outputs: list[Node]) -> sources.Source:
     """Each result is a new array. `outputs` gathers their memory."""
     if isinstance(value, tuple):
-        return values.Call(None, tuple(_recipe(item, outputs) for item in value))
+        return sources.Call(None, tuple(_recipe(item, outputs) for item in value))
     node, stored = value.node, value.element.stored
     if value.element.is_narrow:  # a kernel can write its bits
         node = value.bits().stored().node
     elif not isinstance(node, Update | Reload | Result) or node in outputs:
         node = value.stored().node
     outputs.append(node)
-    buffer = values.Buffer(node)
-    return values.Call(np.ndarray.view, (buffer, values.Known(stored))) if value.element.is_narrow else buffer
+    buffer = sources.Buffer(node)
+    return sources.Call(np.ndarray.view, (buffer, sources.Known(stored))) if value.element.is_narrow else buffer

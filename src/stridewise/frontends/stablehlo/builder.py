@@ -14,7 +14,7 @@ from stridewise.frontends.stablehlo.syntax import ModuleError
 from stridewise.graph import rewrite
 from stridewise.graph.binding import bind_literal
 from stridewise.graph.build import Graph
-from stridewise.graph.nodes import Const, Iota, Node, Origin, Parameter, Place, View
+from stridewise.graph.nodes import Alloc, Const, Iota, Node, Origin, Parameter, View
 from stridewise.layout.dtypes import DType
 from stridewise.symbolic.guards import Condition, TraceGuards, at_least, equal
 from stridewise.symbolic.sizes import Poly, Shape, Size
@@ -26,7 +26,7 @@ def _memory() -> int:
 
 
 @dataclass
-class Scope:
+class Subgraph:
     """One graph. In a block, `operands` are the outer nodes that its parameters stand for."""
 
     graph: Graph = field(default_factory=Graph)
@@ -49,7 +49,7 @@ class Builder:
         self.at, self.subject = at, ""  # the line and the op that an error is put down to
         self.outer: dict[Node, Node] = {}  # what each read-only parameter stands for
         self.joined: dict[object, Node] = {}  # concatenations: an export builds each of its shapes many times over
-        self._scopes = [Scope()]
+        self._scopes = [Subgraph()]
         self._literals: dict[int, Node] = {}
 
     @property
@@ -109,7 +109,7 @@ class Builder:
 
     def place(self, dtype: DType, shape: Shape, *value: Node) -> Node:
         self.require_room(shape, dtype)
-        return self.graph.add(Place(dtype, shape, value, tuple(range(len(shape))), dtype))
+        return self.graph.add(Alloc(dtype, shape, value, tuple(range(len(shape))), dtype))
 
     def literal(self, array: Any) -> Node:
         if id(array) not in self._literals:
@@ -131,7 +131,7 @@ class Builder:
         return scope.captured[node]
 
     @contextmanager
-    def scope(self) -> Iterator[Scope]:
-        self._scopes.append(Scope())
+    def scope(self) -> Iterator[Subgraph]:
+        self._scopes.append(Subgraph())
         yield self._scopes[-1]
         self._scopes.pop()

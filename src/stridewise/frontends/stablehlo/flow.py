@@ -10,7 +10,7 @@ from stridewise.frontends.stablehlo.tensor import Tensor
 from stridewise.frontends.stablehlo.types import INDEX
 from stridewise.graph import rewrite
 from stridewise.graph.build import Graph
-from stridewise.graph.nodes import Block, Control, Input, Memory, Node, Parameter, Place, Reload, Reshape, Update, View
+from stridewise.graph.nodes import Alloc, Body, Control, Input, Memory, Node, Parameter, Reload, Reshape, Update, View
 from stridewise.symbolic.sizes import Size
 
 State = Sequence[Tensor]
@@ -58,11 +58,11 @@ def _control(state: State, body: Callable[[State], State], repeats: bool) -> Sta
         parameters = scope.graph.nodes[: len(state)]
         for value in values[len(state) :]:
             dtype = value.element.dtype
-            places.append(outside.add(Place(dtype, value.shape, (), tuple(range(value.rank)), dtype)))
+            places.append(outside.add(Alloc(dtype, value.shape, (), tuple(range(value.rank)), dtype)))
             parameters.append(scope.parameter(places[-1]))
     graph, became = in_place(scope.graph.nodes, nodes, parameters)
     written = _write_back(graph, [became[x] for x in parameters], [became[x] for x in nodes])
-    block = Block(rewrite.finish(graph.nodes, written, [], b.guards.resolve)[0])
+    block = Body(rewrite.finish(graph.nodes, written, [], b.guards.resolve)[0])
     control = b.graph.add(Control(places[0].dtype, (), tuple(scope.operands), block, repeats))
     return [x.holding(b.graph.add(Reload(p.dtype, p.shape, (p, control)))) for x, p in zip(values, places)]
 
@@ -101,7 +101,7 @@ def in_place(nodes: Sequence[Node], wanted: Sequence[Node], own: Sequence[Node] 
     for node in nodes:
         graph.origin = node.origin
         match node:
-            case Place(operands=[Memory() as x]) if node in updated and last_read[x] == node.position:
+            case Alloc(operands=[Memory() as x]) if node in updated and last_read[x] == node.position:
                 if not isinstance(_root(x), Input | Parameter) or _root(x) in own:
                     became[node] = became[x]
                     continue

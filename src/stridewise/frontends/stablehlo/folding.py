@@ -13,8 +13,8 @@ import numpy as np
 
 from stridewise.frontends.stablehlo.builder import Builder
 from stridewise.graph import ops
-from stridewise.graph.nodes import Const, Input, Iota, Map, Node, Place, Reshape, Update, View
-from stridewise.graph.values import Call, Field, Item, Known, Value
+from stridewise.graph.nodes import Alloc, Const, Input, Iota, Map, Node, Reshape, Update, View
+from stridewise.graph.sources import Call, Field, Item, Known, Source
 from stridewise.symbolic import sizes
 from stridewise.symbolic.guards import Condition, at_least, equal, known
 from stridewise.symbolic.sizes import Size, Symbol
@@ -26,7 +26,7 @@ FAR = 1 << 61  # beyond any size, and near enough that a guard on it does not ov
 class Folding:
     def __init__(self, builder: Builder) -> None:
         self._b = builder
-        self.arguments: dict[Node, tuple[Value, Any]] = {}  # each input of the call: its recipe and its array
+        self.arguments: dict[Node, tuple[Source, Any]] = {}  # each input of the call: its recipe and its array
         self._folded: dict[Node, Any] = {}
         self._unknown: set[Symbol] = set()
         self._undecided: dict[Size, Condition] = {}  # a comparison is guarded only if its answer comes to matter
@@ -48,7 +48,7 @@ class Folding:
     def _needs(self, node: Node) -> Sequence[Node]:
         if node in self._b.outer:
             return [self._b.outer[node]]
-        return node.operands if _is_small(node) and isinstance(node, Map | View | Reshape | Place | Update) else ()
+        return node.operands if _is_small(node) and isinstance(node, Map | View | Reshape | Alloc | Update) else ()
 
     def _decided(self, size: Size) -> Size:
         return int(self._b.guards.decide(self._undecided[size])) if size in self._undecided else size
@@ -93,7 +93,7 @@ class Folding:
                     return self._b.guards.symbol(recipe.label, int(array[index]), Field(recipe, "int"))
             case Input():
                 match sizes.as_symbol(node.address):
-                    case Symbol(definition=Field(value=Known(object=array))):
+                    case Symbol(definition=Field(source=Known(object=array))):
                         return int(array[index])
             case View() if args and self._is_fixed(node):
                 return args[0][node.index(index)]  # type: ignore[no-any-return]

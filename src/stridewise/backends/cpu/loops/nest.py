@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 
 from stridewise.backends.cpu.job import Frame
 from stridewise.backends.cpu.loops import access, choices, folds
-from stridewise.backends.cpu.loops.terms import SLACK, Line, Scope, TermEmitter, cost_of, lanes_for
+from stridewise.backends.cpu.loops.terms import SLACK, RowBuffer, Scope, TermEmitter, cost_of, lanes_for
 from stridewise.backends.cpu.loops.tiles import Range, Tile, Tiling
 from stridewise.backends.cpu.loops.traffic import Traffic, prefetch_narrow, prefetch_run
 from stridewise.codegen import Vec, minimum, where
@@ -20,7 +20,7 @@ from stridewise.loopir.kernel import Affine, Apply, Fold, Index, Kernel, Load
 from stridewise.symbolic.sizes import Size
 
 WORTH_KEEPING = 8  # what a term must cost before a later pass reads it from scratch instead
-RUN = 16  # iterations that are folded in registers, and in the operands' precision, before a line is updated
+RUN = 16  # iterations that are folded in registers, and in the operands' precision, before a row buffer is updated
 
 
 @dataclass(frozen=True)
@@ -72,7 +72,9 @@ class Nest:
 
     def emit(self) -> None:
         written = [store.at for store in self.kernel.stores]
-        mask = choices.mask_of_stores(self.kernel) if self.kernel.across is None else None  # a sheet is stored whole
+        mask = (
+            choices.mask_of_stores(self.kernel) if self.kernel.across is None else None
+        )  # a tile buffer is stored whole
         self._sweep(self.kernel.loops, Pass(self.terms.store, self.kernel.roots, written, True, mask), Scope())
 
     # Loops
@@ -162,7 +164,7 @@ class Nest:
         self, loop: int, bounds: Range, scope: Scope, needs: list[int], work: Pass | None = None
     ) -> Iterator[Scope]:
         cone = self.kernel.cone(needs, scope.knows)
-        written = [at for at in work.written if at not in scope.outlets] if work else []
+        written = [at for at in work.written if at not in scope.staged] if work else []
         # Several vectors at once hide latency, while they fit the registers and are quick to compile.
         cost = cost_of(self.kernel, cone) * 32 // self.k.target.registers
         loads = self._loads(needs, scope)
@@ -223,17 +225,19 @@ class Nest:
         self.terms.values([n for n in pending if free[n] <= scope.index.keys()], scope)
         if tile and inside:
             wanted = {*needs, *(arg for n in pending if not free[n] <= bound for arg in kernel.terms[n].args)}
-            lines = [n for n in pending if n in wanted and free[n] <= bound and tiled & free[n]]
-            made = {n: tile.line(kernel.terms[n].dtype) for n in lines if not _is_plain_load(kernel, n, tile.loop)}
+            buffers = [n for n in pending if n in wanted and free[n] <= bound and tiled & free[n]]
+            made = {
+                n: tile.row_buffer(kernel.terms[n].dtype) for n in buffers if not _is_plain_load(kernel, n, tile.loop)
+            }
             for inner in self._across(scope, list(made)) if made else ():
                 self._keep(made, inner)
-            scope.lines |= {n: [line] for n, line in made.items()}
+            scope.buffers |= {n: [buffer] for n, buffer in made.items()}
 
-    def _keep(self, lines: dict[int, Line], scope: Scope) -> None:
-        for value, line in zip(self.terms.values(lines, scope), lines.values()):
-            self.terms.keep(value, line, scope)
+    def _keep(self, buffers: dict[int, RowBuffer], scope: Scope) -> None:
+        for value, buffer in zip(self.terms.values(buffers, scope), buffers.values()):
+            self.terms.keep(value, buffer, scope)
 
-    def _worth_keeping(self, numbers: list[int], scope: Scope) -> dict[int, Line]:
+    def _worth_keeping(self, numbers: list[int], scope: Scope) -> dict[int, RowBuffer]:
         """Scratch for the costly terms of this pass that a later pass over the same row needs too."""
         kernel, tile = self.kernel, self._tile
         loops = kernel.folds[numbers[0]].loops
@@ -251,11 +255,11 @@ class Nest:
             costly = strided or any(map(self._loops_inside, cone)) or cost_of(kernel, cone) >= WORTH_KEEPING
             if not costly or (number in kernel.folds and len(folds.state_types(kernel.folds[number])) > 1):
                 continue
-            if tile and (sheet := tile.sheet(dtype, loops[0])):
-                kept[number] = sheet
+            if tile and (buffer := tile.tile_buffer(dtype, loops[0])):
+                kept[number] = buffer
             elif not tile and loops[0] in self._row.loops and self._kept_bytes + dtype.itemsize <= self._row.nbytes:
                 self._kept_bytes += dtype.itemsize
-                kept[number] = Line(self.frame.reserve(self._row.length * dtype.itemsize + SLACK), dtype, loops[0])
+                kept[number] = RowBuffer(self.frame.reserve(self._row.length * dtype.itemsize + SLACK), dtype, loops[0])
         return kept
 
     # Folds
@@ -282,7 +286,7 @@ class Nest:
             self._sweep(loops, work, scope)
             leave_if(self.k.const(1) != 0)
         self._tile = tile
-        scope.lines |= {n: [line] for n, line in kept.items()}
+        scope.buffers |= {n: [buffer] for n, buffer in kept.items()}
         scope.values |= {number: state.result() for number, state in zip(numbers, states)}
 
     def _state(self, fold: Fold, lanes: int) -> folds.State:
@@ -301,29 +305,29 @@ class Nest:
             self.terms.write(access.encode(parts[0], fold.dtype), fold.at, scope)
 
     def _fold_across(self, numbers: list[int], scope: Scope) -> None:
-        """One pass for folds over the same loops, for a tile of results at once, each in a line."""
+        """One pass for folds over the same loops, for a tile of results at once, each in a row buffer."""
         assert self._tile is not None
         group = [self.kernel.folds[n] for n in numbers]
-        totals = [[self._tile.line(dtype) for dtype in folds.state_types(fold)] for fold in group]
+        totals = [[self._tile.row_buffer(dtype) for dtype in folds.state_types(fold)] for fold in group]
         kept = self._worth_keeping(numbers, scope)
         for inner in self._across(scope, []):
-            for fold, lines in zip(group, totals):
-                for part, line in zip(folds.identity(self.k, fold, folds.state_types(fold), 1), lines):
-                    self.terms.keep(part, line, inner)
+            for fold, buffers in zip(group, totals):
+                for part, buffer in zip(folds.identity(self.k, fold, folds.state_types(fold), 1), buffers):
+                    self.terms.keep(part, buffer, inner)
 
         def body(inner: Scope) -> None:
-            for fold, lines, parts in zip(group, totals, self._gather(group, kept, inner)):
-                so_far = [self.terms.recall(line, inner) for line in lines]
+            for fold, buffers, parts in zip(group, totals, self._gather(group, kept, inner)):
+                so_far = [self.terms.recall(buffer, inner) for buffer in buffers]
                 parts = folds.combine(fold, so_far, parts)
                 self._write_running(fold, parts, inner)
-                for part, line in zip(parts, lines):
-                    self.terms.keep(part, line, inner)
+                for part, buffer in zip(parts, buffers):
+                    self.terms.keep(part, buffer, inner)
 
         mask = None if kept else choices.mask_of_folds(self.kernel, group)
         self._sweep(group[0].loops, replace(Pass.of(group, body), mask=mask), scope)
-        scope.lines |= dict(zip(numbers, totals)) | {n: [line] for n, line in kept.items()}
+        scope.buffers |= dict(zip(numbers, totals)) | {n: [buffer] for n, buffer in kept.items()}
 
-    def _gather(self, group: list[Fold], kept: dict[int, Line], scope: Scope) -> list[folds.Parts]:
+    def _gather(self, group: list[Fold], kept: dict[int, RowBuffer], scope: Scope) -> list[folds.Parts]:
         """What one iteration, or the scope's run of them, adds to each fold."""
         if scope.run is None:
             self._keep(kept, scope)

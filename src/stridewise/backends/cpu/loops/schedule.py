@@ -19,7 +19,7 @@ from stridewise.symbolic.sizes import Size
 TASK_COST = 1 << 19  # elements times their cost: about ten microseconds, well above the price of handing a task over
 SHARE = 1 << 14  # elements that earn a core of their own, in a plan of several kernels
 KEPT_BYTES = 24, 8, 4  # of scratch for each element of a row: the first that fits. Other terms are recomputed
-NARROW_TILE = 128  # iterations, so that a few sheets stay in the first-level cache
+NARROW_TILE = 128  # iterations, so that a few tile buffers stay in the first-level cache
 BLOCK_BYTES = 1 << 19  # of transposed operands: they stay in the second-level cache
 
 

@@ -29,15 +29,15 @@ from stridewise.loopir.kernel import (
     Term,
 )
 
-SLACK = 512  # after a line, for the vector that runs past its end
+SLACK = 512  # after a row buffer, for the vector that runs past its end
 
 
 @dataclass(frozen=True)
-class Line:
+class RowBuffer:
     """A term's values along a loop, in scratch: iteration `i` is at ``origin + i * itemsize``.
 
     There is room for a whole vector past the end, so tails need no mask.
-    With `down` it is a sheet: a line for each iteration of that loop, `pitch` bytes apart.
+    With `down` it is a tile buffer: a row buffer for each iteration of that loop, `pitch` bytes apart.
     """
 
     origin: Vec
@@ -53,8 +53,8 @@ class Scope:
 
     index: dict[int, Vec] = field(default_factory=dict)  # of each loop that is open, and goes one by one
     values: dict[int, list[Vec]] = field(default_factory=dict)  # the parts of each term that has been computed
-    lines: dict[int, list[Line]] = field(default_factory=dict)
-    outlets: dict[Affine, Line] = field(default_factory=dict)  # sheets that take the place of some stores
+    buffers: dict[int, list[RowBuffer]] = field(default_factory=dict)
+    staged: dict[Affine, RowBuffer] = field(default_factory=dict)  # buffers that take the place of some stores
     run: tuple[Vec, Vec] | None = None  # iterations of a fold's innermost loop, to be done for this span alone
     rows: dict[Affine, Vec] = field(default_factory=dict)  # addresses, but for the part that `lane` adds
     lane: int | None = None  # the loop that goes a vector at a time
@@ -62,7 +62,7 @@ class Scope:
     streams: Vec | None = None  # true if stores of whole cache lines should bypass the caches
 
     def inner(self, **changes: object) -> Scope:
-        return replace(self, index={**self.index}, values={**self.values}, lines={**self.lines}, **changes)  # type: ignore[arg-type]
+        return replace(self, index={**self.index}, values={**self.values}, buffers={**self.buffers}, **changes)  # type: ignore[arg-type]
 
     def at(self, loop: int, index: Vec) -> Scope:
         scope = self.inner()
@@ -70,7 +70,7 @@ class Scope:
         return scope
 
     def knows(self, term: int) -> bool:
-        return term in self.values or term in self.lines
+        return term in self.values or term in self.buffers
 
 
 class TermEmitter:
@@ -122,7 +122,7 @@ class TermEmitter:
 
     def _parts(self, number: int, scope: Scope) -> list[Vec]:
         if number not in scope.values:
-            parts = [self.recall(line, scope) for line in scope.lines[number]]
+            parts = [self.recall(buffer, scope) for buffer in scope.buffers[number]]
             scope.values[number] = [parts[0].to(self.kernel.terms[number].dtype), *parts[1:]]
         return scope.values[number]
 
@@ -197,8 +197,8 @@ class TermEmitter:
         encoded = {store.at: access.encode(self.values(store.args[:1], scope)[0], store.stored) for store in stores}
         for store in stores:
             extra = self._parts(store.args[1], scope)[0] if store.args[1:] else None
-            if store.at in scope.outlets:
-                self.keep(self.values(store.args, scope)[0], scope.outlets[store.at], scope)
+            if store.at in scope.staged:
+                self.keep(self.values(store.args, scope)[0], scope.staged[store.at], scope)
             elif span and (record := self._record(store, scope)):
                 if store.at.offset == record[0]:
                     fields = [encoded[replace(store.at, offset=offset)] for offset in record]
@@ -232,21 +232,21 @@ class TermEmitter:
         with k.when(~aligned):
             k.store(raw, base, span.start * step)
 
-    # Lines
+    # Row buffers
 
-    def recall(self, line: Line, scope: Scope) -> Vec:
-        origin, offset, lanes = self._place(line, scope)
-        return access.decode(self.k.load(origin, offset, access.carrier(line.stored), lanes), line.stored)
+    def recall(self, buffer: RowBuffer, scope: Scope) -> Vec:
+        origin, offset, lanes = self._place(buffer, scope)
+        return access.decode(self.k.load(origin, offset, access.carrier(buffer.stored), lanes), buffer.stored)
 
-    def keep(self, value: Vec, line: Line, scope: Scope) -> None:
-        origin, offset, lanes = self._place(line, scope)
-        self.k.store(access.encode(value.splat(lanes), line.stored), origin, offset)
+    def keep(self, value: Vec, buffer: RowBuffer, scope: Scope) -> None:
+        origin, offset, lanes = self._place(buffer, scope)
+        self.k.store(access.encode(value.splat(lanes), buffer.stored), origin, offset)
 
-    def _place(self, line: Line, scope: Scope) -> tuple[Vec, Vec, int]:
-        origin = line.origin if line.down is None else line.origin + scope.index[line.down] * line.pitch
-        if scope.span and scope.lane == line.loop:
-            return origin, scope.span.start * line.stored.itemsize, scope.span.lanes
-        return origin, scope.index[line.loop] * line.stored.itemsize, 1
+    def _place(self, buffer: RowBuffer, scope: Scope) -> tuple[Vec, Vec, int]:
+        origin = buffer.origin if buffer.down is None else buffer.origin + scope.index[buffer.down] * buffer.pitch
+        if scope.span and scope.lane == buffer.loop:
+            return origin, scope.span.start * buffer.stored.itemsize, scope.span.lanes
+        return origin, scope.index[buffer.loop] * buffer.stored.itemsize, 1
 
 
 def _folded(base: Vec, extra: Vec | None) -> tuple[Vec, Vec | None]:

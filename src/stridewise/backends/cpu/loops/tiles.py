@@ -1,7 +1,7 @@
 """A tile: some iterations of the loop that vectors run across, and their values in scratch.
 
 What would be a scalar in a register, such as a row's maximum, is a line. An operand whose fast axis is another loop
-is transposed into a sheet of lines, or out of one, so that the vectors never gather or scatter.
+is transposed into a tile buffer of lines, or out of one, so that the vectors never gather or scatter.
 """
 
 from __future__ import annotations
@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from stridewise.backends.cpu.loops import access
-from stridewise.backends.cpu.loops.terms import SLACK, Line, Scope, TermEmitter
+from stridewise.backends.cpu.loops.terms import SLACK, RowBuffer, Scope, TermEmitter
 from stridewise.backends.cpu.loops.transpose import SIDE, transpose_block
 from stridewise.codegen import Vec
 from stridewise.layout.dtypes import DType
@@ -19,13 +19,13 @@ from stridewise.loopir.kernel import Load, Store
 
 Range = tuple[Vec, Vec]
 
-SHEET_BYTES = 3 << 18  # of all the sheets of a kernel, so that scratch stays within 1 MB
+TILE_BUFFER_BYTES = 3 << 18  # of all the tile buffers of a kernel, so that scratch stays within 1 MB
 
 
 @dataclass(frozen=True)
 class Tiling:
     width: int = 1024  # iterations that are worked on side by side
-    down: tuple[int, ...] = ()  # the loops that a sheet may have a line for each iteration of
+    down: tuple[int, ...] = ()  # the loops that a tile buffer may have a line for each iteration of
     height: int = 0  # the most iterations of those in one task
 
 
@@ -45,13 +45,13 @@ class Tile:
         assert terms.kernel.across is not None
         self.loop, self.bounds = terms.kernel.across, bounds
         self._terms, self._tiling, self._ranges = terms, tiling, ranges
-        self._room = SHEET_BYTES
+        self._room = TILE_BUFFER_BYTES
 
-    def line(self, dtype: DType) -> Line:
+    def row_buffer(self, dtype: DType) -> RowBuffer:
         address = self._terms.frame.reserve(self._tiling.width * dtype.itemsize + SLACK)
-        return Line(address - self.bounds[0] * dtype.itemsize, dtype, self.loop)
+        return RowBuffer(address - self.bounds[0] * dtype.itemsize, dtype, self.loop)
 
-    def sheet(self, dtype: DType, down: int) -> Line | None:
+    def tile_buffer(self, dtype: DType, down: int) -> RowBuffer | None:
         """A line for each iteration of `down`, if there is room for so many."""
         pitch = self._tiling.width * dtype.itemsize | 64  # an odd number of cache lines
         nbytes = (self._tiling.height + SIDE) * pitch + SLACK
@@ -59,39 +59,39 @@ class Tile:
             return None
         self._room -= nbytes
         corner = self.bounds[0] * dtype.itemsize + self._range(down)[0] * pitch
-        return Line(self._terms.frame.reserve(nbytes) - corner, dtype, self.loop, down, pitch)
+        return RowBuffer(self._terms.frame.reserve(nbytes) - corner, dtype, self.loop, down, pitch)
 
     def fetch(self, terms: Iterable[int], scope: Scope) -> None:
         """Transpose each crosswise load among the terms, as soon as its other loops are open."""
         for number in terms:
             load = self._terms.kernel.terms[number]
-            if isinstance(load, Load) and (sheet := self._sheet_for(load, scope)):
-                self._transpose(load, sheet, scope)
-                scope.lines[number] = [sheet]
+            if isinstance(load, Load) and (buffer := self._buffer_for(load, scope)):
+                self._transpose(load, buffer, scope)
+                scope.buffers[number] = [buffer]
 
     @contextmanager
     def delivering(self, stores: Iterable[Store], scope: Scope) -> Iterator[Scope]:
-        """A scope in which crosswise stores go to sheets. They are transposed into place afterwards."""
-        sheets = {store: sheet for store in stores if (sheet := self._sheet_for(store, scope))}
-        yield scope.inner(outlets={store.at: sheet for store, sheet in sheets.items()})
-        for store, sheet in sheets.items():
-            self._transpose(store, sheet, scope)
+        """A scope in which crosswise stores go to tile buffers. They are transposed into place afterwards."""
+        buffers = {store: buffer for store in stores if (buffer := self._buffer_for(store, scope))}
+        yield scope.inner(staged={store.at: buffer for store, buffer in buffers.items()})
+        for store, buffer in buffers.items():
+            self._transpose(store, buffer, scope)
 
     def _range(self, loop: int) -> Range:
         return self._ranges.get(loop) or (self._terms.k.const(0), self._terms.extent(loop))
 
-    def _sheet_for(self, item: Load | Store, scope: Scope) -> Line | None:
+    def _buffer_for(self, item: Load | Store, scope: Scope) -> RowBuffer | None:
         closed = [loop for loop, _ in item.at.strides if loop != self.loop and loop not in scope.index]
         if len(closed) == 1 and is_crosswise(item, closed[0], self.loop):
-            return self.sheet(item.stored, closed[0])
+            return self.tile_buffer(item.stored, closed[0])
         return None
 
-    def _transpose(self, item: Load | Store, sheet: Line, scope: Scope) -> None:
-        assert sheet.down is not None
-        (top, bottom), (left, right), size = self._range(sheet.down), self.bounds, item.stored.itemsize
-        lines = sheet.origin + top * sheet.pitch + left * size, sheet.pitch
-        address = self._terms.address(item.at, scope.at(sheet.down, top).at(self.loop, left))
+    def _transpose(self, item: Load | Store, buffer: RowBuffer, scope: Scope) -> None:
+        assert buffer.down is not None
+        (top, bottom), (left, right), size = self._range(buffer.down), self.bounds, item.stored.itemsize
+        lines = buffer.origin + top * buffer.pitch + left * size, buffer.pitch
+        address = self._terms.address(item.at, scope.at(buffer.down, top).at(self.loop, left))
         operand = address, self._terms.step(item.at, self.loop)
-        step, k = item.at.stride(sheet.down), self._terms.k
+        step, k = item.at.stride(buffer.down), self._terms.k
         assert isinstance(step, int)
         transpose_block(k, size, *lines, *operand, bottom - top, right - left, step, back=isinstance(item, Store))

@@ -10,7 +10,7 @@ from stridewise.backends.cpu.loops.access import Span
 from stridewise.backends.cpu.loops.terms import Scope, TermEmitter
 from stridewise.backends.cpu.loops.transpose import SIDE, transposed
 from stridewise.backends.cpu.matmul.microkernel import multiply_tiles
-from stridewise.backends.cpu.matmul.packing import Block, Room, Source
+from stridewise.backends.cpu.matmul.packing import Packed, Packer, Room
 from stridewise.backends.cpu.matmul.product import Product, Range
 from stridewise.codegen import Var, Vec, concatenate, minimum, where
 from stridewise.layout.dtypes import BOOL
@@ -34,11 +34,11 @@ class Form:
 
     def __init__(self, terms: TermEmitter, product: Product, words: Size, columns: Size, height: int) -> None:
         self.frame, self.k, self.product, self.arithmetic = terms.frame, terms.k, product, product.arithmetic
-        self.b, self.dtype = Source(terms, product, product.b), product.arithmetic.total
-        self.a, self.room, self.height = Source(terms, product, product.a), Room(columns, words), height
+        self.b, self.dtype = Packer(terms, product, product.b), product.arithmetic.total
+        self.a, self.room, self.height = Packer(terms, product, product.a), Room(columns, words), height
         self.lanes = self.k.target.lanes(self.dtype.itemsize)
 
-    def rows_of_a(self, scope: Scope, rows: Range, depth: Range, room: Room) -> Block:
+    def rows_of_a(self, scope: Scope, rows: Range, depth: Range, room: Room) -> Packed:
         """A task's share of A, as `multiply` wants it."""
         return self.a.in_rows(scope, rows, depth, room)
 
@@ -46,7 +46,7 @@ class Form:
         """Start on a block of B."""
         self.scope, self.depth, self.columns = scope, depth, columns
 
-    def multiply(self, c: Block, a: Block, rows: Vec, columns: Range, adds: Vec) -> None:
+    def multiply(self, c: Packed, a: Packed, rows: Vec, columns: Range, adds: Vec) -> None:
         """Set `c` to the product of `a` and some columns of the block, or if `adds` add that to it."""
         raise NotImplementedError
 
@@ -69,12 +69,12 @@ class Panels(Form):
         super().take(scope, depth, columns)
         self._packed = self.b.in_panels(scope, columns, depth, self.room)
 
-    def panels(self, column: Vec) -> Block:
+    def panels(self, column: Vec) -> Packed:
         """Those from a column on."""
         width = self.arithmetic.panel(self.k.target)
-        return Block(self._packed.line(column - self.columns[0]), self._packed.pitch * width)
+        return Packed(self._packed.line(column - self.columns[0]), self._packed.pitch * width)
 
-    def multiply(self, c: Block, a: Block, rows: Vec, columns: Range, adds: Vec) -> None:
+    def multiply(self, c: Packed, a: Packed, rows: Vec, columns: Range, adds: Vec) -> None:
         shape = rows, self.depth[1] - self.depth[0], columns[1] - columns[0]
         multiply_tiles(self.k, self.arithmetic, c, a, self.panels(columns[0]), shape, adds)
 
@@ -85,11 +85,11 @@ class ReadyPanels(Panels):
     description = "panels read in place"
     take = Form.take
 
-    def panels(self, column: Vec) -> Block:
+    def panels(self, column: Vec) -> Packed:
         k, loop = self.k, self.product.b.axis.loops[0]
         number = column.quotient(self.arithmetic.panel(k.target))
         first, second = (self.b.in_place(self.scope.at(loop, number + n), k.const(0), self.depth[0]) for n in (0, 1))
-        return Block(first.address, second.address - first.address)
+        return Packed(first.address, second.address - first.address)
 
 
 class Turned(Form):
@@ -100,16 +100,16 @@ class Turned(Form):
 
     description = "panels of the left operand"
 
-    def rows_of_a(self, scope: Scope, rows: Range, depth: Range, room: Room) -> Block:
+    def rows_of_a(self, scope: Scope, rows: Range, depth: Range, room: Room) -> Packed:
         return self.a.in_panels(scope, rows, depth, room)
 
-    def multiply(self, c: Block, a: Block, rows: Vec, columns: Range, adds: Vec) -> None:
+    def multiply(self, c: Packed, a: Packed, rows: Vec, columns: Range, adds: Vec) -> None:
         k, lanes, size, count = self.k, self.lanes, self.dtype.itemsize, columns[1] - columns[0]
         step, words = self.arithmetic.tiles(k.target).rows, self.depth[1] - self.depth[0]
-        turned = Block(self.frame.reserve((self.room.lines + SIDE) * self.height * size), k.const(self.height * size))
+        turned = Packed(self.frame.reserve((self.room.lines + SIDE) * self.height * size), k.const(self.height * size))
         with k.loop(0, count, step) as column:
             tile, b = (
-                Block(turned.line(column), turned.pitch),
+                Packed(turned.line(column), turned.pitch),
                 self.b.in_place(self.scope, columns[0] + column, self.depth[0]),
             )
             shape = minimum(count - column, step), words, rows
@@ -125,11 +125,11 @@ class Dots(Form):
 
     description = "dot products along K"
 
-    def rows_of_a(self, scope: Scope, rows: Range, depth: Range, room: Room) -> Block:
+    def rows_of_a(self, scope: Scope, rows: Range, depth: Range, room: Room) -> Packed:
         self._ahead = self.k.const(AHEAD).quotient(depth[1] - depth[0]) + 1
         return self.a.in_rows(scope, rows, depth, room, copy=True)  # aligned, and with room for a whole last vector
 
-    def multiply(self, c: Block, a: Block, rows: Vec, columns: Range, adds: Vec) -> None:
+    def multiply(self, c: Packed, a: Packed, rows: Vec, columns: Range, adds: Vec) -> None:
         k, height = self.k, min(self.height, TILE_ROWS)
         width = self.tile_columns(height)
         with self.product.b.axis.runs(self.frame, self.scope, *columns) as run:
@@ -174,7 +174,7 @@ class Streams(Form):
 
     description = "rows streamed along N"
 
-    def multiply(self, c: Block, a: Block, rows: Vec, columns: Range, adds: Vec) -> None:
+    def multiply(self, c: Packed, a: Packed, rows: Vec, columns: Range, adds: Vec) -> None:
         k, product, height = self.k, self.product, min(self.height, TILE_ROWS)
         vectors = min(4, self.arithmetic.tiles(k.target).unpacked_sums // height)
         # Short rows are one stream between them, so more make a band, and the sums go to scratch less often.
@@ -187,7 +187,7 @@ class Streams(Form):
             product.b.axis.runs(self.frame, deep.scope, *columns) as run,
         ):
             words, later = (word, minimum(word + band, deep.last)), adds | (deep.shift + word != 0)
-            left = Block(a.address + deep.shift * self.dtype.itemsize, a.pitch)
+            left = Packed(a.address + deep.shift * self.dtype.itemsize, a.pitch)
             for span in access.spans(k, run.first, run.last, self.lanes, vectors):
                 with k.loop(0, rows, height) as row:
                     starts = [left.line(minimum(row + n, rows - 1)) for n in range(height)]

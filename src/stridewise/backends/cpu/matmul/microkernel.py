@@ -8,14 +8,14 @@ from itertools import accumulate
 
 from stridewise.backends.cpu.loops.transpose import SIDE
 from stridewise.backends.cpu.matmul.arithmetic import Arithmetic
-from stridewise.backends.cpu.matmul.packing import Block
+from stridewise.backends.cpu.matmul.packing import Packed
 from stridewise.codegen import Builder, Module, Var, Vec, minimum, where
 from stridewise.layout.dtypes import I64
 from stridewise.runtime import link
 
 
 def multiply_tiles(
-    k: Builder, arithmetic: Arithmetic, c: Block, a: Block, panels: Block, shape: tuple[Vec, Vec, Vec], adds: Vec
+    k: Builder, arithmetic: Arithmetic, c: Packed, a: Packed, panels: Packed, shape: tuple[Vec, Vec, Vec], adds: Vec
 ) -> None:
     """``c = a @ panels``, or ``c += a @ panels`` if `adds`. `shape` is (rows, words, columns).
 
@@ -39,7 +39,7 @@ def put_tile(k: Builder, sums: list[list[Var]], lines: Iterable[Vec], adds: Vec)
 
 def define(name: str, arithmetic: Arithmetic, module: Module) -> None:
     k = module.function(name, *[I64] * 10)
-    c, a, panels = (Block(*k.args[n : n + 2]) for n in (0, 2, 4))
+    c, a, panels = (Packed(*k.args[n : n + 2]) for n in (0, 2, 4))
     rows, words, columns, adds = k.args[6:]
     dtype, tiles, width = arithmetic.total, arithmetic.tiles(k.target), k.target.vector_bytes
     lanes, panel = k.target.lanes(dtype.itemsize), arithmetic.panel(k.target)

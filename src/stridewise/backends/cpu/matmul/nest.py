@@ -12,7 +12,7 @@ from stridewise.backends.cpu.loops.terms import Scope, TermEmitter
 from stridewise.backends.cpu.loops.transpose import SIDE, transpose_block
 from stridewise.backends.cpu.matmul.arithmetic import FLIP
 from stridewise.backends.cpu.matmul.forms import Form, Panels, lane_sums
-from stridewise.backends.cpu.matmul.packing import Block, Room, vector_scope
+from stridewise.backends.cpu.matmul.packing import Packed, Room, vector_scope
 from stridewise.backends.cpu.matmul.product import Product, Range
 from stridewise.codegen import Builder, Vec, minimum
 from stridewise.codegen.convert import cast
@@ -67,7 +67,7 @@ class _Nest:
                 k.ret()
         form = schedule.form(self.terms, product, schedule.words, schedule.columns, schedule.height)
         pitch = (schedule.width + schedule.keeps * schedule.cuts[2].length + 4 * SIDE) * size
-        sums = Block(frame.reserve(pitch * (schedule.keeps * schedule.room + schedule.height)), frame.size(pitch))
+        sums = Packed(frame.reserve(pitch * (schedule.keeps * schedule.room + schedule.height)), frame.size(pitch))
         words, block, width, keeps = map(frame.size, (schedule.words, schedule.columns, schedule.width, schedule.keeps))
 
         with product.batch.each(frame, Scope(), *batches) as (scope, _):
@@ -81,25 +81,25 @@ class _Nest:
                     for rows in _pieces(k, (top, bottom), schedule.height):
                         row = rows[0] - top
                         for columns in _pieces(k, held, width):
-                            c = Block(sums.line(keeps * row) + keeps * (columns[0] - left) * size, sums.pitch)
-                            form.multiply(c, Block(a.line(row), a.pitch), rows[1] - rows[0], columns, depth[0] != 0)
+                            c = Packed(sums.line(keeps * row) + keeps * (columns[0] - left) * size, sums.pitch)
+                            form.multiply(c, Packed(a.line(row), a.pitch), rows[1] - rows[0], columns, depth[0] != 0)
                             with k.when(depth[1] == total):
                                 self._epilogue(scope, c, rows, columns, row)
             if schedule.mirrors:
                 with k.when(top < left):
                     self._mirror(scope, sums, (left, right), (top, bottom))
 
-    def _mirror(self, scope: Scope, sums: Block, rows: Range, columns: Range) -> None:
+    def _mirror(self, scope: Scope, sums: Packed, rows: Range, columns: Range) -> None:
         """Finish a square below the diagonal, from the sums of the one above it."""
         k, size = self.k, self.dtype.itemsize
         pitch = (self.schedule.room + 4 * SIDE) * size
-        strip = Block(self.frame.reserve(pitch * SIDE), self.frame.size(pitch))
+        strip = Packed(self.frame.reserve(pitch * SIDE), self.frame.size(pitch))
         for top, bottom in _pieces(k, rows, SIDE):
             source = sums.address + (top - rows[0]) * size, sums.pitch
             transpose_block(k, size, *strip, *source, bottom - top, columns[1] - columns[0])
             self._epilogue(scope, strip, (top, bottom), columns, top - rows[0])
 
-    def _add_excess(self, excesses: Vec, a: Block, rows: Vec, depth: Range) -> None:
+    def _add_excess(self, excesses: Vec, a: Packed, rows: Vec, depth: Range) -> None:
         """A row's excess is its product with a column of flipped zeros."""
         k, size, words = self.k, self.dtype.itemsize, depth[1] - depth[0]
         zeros = k.const(0, self.dtype, self.lanes)
@@ -114,7 +114,7 @@ class _Nest:
                 excess.value += k.load(excesses, row * size, self.dtype)
             k.store(excess.value, excesses, row * size)
 
-    def _epilogue(self, scope: Scope, c: Block, rows: Range, columns: Range, first: Vec) -> None:
+    def _epilogue(self, scope: Scope, c: Packed, rows: Range, columns: Range, first: Vec) -> None:
         """Whatever the kernel does with finished sums. `first` is the number of their first row in this task."""
         frame, k, product, size = self.frame, self.k, self.product, self.dtype.itemsize
         kernel = product.kernel

@@ -23,7 +23,7 @@ Reader = Callable[[Span], Vec]
 ROWS_AHEAD = 8  # how early a piece of a row is prefetched: the hardware follows only long ones
 
 
-class Block(NamedTuple):
+class Packed(NamedTuple):
     """Lines of adjacent words, `pitch` bytes apart."""
 
     address: Vec
@@ -47,7 +47,7 @@ def vector_scope(terms: TermEmitter, scope: Scope, lane: int, needs: list[int], 
     return terms.along(scope, lane, needs, written)
 
 
-class Source:
+class Packer:
     """One factor of a product, in a kernel under construction."""
 
     def __init__(self, terms: TermEmitter, product: Product, factor: Factor) -> None:
@@ -120,15 +120,15 @@ class Source:
 
     # Blocks
 
-    def in_place(self, scope: Scope, outer: Vec, word: Vec) -> Block:
+    def in_place(self, scope: Scope, outer: Vec, word: Vec) -> Packed:
         """The block that starts there, of a factor that is a plain load. Its lines run as its memory does."""
         load, axis = self._product.plain_load(self._factor), self._factor.axis
         assert load is not None
         address = self._terms.address(load.at, scope.at(axis.inner, outer).at(self._depth.inner, word))
         pitch = self._terms.step(load.at, axis.inner if self._factor.along_depth else self._depth.inner)
-        return Block(address, self._k.int64(pitch))
+        return Packed(address, self._k.int64(pitch))
 
-    def in_rows(self, scope: Scope, outer: Range, depth: Range, room: Room, copy: bool = False) -> Block:
+    def in_rows(self, scope: Scope, outer: Range, depth: Range, room: Room, copy: bool = False) -> Packed:
         """A block in lines along K: where it is if it lies so, and otherwise in scratch."""
         if self._product.lies_in_rows(self._factor) and not copy:
             return self.in_place(scope, outer[0], depth[0])
@@ -136,7 +136,7 @@ class Source:
         self._pack(scope, outer, depth, block, True, room.lines)
         return block
 
-    def in_panels(self, scope: Scope, outer: Range, depth: Range, room: Room) -> Block:
+    def in_panels(self, scope: Scope, outer: Range, depth: Range, room: Room) -> Packed:
         """A block in scratch, as the microkernel reads it. Each panel starts at the line of its first column."""
         k, (left, right), width = self._k, outer, self._product.arithmetic.panel(self._k.target)
         block = self._reserve(room)
@@ -144,11 +144,11 @@ class Source:
             self._deal(scope, outer, depth, block)
             return block
         with k.loop(left, right, width) as column:
-            panel = Block(block.line(column - left), k.const(width * self._word.itemsize))
+            panel = Packed(block.line(column - left), k.const(width * self._word.itemsize))
             self._pack(scope, (column, minimum(column + width, right)), depth, panel, False, room.words)
         return block
 
-    def _deal(self, scope: Scope, outer: Range, depth: Range, panels: Block) -> None:
+    def _deal(self, scope: Scope, outer: Range, depth: Range, panels: Packed) -> None:
         """Read each row from end to end, which memory is quickest at, and give each panel its piece."""
         k, size, width = self._k, self._word.itemsize, self._product.arithmetic.panel(self._k.target)
         with self._depth.runs(self._frame, scope, *depth) as deep, k.loop(deep.first, deep.last) as word:
@@ -160,11 +160,11 @@ class Source:
                 within = 0 if span.active is None else column & (width - 1)
                 k.store(read(span), line, (column - within) * panels.pitch + within * size)
 
-    def _reserve(self, room: Room) -> Block:
+    def _reserve(self, room: Room) -> Packed:
         pitch = (room.words + SIDE) * self._word.itemsize
-        return Block(self._frame.reserve(pitch * room.lines), self._frame.size(pitch))
+        return Packed(self._frame.reserve(pitch * room.lines), self._frame.size(pitch))
 
-    def _pack(self, scope: Scope, outer: Range, depth: Range, target: Block, by_depth: bool, longest: Size) -> None:
+    def _pack(self, scope: Scope, outer: Range, depth: Range, target: Packed, by_depth: bool, longest: Size) -> None:
         """Copy a block, in lines that run along K if `by_depth`, and across it if not.
 
         The target has room for a square of `SIDE` words past each edge. It has at most `longest` lines.
@@ -178,14 +178,14 @@ class Source:
             transpose_block(k, size, *target, *self.in_place(scope, outer[0], depth[0]), last - first, stop - start)
             return
         pitch = (longest + SIDE) * size
-        strip = Block(self._frame.reserve(pitch * SIDE), self._frame.size(pitch))
+        strip = Packed(self._frame.reserve(pitch * SIDE), self._frame.size(pitch))
         with k.loop(start, stop, SIDE) as at:
             lines = at, minimum(at + SIDE, stop)
             self._copy(scope, outer if by_depth else lines, lines if by_depth else depth, strip)
             corner = target.address + (at - start) * size
             transpose_block(k, size, corner, target.pitch, *strip, last - first, lines[1] - at)
 
-    def _copy(self, scope: Scope, outer: Range, depth: Range, target: Block) -> None:
+    def _copy(self, scope: Scope, outer: Range, depth: Range, target: Packed) -> None:
         """Copy a block in lines that run as the factor's memory does."""
         frame, k, axis, size = self._frame, self._k, self._factor.axis, self._word.itemsize
         if self._factor.along_depth:

@@ -12,7 +12,7 @@ from stridewise.backends.cpu.loops.terms import Scope, TermEmitter
 from stridewise.backends.cpu.loops.transpose import SIDE, transpose_block
 from stridewise.backends.cpu.matmul import rounded
 from stridewise.backends.cpu.matmul.forms import Dots, Form, Panels, lane_sums
-from stridewise.backends.cpu.matmul.packing import Block, Room
+from stridewise.backends.cpu.matmul.packing import Packed, Room
 from stridewise.backends.cpu.matmul.product import Product, Range
 from stridewise.codegen import Var, Vec, fma, minimum
 from stridewise.layout.dtypes import F32
@@ -69,7 +69,7 @@ class BlockDots(_Blockwise, Dots):
         super().__init__(terms, product, words, columns, height)
         self.lanes = float_lanes(self.k.target)
 
-    def rows_of_a(self, scope: Scope, rows: Range, depth: Range, room: Room) -> Block:
+    def rows_of_a(self, scope: Scope, rows: Range, depth: Range, room: Room) -> Packed:
         k, copy = self.k, super().rows_of_a(scope, rows, depth, room)
         with k.loop(0, rows[1] - rows[0]) as row, k.loop(0, depth[1] - depth[0], GROUP) as word:
             self.prepare(copy.line(row) + word * F32.itemsize)
@@ -132,7 +132,7 @@ class Int8Panels(_Blockwise, Panels):
     description = "int8 panels of blocks"
     rounds_a = True
 
-    def rows_of_a(self, scope: Scope, rows: Range, depth: Range, room: Room) -> Block:
+    def rows_of_a(self, scope: Scope, rows: Range, depth: Range, room: Room) -> Packed:
         copy = self.a.in_rows(scope, rows, depth, room, copy=True)
         with self.k.loop(0, rows[1] - rows[0]) as row:
             rounded.round_row(self.k, self.encoding, copy.line(row), (depth[1] - depth[0]).quotient(GROUP))
@@ -143,8 +143,8 @@ class Int8Panels(_Blockwise, Panels):
         k, frame, axis, size = self.k, self.frame, self.product.b.axis, F32.itemsize
         words = rounded.Fields.of(self.encoding).words
         pitch = 2 * self.room.words + SIDE * size  # a group unpacks to less than two bytes an element
-        strip = Block(frame.reserve(pitch * self.lanes), frame.size(pitch))
-        self._packed = Block(frame.reserve(pitch * (self.room.lines + 2 * SIDE)), strip.pitch)
+        strip = Packed(frame.reserve(pitch * self.lanes), frame.size(pitch))
+        self._packed = Packed(frame.reserve(pitch * (self.room.lines + 2 * SIDE)), strip.pitch)
         with k.loop(*columns, self.lanes) as first:
             last = minimum(first + self.lanes, columns[1])
             with axis.each(frame, scope, first, last) as (inner, column):
@@ -153,9 +153,9 @@ class Int8Panels(_Blockwise, Panels):
             panel, count = self.panels(first).address, (depth[1] - depth[0]).quotient(GROUP) * words
             transpose_block(k, size, panel, self.lanes * size, *strip, count, last - first)
 
-    def panels(self, column: Vec) -> Block:
-        return Block(self._packed.line(column - self.columns[0]), self._packed.pitch * self.lanes)
+    def panels(self, column: Vec) -> Packed:
+        return Packed(self._packed.line(column - self.columns[0]), self._packed.pitch * self.lanes)
 
-    def multiply(self, c: Block, a: Block, rows: Vec, columns: Range, adds: Vec) -> None:
+    def multiply(self, c: Packed, a: Packed, rows: Vec, columns: Range, adds: Vec) -> None:
         shape = rows, (self.depth[1] - self.depth[0]).quotient(GROUP), columns[1] - columns[0]
         rounded.multiply_tiles(self.k, rounded.Fields.of(self.encoding), c, a, self.panels(columns[0]), shape, adds)

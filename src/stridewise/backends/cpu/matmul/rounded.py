@@ -14,7 +14,7 @@ from stridewise.backends.cpu.blocks.decode import GROUP, Decoder
 from stridewise.backends.cpu.matmul.arithmetic import Arithmetic
 from stridewise.backends.cpu.matmul.forms import lane_sums
 from stridewise.backends.cpu.matmul.microkernel import put_tile
-from stridewise.backends.cpu.matmul.packing import Block
+from stridewise.backends.cpu.matmul.packing import Packed
 from stridewise.codegen import Builder, Module, Var, Vec, fma, minimum
 from stridewise.layout.dtypes import F32, I8, I32, I64, DType
 from stridewise.layout.encodings import Encoding
@@ -67,7 +67,7 @@ def unpack_block(k: Builder, encoding: Encoding, decoder: Decoder, target: Vec) 
 
 
 def multiply_tiles(
-    k: Builder, fields: Fields, c: Block, a: Block, panels: Block, shape: tuple[Vec, Vec, Vec], adds: Vec
+    k: Builder, fields: Fields, c: Packed, a: Packed, panels: Packed, shape: tuple[Vec, Vec, Vec], adds: Vec
 ) -> None:
     """As in `microkernel`, but `shape` is (rows, groups, columns), and a panel is one vector wide."""
     name = f"rounded.{fields.parts}.{fields.has_minimum:d}"
@@ -76,7 +76,7 @@ def multiply_tiles(
 
 def _define(name: str, fields: Fields, module: Module) -> None:
     k = module.function(name, *[I64] * 10)
-    c, a, panels = (Block(*k.args[n : n + 2]) for n in (0, 2, 4))
+    c, a, panels = (Packed(*k.args[n : n + 2]) for n in (0, 2, 4))
     rows, groups, columns, adds = k.args[6:]
     width, lanes, height = k.target.vector_bytes, k.target.lanes(WORD), Arithmetic(F32, F32, F32).tiles(k.target).rows
     vectors = k.target.registers // 16

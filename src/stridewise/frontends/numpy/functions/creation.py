@@ -22,7 +22,7 @@ from stridewise.frontends.numpy.operands import (
 from stridewise.frontends.numpy.sequences import Deferred
 from stridewise.frontends.numpy.trace import IMPLEMENTATIONS, abandon, current, implements
 from stridewise.frontends.numpy.tracer import Tracer
-from stridewise.graph.nodes import Place
+from stridewise.graph.nodes import Alloc
 from stridewise.layout.dtypes import DType, kind, native
 from stridewise.symbolic.sizes import Shape
 
@@ -30,7 +30,7 @@ from stridewise.symbolic.sizes import Shape
 def uninitialised(dims: Shape, dtype: DType, order: Sequence[int]) -> Tracer:
     if not kind(dtype):
         abandon(f"{dtype} is not a dtype that stridewise computes in")
-    return Tracer.on(current().graph.add(Place(native(dtype), dims, (), tuple(order), dtype)), order, dtype)
+    return Tracer.on(current().graph.add(Alloc(native(dtype), dims, (), tuple(order), dtype)), order, dtype)
 
 
 def _filled(dims: Shape, dtype: DType, order: Sequence[int], value: Any) -> Tracer:

@@ -15,7 +15,7 @@ from stridewise.frontends.numpy.operands import axes_of, broadcast_shapes, deliv
 from stridewise.frontends.numpy.trace import abandon, current, implements
 from stridewise.frontends.numpy.tracer import Tracer
 from stridewise.graph import ops
-from stridewise.graph.nodes import Map, Node, Place, Reshape, View
+from stridewise.graph.nodes import Alloc, Map, Node, Reshape, View
 from stridewise.layout.dtypes import BOOL, F32, DType, is_half, native
 from stridewise.symbolic.guards import at_least
 from stridewise.symbolic.indexing import IndexMap, unit
@@ -42,7 +42,7 @@ def contract(a: Node, b: Node, batch: int, contracted: int) -> Node:
         return _summed_products(a, b, batch, contracted)
     if b.rank > batch + contracted and (padded := _with_padding(b)):
         whole = graph.dot(a, padded, batch, contracted)
-        whole = graph.add(Place(dtype, whole.shape, (whole,), tuple(range(whole.rank)), dtype))
+        whole = graph.add(Alloc(dtype, whole.shape, (whole,), tuple(range(whole.rank)), dtype))
         return graph.view(whole, IndexMap.picking(whole.shape, range(whole.rank), (*whole.shape[:-1], b.shape[-1])))
     return graph.dot(a, b, batch, contracted)
 

@@ -1,4 +1,4 @@
-"""Recipes for the Python values of a call, and the tests that decide whether a trace fits it."""
+"""Sources say how to get the Python values of a call. Guards decide whether a trace fits that call."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from stridewise.symbolic.sizes import Shape, Size
 
 
 @dataclass(frozen=True, eq=False, slots=True)
-class Value:
+class Source:
     """How to get a Python object in any call. `label` is what the user would call it."""
 
     label: str = field(default="", kw_only=True)
@@ -24,55 +24,55 @@ class Value:
 
 
 @dataclass(frozen=True, eq=False, slots=True)
-class Arguments(Value):
+class Arguments(Source):
     """The call's tuple of positional arguments, or its dict of keywords."""
 
     keywords: bool
 
 
 @dataclass(frozen=True, eq=False, slots=True)
-class Known(Value):
+class Known(Source):
     object: Any
 
 
 @dataclass(frozen=True, eq=False, slots=True)
-class Item(Value):
-    owner: Value
+class Item(Source):
+    owner: Source
     key: Any
 
 
 @dataclass(frozen=True, eq=False, slots=True)
-class Attribute(Value):
-    owner: Value
+class Attribute(Source):
+    owner: Source
     name: str
 
 
 @dataclass(frozen=True, eq=False, slots=True)
-class Call(Value):
+class Call(Source):
     """``function(*args)``, for a function without effects; the tuple of `args` if there is no function."""
 
     function: Callable[..., Any] | None
-    args: tuple[Value, ...]
+    args: tuple[Source, ...]
 
 
 @dataclass(frozen=True, eq=False, slots=True)
-class Integer(Value):
+class Integer(Source):
     size: Size
 
 
 @dataclass(frozen=True, eq=False, slots=True)
-class Buffer(Value):
-    """The ndarray that owns the buffer of a `Place`, or with `scalar` the NumPy scalar in it."""
+class Buffer(Source):
+    """The ndarray that owns the buffer of an `Alloc`, or with `scalar` the NumPy scalar in it."""
 
     memory: Node
     scalar: bool = False
 
 
 @dataclass(frozen=True, eq=False, slots=True)
-class Window(Value):
+class Window(Source):
     """A new ndarray on the data of another, `offset` bytes in."""
 
-    base: Value
+    base: Source
     dtype: DType
     shape: Shape
     strides: Shape
@@ -87,58 +87,58 @@ class Field:
     `address` is that of an array's first element, and `payload` that of the number inside a scalar.
     """
 
-    value: Value
+    source: Source
     name: Literal["int", "shape", "strides", "address", "payload", "writeable"]
     axis: int = 0
 
 
-# Tests. Each fails, too, if getting its value raises.
+# Guards. Each fails, too, if getting its value raises.
 
 
 @dataclass(frozen=True, slots=True)
 class Is:
-    value: Value
+    source: Source
     object: Any
 
     def __str__(self) -> str:
-        return f"{self.value} is {getattr(self.object, '__name__', None) or reprlib.repr(self.object)}"
+        return f"{self.source} is {getattr(self.object, '__name__', None) or reprlib.repr(self.object)}"
 
 
 @dataclass(frozen=True, slots=True)
 class Equals:
-    value: Value
+    source: Source
     object: Any
 
     def __str__(self) -> str:
-        return f"{self.value} == {reprlib.repr(self.object)}"
+        return f"{self.source} == {reprlib.repr(self.object)}"
 
 
 @dataclass(frozen=True, slots=True)
 class HasType:
-    value: Value
+    source: Source
     type: type
 
     def __str__(self) -> str:
-        return f"type({self.value}) is {self.type.__name__}"
+        return f"type({self.source}) is {self.type.__name__}"
 
 
 @dataclass(frozen=True, slots=True)
 class HasLength:
-    value: Value
+    source: Source
     length: int
 
     def __str__(self) -> str:
-        return f"len({self.value}) == {self.length}"
+        return f"len({self.source}) == {self.length}"
 
 
 @dataclass(frozen=True, slots=True)
 class IsArray:
-    value: Value
+    source: Source
     dtype: DType
     rank: int
 
     def __str__(self) -> str:
-        return f"{self.value} is a {self.rank}-d {self.dtype} ndarray"
+        return f"{self.source} is a {self.rank}-d {self.dtype} ndarray"
 
 
 @dataclass(frozen=True, slots=True)
@@ -159,4 +159,4 @@ class Apart:
         return "the arrays that are written overlap no others than they did"
 
 
-Test: TypeAlias = Condition | Is | Equals | HasType | HasLength | IsArray | Fits | Apart
+Guard: TypeAlias = Condition | Is | Equals | HasType | HasLength | IsArray | Fits | Apart

@@ -9,7 +9,7 @@ from stridewise.graph.rewrite import rebuild
 from stridewise.planner.backend import Backend, Evaluator
 
 
-def split(nodes: Sequence[Node], backend: Backend, evaluate: Evaluator) -> tuple[Sequence[Node], dict[Node, Node]]:
+def partition(nodes: Sequence[Node], backend: Backend, evaluate: Evaluator) -> tuple[Sequence[Node], dict[Node, Node]]:
     """The nodes with each declined one replaced, and what became of every node."""
     if not any(backend.supports_op(node) for node in nodes):
         return nodes, {node: node for node in nodes}
