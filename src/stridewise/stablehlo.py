@@ -9,14 +9,16 @@ from typing import Any
 
 import numpy as np
 
-from stridewise.compiler import Compiled
-from stridewise.compiler.pipeline import BACKENDS, compiling
+from stridewise.backends.table import backend_named
+from stridewise.compiler.dispatcher import Dispatcher
+from stridewise.compiler.pipeline import compiling
 from stridewise.compiler.report import Report
 from stridewise.errors import TraceError
 from stridewise.frontends import stablehlo as frontend
-from stridewise.frontends.python import Traced
+from stridewise.frontends.protocol import Traced
 from stridewise.frontends.stablehlo import ModuleError, from_jax
 from stridewise.frontends.stablehlo.types import TupleType, Type
+from stridewise.graph.nodes import Origin
 from stridewise.layout import foreign
 from stridewise.runtime.link import lock
 
@@ -28,8 +30,7 @@ def load(source: Any, /, *, strict: bool = False, backend: str = "cpu") -> Model
 
     `strict` and `backend` are as for `jit`. A module that is malformed or unsupported raises `ModuleError`.
     """
-    if backend not in BACKENDS:
-        raise ValueError(f"backend must be {' or '.join(map(repr, BACKENDS))}, not {backend!r}")
+    backend_named(backend)  # a wrong name is refused before a large module is read
     if hasattr(source, "mlir_module"):
         text, name, convention = source.mlir_module().encode(), f"<{source.fun_name}>", from_jax.Convention(source)
     else:
@@ -67,7 +68,7 @@ class Model:
         self, module: frontend.Module, convention: from_jax.Convention | None, strict: bool, backend: str
     ) -> None:
         self._recipe = module, convention, strict, backend
-        self._convention, self._compiled = convention, _Entry(module, strict, backend)
+        self._convention, self._compiled = convention, Dispatcher(_Entry(module), backend_named(backend), strict)
         self._types = [name.type for name in module.functions[module.entry].arguments]
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -110,22 +111,23 @@ def _adopted(given: Any, declared: Type) -> Any:
     return foreign.as_ndarray(given) if foreign.is_foreign(given) else given
 
 
-class _Entry(Compiled[..., Any]):
-    """The entry function. It is imported where a NumPy function would be traced, and has no NumPy form to fall to."""
+class _Entry:
+    """A module's entry function as a front end. It has no plain form to fall back to."""
 
-    def __init__(self, module: frontend.Module, strict: bool, backend: str) -> None:
-        def overflow(*args: Any) -> None:
-            raise ModuleError("a size does not fit in 64 bits", module.functions[module.entry].at)
+    static_sizes = True
 
-        overflow.__name__ = f"@{module.entry}"
-        super().__init__(overflow, strict, static_sizes=True, backend=backend)  # which never gives up on tracing
-        self._module = module
+    def __init__(self, module: frontend.Module) -> None:
+        self._module, self.name = module, f"@{module.entry}"
+        self.origin: Origin | None = module.functions[module.entry].at
 
-    def _capture(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Traced:
+    def trace(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Traced:
         return Traced(*frontend.import_call(self._module, args))
 
-    def _fall_back(self, error: TraceError, outcome: str = "") -> None:
-        if not outcome:
-            self.__wrapped__()
-        if not frontend.is_check(error.reason):  # NumPy is meant to judge those
-            super()._fall_back(error, outcome)
+    def run_plain(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        raise ModuleError("a size does not fit in 64 bits", self.origin)
+
+    def expects(self, departure: TraceError) -> bool:
+        return frontend.is_check(departure.reason)  # NumPy is meant to judge those
+
+    def forget(self) -> None:
+        """Each import starts afresh."""

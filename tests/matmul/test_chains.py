@@ -5,7 +5,7 @@ import pytest
 from judge import judge
 
 import stridewise as sw
-from stridewise.planner import chains
+from stridewise.backends.cpu import chaining
 
 random = np.random.default_rng(0)
 
@@ -95,7 +95,7 @@ def has_a_bystander(x, w):
 @pytest.mark.parametrize("static", [False, True])
 def test_chains(function, shapes, chained, static, monkeypatch):
     for name, value in {"HEIGHT": 20, "BLOCK_BYTES": 0, "SMALLEST_BLOCK": 0, "FEWEST_BLOCKS": 2}.items():
-        monkeypatch.setattr(chains, name, value)
+        monkeypatch.setattr(chaining, name, value)
     args = [random.standard_normal(shape) for shape in shapes]
     compiled = sw.jit(function, strict=True, static_sizes=static)
     judge(function, *args, compiled=compiled, rtol=1e-12)

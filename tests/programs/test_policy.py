@@ -9,7 +9,7 @@ from judge import judge
 
 import stridewise as sw
 from stridewise.cli.bench.programs import PROGRAMS
-from stridewise.compiler.compiled import MOST_ROUTINES
+from stridewise.compiler.dispatcher import MOST_ROUTINES
 from stridewise.frontends.numpy import trace
 from stridewise.runtime.machine import runtime
 

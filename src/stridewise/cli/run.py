@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from stridewise import stablehlo
-from stridewise.compiler.pipeline import BACKENDS
+from stridewise.backends.table import BACKENDS
 from stridewise.errors import Error
 from stridewise.frontends.stablehlo.types import TensorType
 

@@ -1,5 +1,6 @@
 """`jit`: ties a front end to a back end, and keeps what it has compiled."""
 
-from stridewise.compiler.compiled import Compiled, clear_caches, jit
+from stridewise.compiler.compiled import Compiled, jit
+from stridewise.compiler.dispatcher import clear_caches
 
 __all__ = ["Compiled", "clear_caches", "jit"]

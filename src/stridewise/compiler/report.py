@@ -10,15 +10,13 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
-from stridewise.backends.cpu.job import Schedule, build
+from stridewise.backends.protocol import Scheduled
 from stridewise.codegen import Module
-from stridewise.codegen.target import host
-from stridewise.compiler.pipeline import Scheduled
 from stridewise.errors import TraceError
 from stridewise.graph.nodes import Alloc, Const, Host, Input, Iota, Node, Origin, Reshape, View
 from stridewise.graph.sources import Fits
 from stridewise.layout.classes import classify
-from stridewise.planner.plan import Enter, HostCall, Launch, Leave
+from stridewise.planner.steps import Enter, HostCall, Launch, Leave
 from stridewise.runtime import link
 from stridewise.symbolic import sizes
 from stridewise.symbolic.guards import Condition
@@ -35,7 +33,7 @@ class Report:
     def __init__(self, name: str, guards: Sequence[object], outcome: Scheduled | TraceError) -> None:
         self._name, self._guards, self._outcome = name, guards, outcome
         jobs = outcome.jobs.values() if isinstance(outcome, Scheduled) else ()
-        self._kernels: list[Schedule] = list(dict.fromkeys(job.schedule for job in jobs))
+        self._kernels = {job.schedule: job for job in jobs}
 
     def llvm(self) -> str:
         return "\n\n".join(f"; {title}\n{module}" for title, module in self._modules())
@@ -44,8 +42,8 @@ class Report:
         return "\n".join(f"# {title}\n{link.assembly(module)}" for title, module in self._modules())
 
     def _modules(self) -> Iterator[tuple[str, Module]]:
-        for number, schedule in enumerate(self._kernels, 1):
-            yield f"kernel {number}: {schedule}", build(schedule, host()).k.module
+        for number, job in enumerate(self._kernels.values(), 1):
+            yield f"kernel {number}: {job.schedule}", job.module()
 
     def __repr__(self) -> str:
         outcome = self._outcome
@@ -53,9 +51,9 @@ class Report:
             lines = [f"{self._name} runs in NumPy: {outcome}", *_source([outcome.at])]
             return "\n".join([*lines, *_section("guards", _guards(self._guards))])
         plan, count = outcome.plan, len(self._kernels)
-        lines = [f"{self._name}: {_some(len(plan.steps), 'step')}, {_some(count, 'kernel')} for {host().name}"]
+        lines = [f"{self._name}: {_some(len(plan.steps), 'step')}, {_some(count, 'kernel')} for {outcome.target}"]
         inputs = [self._input(node, outcome) for node in plan.program.nodes if isinstance(node, Input) and node.label]
-        arena = sum(plan.guards.value(slot) for slot in plan.slots)
+        arena = sum(plan.guards.value(slot) for slot in plan.arena.slots)
         lines += _section("inputs", inputs) + _section("steps", _without_repeats(self._steps(outcome)))
         lines += _section("temporary memory", [f"{arena:,} bytes"] * bool(arena))
         lines += _section("guards", _guards(self._guards))
@@ -95,7 +93,7 @@ class Report:
         job = scheduled.jobs[step]
         tasks = _some(sizes.evaluate(job.tasks, scheduled.plan.guards.values), "task")
         work = [node for node in step.fused if not isinstance(node, View | Reshape | Const | Iota | Alloc)]
-        title = f"kernel {self._kernels.index(job.schedule) + 1}: {job.schedule}, {tasks}"
+        title = f"kernel {list(self._kernels).index(job.schedule) + 1}: {job.schedule}, {tasks}"
         return "\n".join([title, f"  fuses {_names(work)}", *_source([node.origin for node in work])])
 
 

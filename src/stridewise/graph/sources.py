@@ -10,7 +10,7 @@ from typing import Any, Literal, TypeAlias
 from stridewise.graph.nodes import Node
 from stridewise.layout.dtypes import DType
 from stridewise.symbolic.guards import Condition
-from stridewise.symbolic.sizes import Shape, Size
+from stridewise.symbolic.sizes import Shape, Size, Supplied
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -81,7 +81,7 @@ class Window(Source):
 
 
 @dataclass(frozen=True, slots=True)
-class Field:
+class Field(Supplied):
     """The definition of a symbol: an integer that is read from a Python value.
 
     `address` is that of an array's first element, and `payload` that of the number inside a scalar.

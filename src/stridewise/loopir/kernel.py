@@ -16,9 +16,6 @@ from stridewise.layout.dtypes import DType, native
 from stridewise.layout.formats import BlockType
 from stridewise.symbolic.sizes import Size, product
 
-NARROW = 40  # iterations of a loop that are too few to fill vectors well
-KEPT_ROW = 240_000  # the longest whose float32 terms go from one pass to the next in a thread's 1 MB of scratch
-KEPT_COLUMN = 1280  # the same, for a tile of columns
 SHORT = 4  # an axis this short may be unrolled, and a step of this many elements is still read a vector at a time
 
 
@@ -151,7 +148,7 @@ class Kernel:
     terms: tuple[Term, ...]  # each after its args
     stores: tuple[Store, ...]
     across: int | None = None  # a loop whose iterations share vectors while the loops inside it go one by one
-    narrow: tuple[int, ...] = ()  # of those inside it, the ones with at most NARROW iterations
+    narrow: tuple[int, ...] = ()  # of those inside it, the ones too short to fill vectors well
     chunks: Chunks | None = None
 
     @property

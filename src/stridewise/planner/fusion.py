@@ -28,21 +28,17 @@ from stridewise.graph.nodes import (
     Update,
     View,
 )
-from stridewise.loopir.kernel import KEPT_COLUMN, KEPT_ROW
 from stridewise.planner import updates
+from stridewise.planner.device import Tuning
 from stridewise.planner.group import Element, Group, Recipe
 from stridewise.planner.storage import Array, array_of
-from stridewise.planner.survey import ROUND_TRIP, Facts
+from stridewise.planner.survey import Facts
 from stridewise.symbolic import sizes
 from stridewise.symbolic.guards import Guards, at_least, equal
 from stridewise.symbolic.sizes import Shape, Size, Symbol
 
 KERNEL_LIMIT = 192  # inlined elements; compile time grows faster than a kernel does
-CHEAP = 6  # what may be recomputed for every row that it is broadcast to
-LONG = 1 << 15  # elements that are worth a task of their own
 MOST_UPDATES = 4  # in one kernel; with more, an unrolled loop would compile much more code
-FEW_ROWS, FEW_COLUMNS = 32, 1 << 15
-CACHED = 1 << 21  # elements: beyond these, whole rows stream in faster than tiles of columns do
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,8 +69,10 @@ def _with_start(pick: Node, index: Shape) -> tuple[Size, Element]:
 class Fusion:
     """`steps` are the kernels, host calls and checks in order. `arrays` gains the nodes that are stored."""
 
-    def __init__(self, nodes: Sequence[Node], facts: dict[Node, Facts], arrays: dict[Node, Array], guards: Guards):
-        self.facts, self.arrays, self.guards = facts, arrays, guards
+    def __init__(
+        self, nodes: Sequence[Node], facts: dict[Node, Facts], arrays: dict[Node, Array], guards: Guards, tuning: Tuning
+    ):
+        self.facts, self.arrays, self.guards, self.tuning = facts, arrays, guards, tuning
         self.steps: list[Group | Opaque] = []
         self._demands: dict[Node, Demands] = defaultdict(dict)
         self._wanted_whole: set[Node] = set()
@@ -124,19 +122,19 @@ class Fusion:
             return True
         if len(demands) > 1:
             # A sum is never computed twice: in another order it could differ, and x - x.max() must reach zero.
-            return facts.reduces or facts.multiplies or (len(demands) - 1) * facts.cost > ROUND_TRIP
+            return facts.reduces or facts.multiplies or (len(demands) - 1) * facts.cost > self.tuning.round_trip
         [((group, index), use)] = demands.items()
         if isinstance(node, Reduce | Dot):
             return not self._fold_fits(node, group, index, use)
         used = group.variables(index)
         if use.in_product:
-            return facts.cost > CHEAP or facts.reduces or facts.multiplies
+            return facts.cost > self.tuning.cheap or facts.reduces or facts.multiplies
         if len(used) >= len(loops := group.leaves(use.loops)):
             return False
         # It is broadcast. It is hoisted out of the fastest loop if it does not depend on it, or is a row's statistic.
         if facts.multiplies or (facts.reduces and not self._is_level(group, used, use)):
             return True
-        return loops[-1] in used and facts.cost > CHEAP and not (facts.reduces and self._many_rows(node))
+        return loops[-1] in used and facts.cost > self.tuning.cheap and not (facts.reduces and self._many_rows(node))
 
     def _fold_fits(self, node: Reduce | Dot, group: Group, index: Shape, use: Use) -> bool:
         used, loops = group.variables(index), group.loops
@@ -162,13 +160,13 @@ class Fusion:
         return all(mine <= level or level <= mine for level in (set(group.leaves(each)) for each in group.levels))
 
     def _few_rows(self, rows: Size, length: Size, outermost: bool) -> bool:
-        cached = at_least(rows, 4) & at_least(KEPT_ROW, length)
-        return self.guards.decide(at_least(length, LONG) & at_least(FEW_ROWS, rows)) and (
+        cached = at_least(rows, 4) & at_least(self.tuning.kept_row, length)
+        return self.guards.decide(at_least(length, self.tuning.task) & at_least(self.tuning.few_rows, rows)) and (
             outermost or not self.guards.decide(cached)
         )
 
     def _many_rows(self, node: Node) -> bool:
-        return self.guards.decide(at_least(sizes.product(node.shape), FEW_COLUMNS))
+        return self.guards.decide(at_least(sizes.product(node.shape), self.tuning.few_columns))
 
     def _should_split(self, node: Reduce, outermost: bool) -> bool:
         """Whether threads should share each fold. One that further passes use is better kept with them in cache."""
@@ -176,9 +174,13 @@ class Fusion:
         results, length = sizes.product(node.shape), sizes.product(x.shape[axis] for axis in node.axes)
         if self.facts[x].order[-1] in node.axes:
             return self._few_rows(results, length, outermost)
-        enough = at_least(length, 64) & at_least(length * results, 4 * LONG)
-        cached = at_least(results, 256) & at_least(KEPT_COLUMN, length) & at_least(CACHED, length * results)
-        return self.guards.decide(enough & at_least(FEW_COLUMNS, results)) and (
+        enough = at_least(length, 64) & at_least(length * results, 4 * self.tuning.task)
+        cached = (
+            at_least(results, 256)
+            & at_least(self.tuning.kept_column, length)
+            & at_least(self.tuning.cached, length * results)
+        )
+        return self.guards.decide(enough & at_least(self.tuning.few_columns, results)) and (
             outermost or not self.guards.decide(cached)
         )
 
@@ -253,7 +255,7 @@ class Fusion:
         recipes = updates.forwarded(node, group, wanted) if self.facts[region].order == group.order else None
         if recipes is None or updates.reads_what_is_overwritten(node, group, self.arrays):
             return False
-        conditions = [at_least(sizes.product(group.shape), LONG), *map(equal, region.shape, group.shape)]
+        conditions = [at_least(sizes.product(group.shape), self.tuning.task), *map(equal, region.shape, group.shape)]
         if not all(map(self.guards.decide, conditions)):
             return False
         for index, recipe in recipes.items():

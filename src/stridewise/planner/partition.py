@@ -6,21 +6,21 @@ from typing import Any
 from stridewise.graph.build import Graph
 from stridewise.graph.nodes import Host, Node, Op, Result
 from stridewise.graph.rewrite import rebuild
-from stridewise.planner.backend import Backend, Evaluator
+from stridewise.planner.device import Device
 
 
-def partition(nodes: Sequence[Node], backend: Backend, evaluate: Evaluator) -> tuple[Sequence[Node], dict[Node, Node]]:
+def partition(nodes: Sequence[Node], device: Device) -> tuple[Sequence[Node], dict[Node, Node]]:
     """The nodes with each declined one replaced, and what became of every node."""
-    if not any(backend.supports_op(node) for node in nodes):
+    if not any(device.supports_op(node) for node in nodes):
         return nodes, {node: node for node in nodes}
 
     def rule(graph: Graph, node: Node) -> Node:
-        reason = backend.supports_op(node)
+        reason = device.supports_op(node)
         if reason is None:
             return graph.add(node)
 
         def run(*arrays: Any) -> list[Any]:
-            return [evaluate(node, arrays)]
+            return [device.evaluate(node, arrays)]
 
         call = graph.add(Host(node.dtype, (), node.operands, Op(node.name, run), reason))
         return graph.add(Result(node.dtype, node.shape, (call,), 0, tuple(range(node.rank))))

@@ -66,15 +66,23 @@ def array_of(node: Node, arrays: dict[Node, Array]) -> Array | None:
     return None
 
 
-def assign_arena(
-    uses: Sequence[Collection[Buffer]], guards: Guards, returned: Collection[Buffer] = ()
-) -> tuple[dict[Buffer, int], list[Size]]:
+@dataclass(frozen=True)
+class Arena:
+    """The memory of a plan's temporary buffers: each has a slot, or borrows a result that is not yet written."""
+
+    slots: Sequence[Size] = ()  # in bytes
+    slot_of: dict[Buffer, int] = field(default_factory=dict)
+    in_result: dict[Buffer, Buffer] = field(default_factory=dict)
+
+
+def assign_arena(uses: Sequence[Collection[Buffer]], guards: Guards, returned: Collection[Buffer] = ()) -> Arena:
     """Share slots among temporary buffers that are never live together; `uses` has the buffers of each step.
 
-    Returns each buffer's slot number and each slot's size. A slot is as large as the largest that it holds.
+    A slot is as large as the largest buffer that it holds.
     """
-    housed = {*returned, *_reusing_outputs(uses, guards, returned)}
-    uses = [[buffer for buffer in buffers if buffer not in housed] for buffers in uses]
+    uses = [[buffer for buffer in dict.fromkeys(buffers) if buffer.nbytes is not None] for buffers in uses]
+    in_result = dict(_reusing_outputs(uses, guards, returned))
+    uses = [[buffer for buffer in buffers if buffer not in returned and buffer not in in_result] for buffers in uses]
     last = {buffer: step for step, buffers in enumerate(uses) for buffer in buffers}
     slot_of: dict[Buffer, int] = {}
     slots: list[Size] = []
@@ -95,12 +103,12 @@ def assign_arena(
                     hints.append(need)
                 slot_of[buffer] = slot
         free += [slot_of[buffer] for buffer in buffers if last[buffer] == step]
-    return slot_of, slots
+    return Arena(slots, slot_of, in_result)
 
 
 def _reusing_outputs(
     uses: Sequence[Collection[Buffer]], guards: Guards, returned: Collection[Buffer]
-) -> Iterator[Buffer]:
+) -> Iterator[tuple[Buffer, Buffer]]:
     """Results are allocated before the first step. Until one is written, large temporaries take turns in its memory."""
     first = {buffer: step for step, buffers in reversed(list(enumerate(uses))) for buffer in buffers}
     last = {buffer: step for step, buffers in enumerate(uses) for buffer in buffers}
@@ -110,7 +118,6 @@ def _reusing_outputs(
         for result, step in vacant_before.items():
             suits = last[buffer] < step and size[result] // 4 <= size[buffer] <= size[result]
             if suits and guards.decide(at_least(result.nbytes or 0, buffer.nbytes or 0)):
-                [symbol] = sizes.symbols_in(buffer.address)
-                symbol.definition, vacant_before[result] = result.address, first[buffer]
-                yield buffer
+                vacant_before[result] = first[buffer]
+                yield buffer, result
                 break

@@ -9,13 +9,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from stridewise.graph.nodes import Dot, Gather, Map, Memory, Node, Reduce, Scan, Update, View
-from stridewise.planner.backend import Backend
+from stridewise.planner.device import Device
 from stridewise.planner.storage import Array, array_of
 from stridewise.symbolic.guards import Guards
 from stridewise.symbolic.indexing import dense_strides
-
-# A trip through memory costs about as much as this many vector instructions.
-ROUND_TRIP = 24
 
 
 @dataclass(slots=True)
@@ -33,7 +30,7 @@ class Facts:
         return sorted(range(len(self.strides)), key=lambda axis: -(self.strides[axis] or math.inf))
 
 
-def survey(nodes: Sequence[Node], backend: Backend, guards: Guards) -> tuple[dict[Node, Facts], dict[Node, Array]]:
+def survey(nodes: Sequence[Node], device: Device, guards: Guards) -> tuple[dict[Node, Facts], dict[Node, Array]]:
     """The facts, and the arrays of the nodes that are in memory whatever fusion decides."""
     arrays: dict[Node, Array] = {}
     updates: dict[object, list[int]] = defaultdict(list)
@@ -63,8 +60,10 @@ def survey(nodes: Sequence[Node], backend: Backend, guards: Guards) -> tuple[dic
         if isinstance(node, Gather) and node.rank > node.operands[1].rank:  # its indices are worked out once a row
             operands |= {x: replace(facts[x], cost=0) for x in node.operands[1:]}
         # If a costly operand with other users were about to be recomputed, it would be stored instead.
-        fact.cost = sum(f.cost if f.users == 1 or f.cost <= ROUND_TRIP else 1 for x, f in operands.items())
-        fact.cost += backend.cost(node.op.name, node.operands[-1].dtype) if isinstance(node, Map) else 0
+        fact.cost = sum(
+            f.cost if f.users == 1 or f.cost <= device.tuning.round_trip else 1 for x, f in operands.items()
+        )
+        fact.cost += device.cost(node.op.name, node.operands[-1].dtype) if isinstance(node, Map) else 0
         if not (isinstance(node, View) and _repeats(node)):
             fact.reduces = any(f.reduces for f in operands.values())
             fact.multiplies = any(f.multiplies for f in operands.values())

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import array
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NewType
 
@@ -29,6 +29,14 @@ class Routine(bytes):
     """Code for the interpreter, and the objects whose addresses are in it."""
 
     keeps: list[object]
+
+
+def assemble_guards(guards: Iterable[Guard], result: Source) -> Routine:
+    """A routine that has no effects."""
+    asm = Assembler()
+    for guard in guards:
+        asm.guard(guard)
+    return asm.finish(asm.value(result))
 
 
 class Assembler:
@@ -156,6 +164,7 @@ class Assembler:
             else:
                 assert isinstance(atom, Symbol)
                 definition = atom.definition
+                assert isinstance(definition, Field | Poly | int), f"nothing gives {atom} a value"
                 self.bound[atom] = self._field(definition) if isinstance(definition, Field) else self.size(definition)
         return self.bound[atom]
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any, Literal, NamedTuple
 
 from stridewise.symbolic import sizes
-from stridewise.symbolic.sizes import Poly, Size, Symbol, as_symbol, from_terms, lower_bound, terms_of
+from stridewise.symbolic.sizes import Poly, Size, Supplied, Symbol, as_symbol, from_terms, lower_bound, terms_of
 
 
 class Condition(NamedTuple):
@@ -116,7 +116,7 @@ class Guards:
 class TraceGuards(Guards):
     """The guards of a trace, which sharpen its symbols: an equality eliminates one, and an inequality bounds one."""
 
-    def symbol(self, name: str, value: int, definition: object) -> Poly:
+    def symbol(self, name: str, value: int, definition: Size | Supplied | None) -> Poly:
         symbol = Symbol(name, definition=definition)
         self.values[symbol] = value
         return symbol.size

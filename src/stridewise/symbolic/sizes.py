@@ -12,7 +12,7 @@ import math
 import operator
 import weakref
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, Final, TypeAlias, TypeVar, cast
 
 Size: TypeAlias = "int | Poly"
 Shape: TypeAlias = "tuple[Size, ...]"
@@ -59,14 +59,21 @@ class Atom:
                 memo.cache_clear()  # type: ignore[union-attr]
 
 
+class Supplied:
+    """Where an integer comes from that no arithmetic gives: a field of a Python value, say, or a kernel's argument."""
+
+    __slots__ = ()
+
+
 class Symbol(Atom):
-    """An integer known only at run time. `definition` says how to get it: a size, or a field of a Python value."""
+    """An integer known only at run time. With no `definition`, whoever made it binds it: a loop's index, say."""
 
     __slots__ = ("definition", "name")
 
-    def __init__(self, name: str, low: float = -math.inf, definition: Any = None) -> None:
+    def __init__(self, name: str, low: float = -math.inf, definition: Size | Supplied | None = None) -> None:
         super().__init__(low)
-        self.name, self.definition = name, definition
+        self.name: Final = name
+        self.definition: Final = definition
 
     def __repr__(self) -> str:
         return self.name
@@ -312,6 +319,7 @@ def evaluate(size: Size, values: Mapping[Symbol, int]) -> int:
             if isinstance(atom, Operation):
                 term *= OPERATORS[atom.op](evaluate(atom.a, values), evaluate(atom.b, values))
             elif isinstance(atom, Symbol):
-                term *= values[atom] if atom in values else evaluate(atom.definition, values)
+                is_derived = atom not in values and isinstance(atom.definition, Poly | int)
+                term *= evaluate(cast(Size, atom.definition), values) if is_derived else values[atom]
         total += term
     return total

@@ -1,27 +1,56 @@
-"""The cpu back end, as the planner and the runtime see it."""
+"""The cpu back end: a `Backend` to a dispatcher, and a `Device` to the planner."""
 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
+from typing import Any
 
+from stridewise.backends import reference
 from stridewise.backends.cpu import chain
+from stridewise.backends.cpu.chaining import Chain, chained
 from stridewise.backends.cpu.job import Job
 from stridewise.backends.cpu.loops import folds, schedule
+from stridewise.backends.cpu.loops.arrange import arrange
+from stridewise.backends.cpu.tuning import TUNING
+from stridewise.backends.protocol import Scheduled
+from stridewise.backends.routine import assemble_in_host_memory
 from stridewise.codegen import ops
 from stridewise.codegen.target import host
 from stridewise.graph.nodes import Dequantize, Map, Node, Reduce, Scan
+from stridewise.graph.program import Program
 from stridewise.layout.dtypes import DType
 from stridewise.layout.encodings import slowness
 from stridewise.loopir import complex as pairs
 from stridewise.loopir.kernel import Affine, Constant, Index, Kernel
-from stridewise.planner.chains import Chain
+from stridewise.planner.plan import make_plan
+from stridewise.planner.steps import Launch, Step
+from stridewise.planner.storage import Buffer
 from stridewise.runtime import threads
+from stridewise.runtime.assembler import Routine
 from stridewise.symbolic.guards import Guards
+from stridewise.symbolic.sizes import Symbol
 
 
 class Cpu:
+    name, tuning = "cpu", TUNING
+
+    def schedule(self, program: Program, values: dict[Symbol, int]) -> Scheduled:
+        plan = make_plan(program, self, Guards(values))
+        return Scheduled(plan, self.jobs(plan.steps, plan.guards, program.static_sizes), host().name)
+
+    def jobs(self, steps: Sequence[Step], guards: Guards, static: bool) -> dict[Launch, Job]:
+        """A job for each launch among the steps. With `static`, sizes that are numbers go into the code."""
+        launches = [step for step in steps if isinstance(step, Launch)]
+        work = [launch.kernel for launch in launches if isinstance(launch.kernel, Kernel | Chain)]
+        return dict(zip(launches, _jobs_for(work, guards, static), strict=True))
+
+    def assemble(self, scheduled: Scheduled) -> Routine:
+        return assemble_in_host_memory(scheduled)
+
+    # What the planner asks
+
     def supports_op(self, node: Node) -> str | None:
         if pairs.involved(node):
             return pairs.refusal(node)
@@ -36,8 +65,17 @@ class Cpu:
     def cost(self, op: str, dtype: DType) -> int:
         return pairs.cost(op) if dtype.kind == "c" or op == "complex" else ops.cost(op, dtype)
 
+    def evaluate(self, node: Node, operands: Sequence[Any]) -> Any:
+        return reference.evaluate(node, operands)
 
-def jobs_for(steps: Sequence[Kernel | Chain], guards: Guards, static: bool) -> list[Job]:
+    def arrange(self, kernel: Kernel, split: tuple[int, ...], guards: Guards) -> tuple[list[Kernel], list[Buffer]]:
+        return arrange(kernel, split, guards)
+
+    def combine(self, steps: Sequence[Step], kept: Collection[Buffer], guards: Guards) -> list[Step]:
+        return chained(steps, kept, guards)
+
+
+def _jobs_for(steps: Sequence[Kernel | Chain], guards: Guards, static: bool) -> list[Job]:
     flat = [kernel for step in steps for kernel in (step.kernels if isinstance(step, Chain) else [step])]
     kernels = iter(_with_varying_constants_passed(flat))
     team = threads.default_count() if len(steps) > 1 else 0

@@ -6,11 +6,11 @@ import copy
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from stridewise.backends.cpu.job import Frame, Job, Parameters, Schedule
+from stridewise.backends.cpu.chaining import Chain
+from stridewise.backends.cpu.job import Frame, Job, Parameters, Schedule, number_of
 from stridewise.backends.cpu.loops.schedule import Cut, task_ranges
 from stridewise.codegen import Vec, minimum
 from stridewise.layout.dtypes import I64
-from stridewise.planner.chains import Chain
 from stridewise.symbolic import sizes
 from stridewise.symbolic.sizes import Shape, Size, Symbol
 
@@ -54,7 +54,7 @@ def _call(frame: Frame, name: str, link: Link, variables: list[Vec]) -> None:
     inner.parameters, inner.task, inner.scratch = inner.k.args
     link.schedule.emit(inner)
     need = sizes.terms_of(inner.scratch_bytes)  # a polynomial in the link's parameters, to be put in the chain's
-    own: dict[object, Size] = {p: link.args[p.definition].base for p in sizes.symbols_in(inner.scratch_bytes)}
+    own: dict[object, Size] = {p: link.args[number_of(p)].base for p in sizes.symbols_in(inner.scratch_bytes)}
     products = (sizes.product(own[parameter] for parameter in monomial) for monomial in need)
     scratch, args = frame.reserve(sizes.dot(need.values(), products)), k.stack(8 * len(link.args))
     for number, arg in enumerate(link.args):

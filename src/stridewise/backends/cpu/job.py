@@ -11,13 +11,13 @@ from typing import Protocol
 
 from stridewise import settings
 from stridewise.codegen import Builder, Module, Vec
-from stridewise.codegen.target import Target
+from stridewise.codegen.target import Target, host
 from stridewise.layout.dtypes import I64
 from stridewise.loopir.kernel import SHORT, Affine, Kernel
 from stridewise.runtime import link
 from stridewise.runtime.machine import thread_count
 from stridewise.symbolic import sizes
-from stridewise.symbolic.sizes import Poly, Size, Symbol
+from stridewise.symbolic.sizes import Atom, Poly, Size, Supplied, Symbol
 
 
 class Schedule(Protocol):
@@ -39,16 +39,26 @@ class Job:
     args: Sequence[Size]
     tasks: Size
 
+    def module(self) -> Module:
+        return build(self.schedule, host()).k.module
+
+    def compile(self) -> Code:
+        return code_for(self.schedule, host())
+
+
+@dataclass(frozen=True)
+class _Argument(Supplied):
+    number: int
+
 
 @cache
 def _parameter(number: int) -> Poly:
-    return Symbol(f"p{number}", low=0, definition=number).size
+    return Symbol(f"p{number}", low=0, definition=_Argument(number)).size
 
 
-def _number(parameter: Size) -> int:
-    symbol = sizes.as_symbol(parameter)
-    assert symbol is not None
-    return int(symbol.definition)
+def number_of(parameter: Atom) -> int:
+    assert isinstance(parameter, Symbol) and isinstance(parameter.definition, _Argument)
+    return parameter.definition.number
 
 
 class Parameters:
@@ -105,7 +115,7 @@ class Frame:
         total = self.k.const(sizes.terms_of(size).get((), 0))
         for monomial, factor in sizes.terms_of(size).items():
             if monomial:
-                term, *others = (self.k.load(self.parameters, 8 * _number(atom.size)) for atom in monomial)
+                term, *others = (self.k.load(self.parameters, 8 * number_of(atom)) for atom in monomial)
                 for other in (*others, *[factor] * (factor != 1)):
                     term = term * other
                 total = term if total.name == "0" else total + term
@@ -135,9 +145,9 @@ class Code:
     def address(self) -> int:
         return self._library["kernel"]
 
-    def scratch(self, job: Job) -> Size:
+    def scratch(self, args: Sequence[Size]) -> Size:
         """The bytes that each thread needs."""
-        return sizes.substitute(self._scratch, {s: job.args[s.definition] for s in sizes.symbols_in(self._scratch)})
+        return sizes.substitute(self._scratch, {s: args[number_of(s)] for s in sizes.symbols_in(self._scratch)})
 
 
 def build(schedule: Schedule, target: Target) -> Frame:

@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
+from stridewise.backends.protocol import Scheduled
+from stridewise.backends.routine import assemble_in_host_memory
 from stridewise.graph import ops
 from stridewise.graph.nodes import (
     Alloc,
@@ -35,14 +37,25 @@ from stridewise.graph.nodes import (
 )
 from stridewise.graph.program import Program
 from stridewise.layout.encodings import dequantize
-from stridewise.planner.plan import HostCall, Plan
-from stridewise.planner.storage import Array, array_of
+from stridewise.planner.steps import HostCall, Plan
+from stridewise.planner.storage import Arena, Array, array_of
+from stridewise.runtime.assembler import Routine
 from stridewise.symbolic import sizes
 from stridewise.symbolic.guards import Guards
-from stridewise.symbolic.sizes import Size
+from stridewise.symbolic.sizes import Size, Symbol
 
 
-def make_plan(program: Program, guards: Guards) -> Plan:
+class Reference:
+    name = "reference"
+
+    def schedule(self, program: Program, values: dict[Symbol, int]) -> Scheduled:
+        return Scheduled(_plan(program, Guards(values)), {}, "NumPy")
+
+    def assemble(self, scheduled: Scheduled) -> Routine:
+        return assemble_in_host_memory(scheduled)
+
+
+def _plan(program: Program, guards: Guards) -> Plan:
     """One host call, which is given the inputs and the results to fill. Nothing is fused."""
     roots: dict[Node, Node] = {}
     for node in program.nodes:
@@ -55,7 +68,7 @@ def make_plan(program: Program, guards: Guards) -> Plan:
         _run(program.nodes, memory, lambda size: sizes.evaluate(size, values))
 
     step = HostCall(run, tuple(arrays.values()), tuple(symbol.size for symbol in program.symbols))
-    return Plan(program, guards, [step], {key: arrays[roots[x]] for key, x in program.outputs.items()}, {}, [])
+    return Plan(program, guards, [step], {key: arrays[roots[x]] for key, x in program.outputs.items()}, Arena())
 
 
 def _run(nodes: Sequence[Node], memory: dict[Node, Any], number: Callable[[Size], int]) -> None:

@@ -10,14 +10,14 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
 import stridewise
+from stridewise.backends.cpu.chaining import Chain
 from stridewise.backends.cpu.loops.terms import cost_of, lanes_for
+from stridewise.backends.protocol import Scheduled
 from stridewise.cli.bench.timing import seconds_per_call
 from stridewise.codegen import Module, fma
 from stridewise.codegen.target import host
-from stridewise.compiler.pipeline import Scheduled
 from stridewise.layout.dtypes import F32, I64, kind
 from stridewise.loopir.kernel import Apply, Fold, Kernel, Load
-from stridewise.planner.chains import Chain
 from stridewise.runtime import link
 from stridewise.symbolic import sizes
 from stridewise.symbolic.guards import Guards
@@ -69,11 +69,12 @@ def _touched(x: Any) -> int:
     return int(min(high - low, x.size * min(step, 64)))
 
 
-def _instructions(kernel: Kernel | Chain, guards: Guards) -> float:
+def _instructions(kernel: object, guards: Guards) -> float:
     """Of arithmetic, by the op table's estimates. Integer products count as dot-product instructions do them."""
     if isinstance(kernel, Chain):
         blocks = guards.value(sizes.product(kernel.axes)) / guards.value(kernel.height)
         return blocks * sum(_instructions(each, guards) for each in kernel.kernels)
+    assert isinstance(kernel, Kernel)
     total = 0.0
     for number, term in enumerate(kernel.terms):
         if isinstance(term, Fold) and term.op == "dot":

@@ -3,7 +3,7 @@
 import argparse
 import importlib
 
-from stridewise.compiler.pipeline import BACKENDS
+from stridewise.backends.table import BACKENDS
 
 
 def main(argv: list[str]) -> int:

@@ -4,14 +4,14 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
+from stridewise.backends.table import BACKENDS
 from stridewise.cli.tally import Tally, Verdict, with_progress
-from stridewise.compiler.pipeline import Scheduled
 from stridewise.errors import Error
 from stridewise.frontends import stablehlo
 from stridewise.frontends.stablehlo import Module, ModuleError, from_jax
 from stridewise.frontends.stablehlo.syntax import NeedsMore
 from stridewise.graph.nodes import Host, all_nodes
-from stridewise.planner.plan import HostCall
+from stridewise.planner.steps import HostCall
 from stridewise.runtime.machine import runtime
 
 _SEPARATOR = re.compile(rb"// -----(?!-)")
@@ -70,10 +70,10 @@ def _check(module: Module, backend: str) -> bool:
     program, values = stablehlo.import_call(module, ())
     if not any(isinstance(node, Host) and stablehlo.is_check(node.name) for node in all_nodes(program.nodes)):
         return False
-    scheduled = Scheduled.of(program, values, backend)
+    scheduled = BACKENDS[backend].schedule(program, values)
     for step in scheduled.plan.steps:
         if isinstance(step, HostCall) and isinstance(node := step.node, Host) and stablehlo.should_compile(node):
             raise ModuleError(f"{node.name} ran on the reference back end: {node.reason}", node.origin)
-    if runtime().run((scheduled.assemble(),), (), {}, NotImplemented) is NotImplemented:
+    if runtime().run((BACKENDS[backend].assemble(scheduled),), (), {}, NotImplemented) is NotImplemented:
         raise ModuleError("a size does not fit in 64 bits", module.at)
     return True

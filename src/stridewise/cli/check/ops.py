@@ -17,8 +17,8 @@ from rich.table import Table
 
 import stridewise
 from stridewise import nn
+from stridewise.backends.table import BACKENDS
 from stridewise.cli.tally import Tally, with_progress
-from stridewise.compiler.pipeline import BACKENDS
 from stridewise.errors import Error
 from stridewise.layout.dtypes import F16, F32, DType, is_half, kind
 from stridewise.layout.layout import Layout

@@ -4,37 +4,21 @@ from __future__ import annotations
 
 import traceback
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from stridewise.errors import TraceError
 from stridewise.frontends.numpy import functions
 from stridewise.frontends.numpy.inputs import guard_overlaps
 from stridewise.frontends.numpy.trace import History, Trace, is_ours
+from stridewise.frontends.protocol import Refusal, Traced
 from stridewise.frontends.python.capture import Capture, Inlined, Wrapper
 from stridewise.frontends.python.results import Results
 from stridewise.graph import rewrite
 from stridewise.graph.nodes import Alloc, Const, Host, Input, Node, Origin, Result, View
 from stridewise.graph.program import Program
-from stridewise.graph.sources import Arguments, Guard, Known
-from stridewise.symbolic.sizes import Symbol
+from stridewise.graph.sources import Arguments, Known
 
-__all__ = ["History", "Inlined", "Refusal", "Traced", "Wrapper", "functions", "start_of", "trace_call"]
-
-
-@dataclass(frozen=True)
-class Traced:
-    program: Program
-    values: dict[Symbol, int]  # of its symbols, in the call that was traced
-
-
-@dataclass(frozen=True)
-class Refusal:
-    """Calls that pass the `guards` can't be compiled. If `by_error`, the function itself probably raises."""
-
-    guards: tuple[Guard, ...]
-    error: TraceError
-    by_error: bool
+__all__ = ["History", "Inlined", "Wrapper", "functions", "start_of", "trace_call"]
 
 
 def trace_call(

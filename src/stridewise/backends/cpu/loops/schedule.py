@@ -10,8 +10,9 @@ from stridewise.backends.cpu.loops import traffic
 from stridewise.backends.cpu.loops.nest import Nest, RowRoom
 from stridewise.backends.cpu.loops.terms import cost_of
 from stridewise.backends.cpu.loops.tiles import Range, Tiling, is_crosswise
+from stridewise.backends.cpu.tuning import KEPT_COLUMN, KEPT_ROW, NARROW
 from stridewise.codegen import minimum
-from stridewise.loopir.kernel import KEPT_COLUMN, KEPT_ROW, NARROW, Kernel, Load
+from stridewise.loopir.kernel import Kernel, Load
 from stridewise.symbolic import sizes
 from stridewise.symbolic.guards import Guards, at_least
 from stridewise.symbolic.sizes import Size

@@ -7,6 +7,7 @@ from dataclasses import replace
 from stridewise.backends.cpu.blocks import int8
 from stridewise.backends.cpu.job import Job, Parameters
 from stridewise.backends.cpu.loops import schedule as loops
+from stridewise.backends.cpu.loops.arrange import arrange
 from stridewise.backends.cpu.loops.schedule import Cut
 from stridewise.backends.cpu.loops.transpose import SIDE
 from stridewise.backends.cpu.matmul import blocking
@@ -15,11 +16,10 @@ from stridewise.backends.cpu.matmul.forms import TILE_ROWS, Dots, Form, Panels, 
 from stridewise.backends.cpu.matmul.nest import ProductSchedule
 from stridewise.backends.cpu.matmul.product import NO_LOOP, Product
 from stridewise.backends.cpu.matmul.quantized import Int8Dots, Int8Panels, dots_for
+from stridewise.backends.cpu.tuning import LONG, NARROW
 from stridewise.codegen.target import Target
 from stridewise.layout.dtypes import BOOL
-from stridewise.loopir.kernel import NARROW, SHORT, Apply, Kernel, Load, with_args
-from stridewise.planner.fusion import LONG
-from stridewise.planner.loops import arrange
+from stridewise.loopir.kernel import SHORT, Apply, Kernel, Load, with_args
 from stridewise.runtime import threads
 from stridewise.symbolic.guards import Condition, Guards, at_least, equal, known
 from stridewise.symbolic.sizes import Size, maximum, minimum, round_up

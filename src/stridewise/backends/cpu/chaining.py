@@ -10,6 +10,7 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from stridewise.loopir.kernel import Affine, Kernel, Load, Store
+from stridewise.planner.steps import Launch, Step
 from stridewise.planner.storage import ALIGNMENT, Buffer
 from stridewise.symbolic import sizes
 from stridewise.symbolic.guards import Guards, at_least, known
@@ -40,13 +41,21 @@ class Chain:
         return sizes.product(self.axes) * (self.kernels[0].volume() // self.height)
 
 
-def chains_in(
+def chained(steps: Sequence[Step], kept: Collection[Buffer], guards: Guards) -> list[Step]:
+    """The steps, with one launch for each run that is better as a chain. `kept` must end up whole in memory."""
+    kernels = [step.kernel if isinstance(step, Launch) and isinstance(step.kernel, Kernel) else None for step in steps]
+    result = list(steps)
+    for run, chain, gone in reversed(list(_chains_in(kernels, [step.buffers for step in steps], kept, guards))):
+        fused = {node for step in steps[run] if isinstance(step, Launch) for node in step.fused}
+        buffers = tuple(buffer for step in steps[run] for buffer in step.buffers if buffer not in gone)
+        result[run] = [Launch(chain, buffers, tuple(sorted(fused, key=lambda node: node.position)))]
+    return result
+
+
+def _chains_in(
     kernels: Sequence[Kernel | None], uses: Sequence[Collection[Buffer]], kept: Collection[Buffer], guards: Guards
 ) -> Iterator[tuple[slice, Chain, list[Buffer]]]:
-    """Runs of steps that are better as a chain, each with the buffers that it does away with.
-
-    `kernels` has None for a step of another kind, `uses` has each step's buffers, and `kept` must be whole in memory.
-    """
+    """Each run, with the buffers that its chain does away with. `kernels` has None for a step of another kind."""
     last = {buffer: step for step, used in enumerate(uses) for buffer in used}
     first = {buffer: step for step, used in reversed(list(enumerate(uses))) for buffer in used}
     done = 0

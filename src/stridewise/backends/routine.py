@@ -8,11 +8,9 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import nullcontext
 
 from stridewise import settings
-from stridewise.backends.cpu.job import Job, code_for
-from stridewise.codegen.target import host
-from stridewise.graph.sources import Guard, Source
+from stridewise.backends.protocol import Job, Scheduled
 from stridewise.layout.dtypes import U8, DType
-from stridewise.planner.plan import Enter, HostCall, Launch, Plan, Step
+from stridewise.planner.steps import Enter, HostCall, Launch, Plan, Step
 from stridewise.planner.storage import ALIGNMENT, Array, Buffer
 from stridewise.runtime import cpython
 from stridewise.runtime.assembler import Assembler, Register, Routine
@@ -22,22 +20,15 @@ from stridewise.symbolic import sizes
 from stridewise.symbolic.sizes import Shape, Size
 
 
-def assemble_guards(guards: Iterable[Guard], result: Source) -> Routine:
-    """A routine that has no effects."""
-    asm = Assembler()
-    for guard in guards:
-        asm.guard(guard)
-    return asm.finish(asm.value(result))
-
-
-def assemble_plan(plan: Plan, jobs: Mapping[Launch, Job]) -> Routine:
-    return _PlanAssembler(plan, jobs).routine
+def assemble_in_host_memory(scheduled: Scheduled) -> Routine:
+    """For a back end whose buffers are ndarrays, and whose kernels run on this process's threads."""
+    return _PlanAssembler(scheduled.plan, scheduled.jobs).routine
 
 
 class _PlanAssembler:
     def __init__(self, plan: Plan, jobs: Mapping[Launch, Job]) -> None:
         self._plan, self._jobs = plan, jobs
-        self._codes = {step: code_for(job.schedule, host()) for step, job in jobs.items()}
+        self._codes = {step: job.compile() for step, job in jobs.items()}
         self._asm = asm = Assembler()
         asm.keeps += self._codes.values()
         for guard in (*plan.program.guards, *plan.guards.log):
@@ -45,7 +36,7 @@ class _PlanAssembler:
         asm.emit(Opcode.COMMIT)
 
         self._threads = asm.load(asm.const(ctypes.addressof(thread_count())), 0)
-        self._scratch_each = self._largest(self._codes[step].scratch(job) for step, job in jobs.items())
+        self._scratch_each = self._largest(self._codes[step].scratch(job.args) for step, job in jobs.items())
         scratch = self._allocate()
         # Arithmetic can fail, and failing needs the GIL, so all of it comes before the first step.
         self._arguments = {step: (asm.sizes(job.args), asm.size(job.tasks)) for step, job in jobs.items()}
@@ -82,17 +73,19 @@ class _PlanAssembler:
             layout = asm.sizes([*array.shape, *array.strides])
             asm.buffers[node] = made = self._new_array(array.dtype, array.shape, layout, asm.size(array.buffer.nbytes))
             self._bind(array.buffer, asm.load(made, cpython.DATA))
-        if not plan.slots and self._scratch_each == asm.const(0):
+        for buffer, result in plan.arena.in_result.items():
+            self._bind(buffer, asm.size(result.address))
+        if not plan.arena.slots and self._scratch_each == asm.const(0):
             return asm.const(0)
 
         offsets = [asm.const(0)]
-        for nbytes in plan.slots:
+        for nbytes in plan.arena.slots:
             offsets.append(asm.compute(Opcode.ADD, offsets[-1], self._aligned(asm.size(nbytes))))
         scratch = asm.compute(Opcode.MULTIPLY, self._scratch_each, self._threads)
         total = asm.compute(Opcode.ADD, asm.compute(Opcode.ADD, offsets[-1], scratch), asm.const(ALIGNMENT))
         arena = self._new_array(U8, (0,), asm.pack([total, asm.const(1)]), total)
         start = self._aligned(asm.load(arena, cpython.DATA))
-        for buffer, slot in plan.slot_of.items():
+        for buffer, slot in plan.arena.slot_of.items():
             self._bind(buffer, asm.compute(Opcode.ADD, start, offsets[slot]))
         return asm.compute(Opcode.ADD, start, offsets[-1])
 

@@ -6,9 +6,9 @@ import itertools
 from collections import defaultdict
 from dataclasses import replace
 
+from stridewise.backends.cpu.tuning import LONG, NARROW
 from stridewise.layout.dtypes import I64
 from stridewise.loopir.kernel import (
-    NARROW,
     SHORT,
     Affine,
     Chunks,
@@ -22,7 +22,6 @@ from stridewise.loopir.kernel import (
     pruned,
     with_args,
 )
-from stridewise.planner.fusion import LONG
 from stridewise.planner.storage import Array, Buffer
 from stridewise.symbolic import sizes
 from stridewise.symbolic.guards import Guards, at_least

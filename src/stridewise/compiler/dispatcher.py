@@ -1,0 +1,155 @@
+"""Given a front end and a back end, a dispatcher keeps the routines that they have made, and asks for new ones."""
+
+from __future__ import annotations
+
+import sys
+import warnings
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+from stridewise import settings
+from stridewise.backends.protocol import Backend
+from stridewise.compiler import policy
+from stridewise.compiler.pipeline import Probe, compiling
+from stridewise.compiler.report import Report
+from stridewise.errors import FallbackWarning, TraceError
+from stridewise.frontends.protocol import Frontend, Refusal, Traced
+from stridewise.graph.sources import Known
+from stridewise.runtime.assembler import Routine, assemble_guards
+from stridewise.runtime.link import lock
+from stridewise.runtime.machine import prepare_runtime, runtime
+
+MOST_ROUTINES = 64  # for one function; the oldest makes way
+_MISS, _PLAIN = object(), object()
+_everything: weakref.WeakSet[Dispatcher] = weakref.WeakSet()
+
+
+class Dispatcher:
+    """Call it from any number of threads. Under `strict`, whatever would leave compiled code raises instead."""
+
+    def __init__(self, frontend: Frontend, backend: Backend, strict: bool) -> None:
+        self._frontend, self._backend, self._strict = frontend, backend, strict
+        self._run: Callable[..., Any] = _run_if_any  # the runtime is not built until a call needs it
+        self._warned: set[str] = set()
+        self._forget()
+        _everything.add(self)
+
+    def _forget(self) -> None:
+        self._plans: tuple[Routine, ...] = ()
+        self._refusals: tuple[Routine, ...] = ()
+        self._routines: tuple[Routine, ...] = ()  # the plans, then the refusals
+        self._probes: tuple[Probe, ...] = ()
+        self._churn = policy.Churn()
+        self._frontend.forget()
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        result = self._run(routines := self._routines, args, kwargs, _MISS)
+        if result is _MISS:
+            gave_up = self._churn.warned and not self._churn.is_due(args, kwargs)
+            result = _PLAIN if gave_up else self._first_call(routines, args, kwargs)
+        return self._frontend.run_plain(args, kwargs) if result is _PLAIN else result
+
+    def explain(self, /, *args: Any, **kwargs: Any) -> Report:
+        """A printable report of how this call would run. Nothing is run, and no argument changes."""
+        with lock, compiling():
+            traced = self._probe(args, kwargs) or self._trace(args, kwargs)
+            if isinstance(traced, Refusal):
+                return Report(self._frontend.name, traced.guards, traced.error)
+            return Report(
+                self._frontend.name, traced.program.guards, self._backend.schedule(traced.program, traced.values)
+            )
+
+    def _probe(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Traced | None:
+        for probe in self._probes:
+            if (values := probe.values(args, kwargs)) is not None:
+                return Traced(probe.program, values)
+        return None
+
+    def _trace(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Traced | Refusal:
+        settings.counters["traces"] += 1
+        traced = self._frontend.trace(args, kwargs)
+        if isinstance(traced, Traced):
+            self._probes = (Probe(traced.program), *self._probes)[:MOST_ROUTINES]
+            if not (self._strict or self._frontend.static_sizes):  # either asks for compiled code, whatever that takes
+                self._churn.note(traced.program.guards)
+        return traced
+
+    def _first_call(self, tried: tuple[Routine, ...], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        prepare_runtime()
+        while True:
+            with lock, compiling():
+                if self._routines is tried:
+                    outcome = self._compile(args, kwargs)
+                    break
+                tried = self._routines  # another thread has added one since
+            if (result := self._run(tried, args, kwargs, _MISS)) is not _MISS:
+                return result
+        self._run = runtime().run
+        if isinstance(outcome, Refusal):
+            return self._refused(outcome, args, kwargs)
+        if outcome is None:
+            return _PLAIN
+        if (result := self._run((outcome,), args, kwargs, _MISS)) is _MISS:
+            reason = "a size does not fit in 64 bits, or something that the function reads changed during the call"
+            result = self._frontend.run_plain(args, kwargs)  # which raises, if the size is an array's
+            self._fall_back(TraceError(reason, self._frontend.origin), "this call ran in NumPy")
+        return result
+
+    def _compile(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Routine | Refusal | None:
+        traced = self._probe(args, kwargs)
+        if traced is None and self._churn.cause and not self._churn.warned:
+            reason = f"each call needs a new trace, because {self._churn.cause}"
+            hint = "a value that is used in range(), as a key or in a branch is part of the trace"
+            self._fall_back(TraceError(reason, self._frontend.origin, hint), "new cases run in NumPy")
+            self._churn.warned = True
+            return None
+        outcome = traced or self._trace(args, kwargs)
+        if isinstance(outcome, Refusal):
+            return outcome
+        scheduled = self._backend.schedule(outcome.program, outcome.values)
+        for departure in scheduled.departures:
+            if not self._frontend.expects(departure):
+                self._fall_back(departure, "that step runs in NumPy")
+        self._plans = (self._backend.assemble(scheduled), *self._plans)[:MOST_ROUTINES]
+        self._routines = self._plans + self._refusals
+        return self._plans[0]
+
+    def _refused(self, refusal: Refusal, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        # If the fault is the caller's, this raises NumPy's own error, and nothing is remembered.
+        result = self._frontend.run_plain(args, kwargs) if refusal.by_error else _PLAIN
+        with lock:
+            self._fall_back(refusal.error)
+            self._refusals = (
+                assemble_guards(policy.outline(refusal.guards, len(self._refusals)), Known(_PLAIN)),
+                *self._refusals,
+            )
+            self._routines = self._plans + self._refusals
+        return result
+
+    def _fall_back(self, error: TraceError, outcome: str = "the function runs in NumPy") -> None:
+        if self._strict:
+            raise error
+        if (message := f"{error}; {outcome}") not in self._warned:
+            warnings.warn(message, FallbackWarning, stacklevel=_depth())
+            self._warned.add(message)
+
+
+def _run_if_any(routines: tuple[Routine, ...], *call: Any) -> Any:
+    return runtime().run(routines, *call) if routines else _MISS
+
+
+def _depth() -> int:
+    """The stack level of the caller of a compiled function."""
+    frame, level = sys._getframe(1), 1
+    while frame.f_back and frame.f_code.co_filename == __file__:
+        frame, level = frame.f_back, level + 1
+    return level
+
+
+def clear_caches() -> None:
+    """Drop every function's traces, and free the pooled buffers. Kernels are kept."""
+    with lock:
+        for dispatcher in list(_everything):
+            dispatcher._forget()
+    runtime().empty_pool()

@@ -1,0 +1,46 @@
+"""A Python function as a front end."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from stridewise.errors import TraceError
+from stridewise.frontends.protocol import Refusal, Traced
+from stridewise.frontends.python import History, start_of, trace_call
+from stridewise.graph.program import Program
+from stridewise.layout import foreign
+
+_NATIVE = frozenset({np.ndarray, int, float, bool, str, tuple, list, dict, type(None)})  # the commonest arguments
+
+
+class PythonFunction:
+    """`evaluate` runs a program that has no arguments, for values that tracing needs to know."""
+
+    def __init__(self, function: Callable[..., Any], static_sizes: bool, evaluate: Callable[[Program], Any]) -> None:
+        self.name: str = getattr(function, "__name__", "function")
+        self.origin, self.static_sizes = start_of(function), static_sizes
+        self._function, self._evaluate, self._history = function, evaluate, History()
+
+    def trace(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Traced | Refusal:
+        return trace_call(self._function, args, kwargs, self.static_sizes, self._history, self._evaluate)
+
+    def run_plain(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """Other libraries' arrays reach the function as ndarrays, just as they do when it is traced."""
+        if not kwargs and _NATIVE.issuperset(map(type, args)):
+            return self._function(*args)
+        if kwargs:
+            kwargs = {name: _adopted(x) for name, x in kwargs.items()}
+        return self._function(*map(_adopted, args), **kwargs)
+
+    def expects(self, departure: TraceError) -> bool:
+        return False
+
+    def forget(self) -> None:
+        self._history = History()
+
+
+def _adopted(x: object) -> object:
+    return x if isinstance(x, np.ndarray) or not foreign.is_foreign(x) else foreign.as_ndarray(x)
