@@ -6,8 +6,12 @@ from judge import fenced
 
 import stridewise as sw
 
-FAST = ["Q8_0", "Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q4_K", "Q5_K", "Q6_K"]
-_HALVES = {"Q4_1": [0, 1], "Q5_1": [0, 1], "Q4_K": [0, 1], "Q5_K": [0, 1], "Q6_K": [-1], "Q2_K": [-2, -1]}
+# Every block type that the package can dequantise.
+TYPES = [kind.name for kind in gguf.quants._type_traits if kind.name != "BF16"]
+# One of each kind of field and of coefficient.
+KINDS = ["Q8_0", "Q4_0", "Q5_1", "Q2_K", "Q4_K", "Q6_K", "IQ4_NL", "NVFP4", "IQ2_XS"]
+_HALVES = {"Q4_1": [0, 1], "Q5_1": [0, 1], "Q4_K": [0, 1], "Q5_K": [0, 1], "Q2_K": [-2, -1]}
+_HALVES |= {name: [-1] for name in ("Q3_K", "Q6_K", "TQ1_0", "TQ2_0")}
 
 
 def ggml_type(name):
@@ -19,11 +23,19 @@ def block_of(name):
 
 
 def random_bytes(name, shape, rng, tame=True):
-    """Rows of blocks, in which every bit is random. If `tame`, the float16 scales make weights of about 0.1."""
+    """Rows of blocks, in which every bit is random. If `tame`, the scales make weights of about 0.1."""
     block, itemsize = gguf.GGML_QUANT_SIZES[ggml_type(name)]
     blocks = rng.integers(0, 256, (*shape[:-1], shape[-1] // block, itemsize), np.uint8)
     rows = blocks.reshape(*shape[:-1], shape[-1] // block * itemsize)
-    if tame and blocks.size:
+    if not (tame and blocks.size):
+        return rows
+    if name == "MXFP4":
+        blocks[..., 0] = 120 + blocks[..., 0] % 4
+    elif name == "NVFP4":
+        blocks[..., :4] %= 24
+    elif name == "IQ1_M":  # the top nibble of its float16
+        blocks[..., -1] = blocks[..., -1] & 0x8F | 0x20
+    else:
         halves, places = blocks.view(np.float16), _HALVES.get(name, [0])
         halves[..., places] = rng.uniform(-1, 1, (*halves.shape[:-1], len(places)))
         halves[..., places] *= np.float16(0.1 / dequantized(name, rows).std())

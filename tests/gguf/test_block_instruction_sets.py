@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from gguf_samples import block_of, dequantized, random_bytes, rounded
+from gguf_samples import KINDS, TYPES, block_of, dequantized, random_bytes, rounded
 from judge import assert_same, fenced
 
 from stridewise.backends.cpu.blocks import int8
@@ -24,13 +24,13 @@ TARGETS = {
 TARGETS["avx2 in pairs"] = replace(TARGETS["avx2"], vector_bytes=64)  # AVX-512's lanes, on a CPU without it
 
 
-def build(target):
+def build(target, encodings):
     """For each type, ``f(block, x, elements, sums)``. It rounds `x` in place, and decodes the elements in both ways."""
     module = Module(target)
-    for block_type, encoding in ENCODINGS.items():
+    for block_type, encoding in encodings.items():
         k = module.function(block_type.name, *[I64] * 4)
         block, x, elements, sums = k.args
-        decoder, total = Decoder(k, encoding, block), k.const(0, F32, int8.LANES)
+        decoder, total = Decoder(k, block_type, block), k.const(0, F32, int8.LANES)
         for number, vector in enumerate(decoder.elements()):
             k.store(vector, elements, number * vector.lanes * 4)
         factors = [w * group.scale() if group.scale else w for group in decoder.factors() for w in group.vectors]
@@ -46,13 +46,15 @@ def build(target):
 
 @pytest.mark.parametrize("target", TARGETS)
 def test_it_builds_everywhere_and_is_right_where_it_can_run(target):
-    module, rng = build(TARGETS[target]), np.random.default_rng(0)
-    if not TARGETS[target].features <= available()[-1].features:
+    runs, rng = TARGETS[target].features <= available()[-1].features, np.random.default_rng(0)
+    encodings = {kind: each for kind, each in ENCODINGS.items() if kind.name.upper() in (TYPES if runs else KINDS)}
+    module = build(TARGETS[target], encodings)
+    if not runs:
         instructions = {line.split()[0] for line in link.assembly(module).splitlines() if line.strip()}
         assert not instructions & {"callq", "bl"}, "LLVM left something to a library"
         return
     library = link.Library(module)
-    for block_type, encoding in ENCODINGS.items():
+    for block_type, encoding in encodings.items():
         name, order = block_type.name, fastest_order(encoding, TARGETS[target])
         run, count = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 4)(library[name]), block_of(name.upper())
         for at_end in (False, True) * 8:

@@ -8,7 +8,7 @@ import gguf
 import ml_dtypes
 import numpy as np
 import pytest
-from gguf_samples import FAST, dequantized, random_bytes, write
+from gguf_samples import TYPES, dequantized, random_bytes, write
 
 import stridewise as sw
 
@@ -53,7 +53,7 @@ def test_metadata_of_every_type(small):
 def test_tensors_are_read_only_views_that_outlive_the_file_object(tmp_path, alignment):
     plain = {code: (RNG.normal(size=(2, 3, 5)) * 9).astype(code) for code in ("f2", "f4", "f8", "i1", "i2", "i4", "i8")}
     brain = RNG.normal(size=(3, 7)).astype(ml_dtypes.bfloat16)
-    blocks = {name: (name, random_bytes(name, (3, 512), RNG)) for name in FAST}
+    blocks = {name: (name, random_bytes(name, (3, 512), RNG)) for name in TYPES}
     written = {**plain, "bf16": ("BF16", brain.view(np.uint8)), **blocks}
     path = write(tmp_path / "all.gguf", written, lambda writer: writer.add_custom_alignment(alignment))
     tensors = sw.gguf.load(path).tensors

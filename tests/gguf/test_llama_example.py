@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from gguf_samples import FAST, dequantized, random_bytes, write
+from gguf_samples import KINDS, block_of, dequantized, random_bytes, write
 
 import stridewise as sw
 
@@ -53,8 +53,8 @@ def tiny_model(path, kind, settings=(), tensors=(), architecture="llama"):
     rng = np.random.default_rng(0)
 
     def matrix(shape):
-        name = "Q5_0" if kind.endswith("K") and shape[1] % 256 else kind  # as llama-quantize does
-        return (name, random_bytes(name, shape, rng)) if kind in FAST else (rng.normal(0, 0.1, shape)).astype(kind)
+        name = "Q5_0" if kind in KINDS and block_of(kind) > 32 and shape[1] % 256 else kind  # as llama-quantize does
+        return (name, random_bytes(name, shape, rng)) if kind in KINDS else (rng.normal(0, 0.1, shape)).astype(kind)
 
     made = {name: matrix((len(TOKENS), WIDTH)) for name in ("token_embd", "output")}
     norms = ["output_norm", *(f"blk.{n}.{part}_norm" for n in range(LAYERS) for part in ("attn", "ffn"))]
@@ -118,7 +118,7 @@ def assert_logits_match(path, weights, prompt, tolerance=1e-4, **options):
     np.testing.assert_allclose(got, want, rtol=0, atol=tolerance * abs(want).max())
 
 
-@pytest.mark.parametrize("kind", ["float16", *FAST])
+@pytest.mark.parametrize("kind", ["float16", *KINDS])
 def test_logits_of_a_prompt_and_then_of_single_tokens(path, kind):
     assert_logits_match(path, tiny_model(path, kind), 20)
 

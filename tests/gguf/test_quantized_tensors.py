@@ -2,16 +2,17 @@
 
 import itertools
 import pickle
-import warnings
+import sys
 
 import numpy as np
 import pytest
-from gguf_samples import FAST, block_of, rounded, sample
+from gguf_samples import KINDS, TYPES, block_of, rounded, sample
 from judge import assert_same
 
 import stridewise as sw
 from stridewise.backends.cpu.blocks.int8 import has_dot
 from stridewise.codegen.target import host
+from stridewise.layout.encodings import ENCODINGS
 
 RNG = np.random.default_rng(0)
 
@@ -37,17 +38,16 @@ def assert_product(got, x, values):
     assert (abs(got - x @ values.T) <= 8 * 2.0**-24 * (abs(x) @ abs(values.T))).all()
 
 
-@pytest.mark.parametrize("at_end", [False, True])
-@pytest.mark.parametrize("name", FAST)
-def test_any_bits_dequantise_exactly_as_in_gguf(name, at_end):
-    w, values = sample(name, (700, 512), tame=False, at_end=at_end)
-    assert np.isnan(values).any()
+@pytest.mark.parametrize("name", TYPES)
+def test_any_bits_dequantise_exactly_as_in_gguf(name):
+    w, values = sample(name, (700, 512), tame=False)
+    assert name == "NVFP4" or not np.isfinite(values).all()
     assert_same(np.asarray(w), values)
     assert_same(sw.jit(lambda w: w.astype(np.float32), backend="reference")(w), values)
     assert_same(sw.jit(lambda w: w[:, ::-1].copy(), strict=True)(w), values[:, ::-1])  # an element at a time
 
 
-@pytest.mark.parametrize("name", FAST)
+@pytest.mark.parametrize("name", KINDS)
 def test_products_read_the_blocks(name):
     block = block_of(name)
     for rows, columns, depth in (1, 37, 3 * block), (1, 3, 9 * 512), (2, 5, 2 * block), (7, 21, 512), (40, 70, 768):
@@ -58,23 +58,24 @@ def test_products_read_the_blocks(name):
         assert ("dot products with blocks" in report) == (rows < 40)
 
 
-@pytest.mark.parametrize("name", FAST)
+@pytest.mark.parametrize("name", TYPES)
 def test_a_unit_vector_picks_each_weight_exactly(name):
     w, values = sample(name, (5, 2 * block_of(name)))
     np.testing.assert_array_equal([linear(x[None], w)[0] for x in np.eye(w.shape[1], dtype=np.float32)], values.T)
 
 
-@pytest.mark.parametrize("name", FAST)
+@pytest.mark.parametrize("name", TYPES)
 def test_int8_products_round_only_the_activations(name):
     for rows, columns, depth in (1, 37, 3 * block_of(name)), (1, 3, 9 * 512), (6, 21, 512):
         (w, values), x = sample(name, (columns, depth), activations="int8"), normal(rows, depth)
         x[:, :32], x[:, 32:64] = 0, np.sign(values[0, 32:64])  # no scale at all, and the largest sums
         got = linear(x, w)
         assert_same(got, rounded(x) @ values.T, rtol=1e-5)
-        assert 1e-4 < abs(got - x @ values.T).max() / abs(got).max() < 3e-2
+        typical = np.sqrt(x**2 @ values.T**2).max()  # of a sum: three of them may all happen to be small
+        assert 1e-4 < abs(got - x @ values.T).max() / typical < 3e-2
 
 
-@pytest.mark.parametrize("name", FAST)
+@pytest.mark.parametrize("name", KINDS)
 def test_int8_products_of_many_rows(name):
     for rows, columns, depth in (17, 9, block_of(name)), (41, 83, 768), (130, 601, 2304):
         (w, values), x = sample(name, (columns, depth), activations="int8"), normal(rows, depth)
@@ -168,11 +169,7 @@ def test_one_trace_serves_every_size_but_not_another_type():
     traces = []
     for name, columns, depth in ("Q4_0", 9, 64), ("Q4_0", 50, 320), ("IQ4_NL", 9, 64), ("Q5_0", 9, 64):
         (w, values), x, before = sample(name, (columns, depth)), normal(depth), sw.stats().traces
-        if name == "IQ4_NL":  # the same bytes to a block as Q4_0
-            with pytest.raises(sw.Error, match="iq4_nl has no kernels"):
-                product(x, w)
-        else:
-            assert_product(product(x, w), x, values)
+        assert_product(product(x, w), x, values)  # IQ4_NL has the same bytes to a block as Q4_0
         traces.append(sw.stats().traces - before)
     assert traces == [1, 0, 1, 1]
 
@@ -204,16 +201,27 @@ def test_empty_tensors():
         assert_same(linear(normal(2, shape[1]), w), np.zeros((2, shape[0]), np.float32))
 
 
-@pytest.mark.parametrize("name", ["Q2_K", "IQ4_NL"])
-def test_other_types_work_with_a_warning(name):
-    (w, values), x = sample(name, (6, 256)), normal(2, 256)
-    for use in (lambda w: x @ w.T), (lambda w: w[IDS]), (lambda w: w.astype(np.float32)):
-        for function in (use, sw.jit(use)):
-            with pytest.warns(sw.FallbackWarning, match=f"(?i){name} has no kernels.*slow"):
-                assert_same(function(w), use(values), rtol=1e-5)
+@pytest.mark.parametrize(("name", "width", "levels"), [("q1_0", 1, [-1, 1]), ("q2_0", 2, [-1, 0, 1, 2])])
+def test_types_that_the_gguf_package_lacks(name, width, levels):
+    blocks = RNG.integers(0, 256, (6, 3, 18), np.uint8)
+    blocks.view(np.float16)[..., 0] = scales = normal(6, 3).astype(np.float16)
+    codes = np.unpackbits(blocks[..., 2:], axis=-1, bitorder="little").reshape(6, 3, -1, width) @ [1, 2][:width]
+    values = (np.float32(levels)[codes] * scales[..., None]).reshape(6, -1)
+    w, x = sw.Tensor(blocks, sw.Layout(values.shape, dtype=name)), normal(1, values.shape[1])
+    assert_same(np.asarray(w), values)
+    assert_product(linear(x, w), x, values)
 
 
 def test_a_type_that_nobody_can_read():
     w = sw.Tensor(bytes(292), sw.Layout((1, 256), dtype="q8_K"))
-    with warnings.catch_warnings(action="ignore"), pytest.raises(sw.Error, match="can read q8_K"):
-        np.asarray(w)
+    for use in np.asarray, sw.jit(lambda w: w + 1), lambda w: normal(256) @ w.T:
+        with pytest.raises(sw.Error, match="can't read q8_K"):
+            use(w)
+
+
+def test_a_codebook_needs_the_gguf_package(monkeypatch):
+    w, _ = sample("IQ2_S", (1, 256))
+    monkeypatch.delitem(vars(ENCODINGS[w.layout.dtype].quants.magnitudes.codebook), "rows", raising=False)
+    monkeypatch.setitem(sys.modules, "gguf", None)
+    with pytest.raises(sw.Error, match="the codebook of IQ2_S is in the gguf package: pip install"):
+        sw.jit(lambda w: w + 1)(w)

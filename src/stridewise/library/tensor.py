@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 import math
-import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import cached_property, partial
@@ -15,7 +14,7 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 from numpy.typing import DTypeLike, NDArray
 
 from stridewise.compiler import jit
-from stridewise.errors import FallbackWarning, TraceError
+from stridewise.errors import TraceError
 from stridewise.frontends.numpy.numbers import as_size
 from stridewise.frontends.numpy.operands import same_size
 from stridewise.frontends.numpy.trace import current
@@ -24,7 +23,7 @@ from stridewise.frontends.python import Wrapper
 from stridewise.graph.nodes import Dequantize
 from stridewise.layout.checks import LayoutError
 from stridewise.layout.dtypes import F32, U8, DType
-from stridewise.layout.encodings import dequantize, slowness
+from stridewise.layout.encodings import check_readable
 from stridewise.layout.formats import BlockType, type_name
 from stridewise.layout.layout import Layout
 from stridewise.symbolic.indexing import IndexMap, unit
@@ -109,7 +108,11 @@ class Tensor(NDArrayOperatorsMixin, Wrapper):
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         if copy is False:
             raise ValueError("a Tensor can't be unpacked without a copy")
-        result = self._from_blocks() if isinstance(self.layout.dtype, BlockType) else self._from_pieces()
+        if isinstance(self.layout.dtype, BlockType):
+            check_readable(self.layout.dtype)
+            result = _dequantized(self)
+        else:
+            result = self._from_pieces()
         return result if dtype is None else result.astype(dtype, copy=False)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
@@ -147,14 +150,6 @@ class Tensor(NDArrayOperatorsMixin, Wrapper):
         array = np.asarray(self)
         array.flags.writeable = False
         return array
-
-    def _from_blocks(self) -> NDArray[Any]:
-        assert isinstance(self.layout.dtype, BlockType)
-        if (reason := slowness(self.layout.dtype)) is None:
-            return _dequantized(self)
-        values = dequantize(self.layout.dtype, self._rows)
-        warnings.warn(reason, FallbackWarning, stacklevel=3)
-        return np.moveaxis(values, -1, self._axis)
 
     def _from_pieces(self) -> NDArray[Any]:
         result = empty(self.shape, self.dtype)
@@ -201,6 +196,7 @@ class Tensor(NDArrayOperatorsMixin, Wrapper):
     def _traced_blocks(self, rows: Tracer, block_type: BlockType) -> Tracer:
         graph, guards = current().graph, current().guards
         guards.fix(rows.dims[-1])
+        check_readable(block_type)
         shape = (*rows.dims[:-2], rows.dims[-2] * block_type.block)
         whole = Tracer.new(graph.add(Dequantize(F32, shape, (rows.node,), block_type, self._activations == "int8")))
         axes = [*range(self._axis), self.ndim - 1, *range(self._axis, self.ndim - 1)]

@@ -18,10 +18,9 @@ from stridewise.backends.protocol import Scheduled
 from stridewise.backends.routine import assemble_in_host_memory
 from stridewise.codegen import ops
 from stridewise.codegen.target import host
-from stridewise.graph.nodes import Dequantize, Map, Node, Reduce, Scan
+from stridewise.graph.nodes import Map, Node, Reduce, Scan
 from stridewise.graph.program import Program
 from stridewise.layout.dtypes import DType
-from stridewise.layout.encodings import slowness
 from stridewise.loopir import complex as pairs
 from stridewise.loopir.kernel import Affine, Constant, Index, Kernel
 from stridewise.planner.plan import make_plan
@@ -54,8 +53,6 @@ class Cpu:
     def supports_op(self, node: Node) -> str | None:
         if pairs.involved(node):
             return pairs.refusal(node)
-        if isinstance(node, Dequantize):
-            return slowness(node.type)
         if isinstance(node, Map):
             return ops.refusal(node.op.name, [x.dtype for x in node.operands], node.dtype)
         if isinstance(node, Reduce | Scan) and node.op.name not in folds.IDENTITIES:

@@ -6,15 +6,15 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
 
+from stridewise.backends.cpu.blocks.fields import Fields, Part, is_nibble_lookup
 from stridewise.codegen import Builder, Vec, fma, where
-from stridewise.codegen.convert import cast
 from stridewise.codegen.target import Target
-from stridewise.codegen.vec import type_of
-from stridewise.layout.dtypes import BOOL, F16, F32, I8, I32, U8, U32, DType, integer
-from stridewise.layout.encodings import Coefficient, Encoding, Integers, Plane
+from stridewise.layout.dtypes import F32, I32
+from stridewise.layout.encodings import ENCODINGS, Encoding
+from stridewise.layout.fields import Coefficients, Integers, Lookup, Quants
+from stridewise.layout.formats import BlockType
 
 GROUP = 32  # the elements of the smallest block
-Part = Sequence[int]  # the numbers of some elements in their block
 
 
 def float_lanes(target: Target) -> int:
@@ -25,9 +25,9 @@ def float_lanes(target: Target) -> int:
 def fastest_order(encoding: Encoding, target: Target) -> list[int]:
     """The order in which a group's elements are quickest to decode.
 
-    Several planes are joined while they are bytes. Then shifts can take out every fourth, and none changes its lane.
+    Planes are joined, and codebooks read, in bytes. Then shifts can take out every fourth, and none changes its lane.
     """
-    if len(encoding.quants.planes) > 1 and float_lanes(target) == GROUP // 4:
+    if not _is_one_plane(encoding.quants) and float_lanes(target) == GROUP // 4:
         return sorted(range(GROUP), key=lambda element: element % 4)
     return list(range(GROUP))
 
@@ -42,11 +42,11 @@ class Factors(NamedTuple):
 class Decoder:
     """Emits reads of the block at an address. Every position in the block is a constant, so all of it unrolls."""
 
-    def __init__(self, k: Builder, encoding: Encoding, address: Vec) -> None:
-        self._k, self._encoding, self._address = k, encoding, address
-        self._lanes = float_lanes(k.target)
-        self._looks_up = k.target.has("avx512f") and [plane.width for plane in encoding.quants.planes] in ([4], [4, 1])
-        self._products: dict[Coefficient, Vec] = {}  # the address of each group's, once they are worked out
+    def __init__(self, k: Builder, block_type: BlockType, address: Vec) -> None:
+        self._k, self._encoding, self._lanes = k, ENCODINGS[block_type], float_lanes(k.target)
+        self.fields = Fields(k, address, block_type.itemsize)
+        self._table = _as_table(self._encoding.quants) if k.target.has("avx512f") else None
+        self._stored: dict[Coefficients, Vec] = {}  # their address, once they are worked out
 
     def elements(self) -> Iterator[Vec]:
         """All of them, in order, with the bits that NumPy's dequantisation gives."""
@@ -59,26 +59,26 @@ class Decoder:
         for group in _parts(range(len(encoding.quants)), GROUP):
             parts = _parts([group[number] for number in fastest_order(encoding, self._k.target)], self._lanes)
             shared = all(self._owners(encoding.scale, part) == self._owners(encoding.scale, parts[0]) for part in parts)
-            if shared and not (encoding.minimum or self._looks_up):
+            if shared and not (encoding.minimum or self._table):
                 yield Factors(self._quants(group, parts), partial(self.scales, parts[0]))
             else:
                 yield Factors(self._elements(group, parts))
 
     def _elements(self, group: Part, parts: list[Part]) -> Iterator[Vec]:
-        if self._looks_up:
+        if self._table:
             return map(self._looked_up, parts)
         return map(self._scaled, self._quants(group, parts), parts)
 
     def _quants(self, group: Part, parts: list[Part]) -> Iterator[Vec]:
         """As floats. The parts of the group are runs of neighbours, or every fourth element."""
         quants = self._encoding.quants
-        if len(quants.planes) == 1:
-            words = (self.integers(quants, part, I32, quants.zero) for part in parts)
+        if isinstance(quants, Integers) and _is_one_plane(quants):
+            words = (self.fields.integers(quants, part, I32) for part in parts)
         elif parts[0][1] == group[1]:
-            words = (each.to(I32) for each in self.integers(quants, group, I8, quants.zero).split(self._lanes))
+            words = (each.to(I32) for each in self.fields.quants(quants, group).split(self._lanes))
         else:
-            fours = self.integers(quants, group, I8, quants.zero).view(I32)
-            words = (fours << 24 - bit >> 24 if quants.zero else fours >> bit & 255 for bit in range(0, 32, 8))
+            fours, signed = self.fields.quants(quants, group).view(I32), quants.bounds[0] < 0
+            words = (fours << 24 - bit >> 24 if signed else fours >> bit & 255 for bit in range(0, 32, 8))
         return (each.to(F32) for each in words)
 
     def _scaled(self, quants: Vec, part: Part) -> Vec:
@@ -88,15 +88,16 @@ class Decoder:
 
     def _looked_up(self, part: Part) -> Vec:
         """A vector holds the sixteen values that a nibble can stand for, and a permutation ignores all other bits."""
-        k, quants = self._k, self._encoding.quants
-        low, *high = quants.planes
-        nibbles = self._shifted(low, part, I32).view(I32)
+        assert self._table is not None
+        k, (indices, quants) = self._k, self._table
+        low, *high = indices.planes
+        nibbles = self.fields.shifted(low, part, I32).view(I32)
 
         def look_up(first: int) -> Vec:
-            table = self._scaled(k.const(range(first - quants.zero, first - quants.zero + 16), F32), part)
+            table = self._scaled(k.const(quants[first : first + 16], F32), part)
             return k.intrinsic("llvm.x86.avx512.permvar.sf.512", F32, 16, table, nibbles)
 
-        return where(self._is_set(high[0], part, I32), look_up(16), look_up(0)) if high else look_up(0)
+        return where(self.fields.is_set(high[0], part, I32), look_up(16), look_up(0)) if high else look_up(0)
 
     # Coefficients, with a lane for each of some elements
 
@@ -107,67 +108,33 @@ class Decoder:
         assert self._encoding.minimum is not None
         return self._spread(self._encoding.minimum, part)
 
-    def _spread(self, coefficient: Coefficient, part: Part) -> Vec:
-        k, steps = self._k, coefficient.steps
-        if steps is None:
-            return self._half(coefficient, len(part))
-        if coefficient not in self._products:  # in memory, since a load broadcasts for nothing
-            self._products[coefficient] = slot = k.stack(len(steps) * F32.itemsize)
-            integers = self.integers(steps, range(len(steps)), I32, steps.zero)
-            k.store(self._half(coefficient, len(steps)) * integers.to(F32), slot)
-        groups = self._owners(coefficient, part)
-        loaded = k.load(self._products[coefficient], groups[0] * F32.itemsize, F32, groups[-1] - groups[0] + 1)
-        return loaded.shuffle(group - groups[0] for group in groups)
+    def _spread(self, field: Coefficients, part: Part) -> Vec:
+        k = self._k
+        if len(field) == 1:
+            return self.fields.coefficients(field, len(part))
+        if field not in self._stored:  # in memory, since a load broadcasts for nothing
+            self._stored[field] = slot = k.stack(len(field) * F32.itemsize)
+            k.store(self.fields.coefficients(field, len(field)), slot)
+        owners = self._owners(field, part)
+        loaded = k.load(self._stored[field], owners[0] * F32.itemsize, F32, owners[-1] - owners[0] + 1)
+        return loaded.shuffle(owner - owners[0] for owner in owners)
 
-    def _owners(self, coefficient: Coefficient, part: Part) -> list[int]:
-        """For each element, the number of the step that applies to it."""
-        return [element * coefficient.groups // len(self._encoding.quants) for element in part]
+    def _owners(self, field: Coefficients, part: Part) -> list[int]:
+        """For each element, the number of the coefficient that applies to it."""
+        return [element * len(field) // len(self._encoding.quants) for element in part]
 
-    def _half(self, coefficient: Coefficient, lanes: int) -> Vec:
-        value = cast(self._k.load(self._address, coefficient.byte, F16).splat(lanes), F32)
-        return -value if coefficient.negated else value
 
-    # Integers
+def _is_one_plane(quants: Quants) -> bool:
+    return isinstance(quants, Integers) and len(quants.planes) == 1
 
-    def integers(self, integers: Integers, part: Part, dtype: DType, zero: int = 0) -> Vec:
-        """Some of them less `zero`, in int8 or int32 lanes."""
-        if integers.width == 8:
-            return self._bytes(integers.planes[0], part).view(I8).to(dtype) - zero
-        low, *others = integers.planes
-        total, place = self._field(low, part, dtype, 0), low.width
-        for plane in others:
-            if plane.width == 1:  # either choice takes off `zero` too
-                chosen = where(self._is_set(plane, part, dtype), total.like((1 << place) - zero), -zero)
-                total, zero = total + chosen, 0
-            else:
-                total = total | self._field(plane, part, dtype, place)
-            place += plane.width
-        return total - zero
 
-    def _field(self, plane: Plane, part: Part, dtype: DType, place: int) -> Vec:
-        """A plane's bits, moved to `place`."""
-        mask = self._k.const((1 << plane.width) - 1 << place, dtype, len(part))
-        return (self._shifted(plane, part, dtype) << place).view(dtype) & mask
-
-    def _shifted(self, plane: Plane, part: Part, dtype: DType) -> Vec:
-        """Words in which each lane of `dtype` has its bits lowest. Bytes go in fours, since x86 can't shift one."""
-        words = self._bytes(plane, part).to(integer(dtype.itemsize, signed=False)).view(U32)
-        return words >> self._k.const([plane.starts[number] % 8 for number in part[:: 4 // dtype.itemsize]], U32)
-
-    def _is_set(self, plane: Plane, part: Part, dtype: DType) -> Vec:
-        k, starts = self._k, tuple(plane.starts[number] for number in part)
-        if starts == tuple(range(starts[0], starts[0] + len(part))):  # they lie as a mask does
-            word = k.load(self._address, starts[0] // 8, integer(len(part) // 8))
-            return k.assign(BOOL, len(part), f"bitcast {word} to {type_of(BOOL, len(part))}")
-        bits = k.const([1 << start % 8 for start in starts], dtype)
-        return self._bytes(plane, part).to(dtype) & bits == bits
-
-    def _bytes(self, plane: Plane, part: Part) -> Vec:
-        """For each integer, the byte that has its bits."""
-        places = [plane.starts[number] // 8 for number in part]
-        first = min(places)
-        loaded = self._k.load(self._address, first, U8, 1 << (max(places) - first).bit_length())
-        return loaded.shuffle(place - first for place in places)
+def _as_table(quants: Quants) -> tuple[Integers, Sequence[int]] | None:
+    """Indices of four bits, or of four and one, and the quant that each stands for."""
+    if isinstance(quants, Lookup) and is_nibble_lookup(quants):
+        return quants.indices, quants.codebook.rows.ravel().tolist()
+    if isinstance(quants, Integers) and [plane.width for plane in quants.planes] in ([4], [4, 1]):
+        return quants, range(-quants.zero, 32 - quants.zero)
+    return None
 
 
 def _parts(whole: Part, length: int) -> list[Part]:

@@ -5,12 +5,14 @@ Each lane sums four neighbouring products. No sum can saturate.
 
 from __future__ import annotations
 
-from stridewise.backends.cpu.blocks.decode import GROUP, Decoder, Part
+from stridewise.backends.cpu.blocks.decode import GROUP, Decoder
+from stridewise.backends.cpu.blocks.fields import Part
 from stridewise.codegen import Builder, Vec, concatenate, fma, maximum
 from stridewise.codegen.target import Target
 from stridewise.codegen.vmath.floats import rint
 from stridewise.layout.dtypes import F32, I8, I16, I32
-from stridewise.layout.encodings import Encoding, Integers
+from stridewise.layout.encodings import Encoding
+from stridewise.layout.fields import Quants
 
 LANES = GROUP // 4
 
@@ -45,7 +47,7 @@ class Weights:
 
     def __init__(self, k: Builder, encoding: Encoding, decoder: Decoder, group: int) -> None:
         part = range(group * GROUP, (group + 1) * GROUP)
-        self._k, self._narrow = k, encoding.quants.width < 8
+        self._k, self._narrow = k, _is_narrow(encoding.quants)
         self._quants = with_excess(decoder, encoding.quants, part, k.target)
         self._scales = decoder.scales(part[:: GROUP // LANES])
         self._minima = decoder.minima(part[:: GROUP // LANES]) if encoding.minimum else None
@@ -68,14 +70,19 @@ def has_dot(target: Target) -> bool:
     return _has_vnni(target) or target.has("dotprod")
 
 
-def excess_of(quants: Integers, target: Target) -> int:
+def _is_narrow(quants: Quants) -> bool:
+    low, high = quants.bounds
+    return high - low < 128
+
+
+def excess_of(quants: Quants, target: Target) -> int:
     """What is added to each weight before it is multiplied, since x86 wants one side unsigned."""
-    return quants.zero if quants.width < 8 else 128 * _has_vnni(target)
+    return -quants.bounds[0] if _is_narrow(quants) else 128 * _has_vnni(target)
 
 
-def with_excess(decoder: Decoder, quants: Integers, part: Part, target: Target) -> Vec:
+def with_excess(decoder: Decoder, quants: Quants, part: Part, target: Target) -> Vec:
     """Some weights, as `dot` takes them."""
-    return decoder.integers(quants, part, I8, quants.zero - excess_of(quants, target))
+    return decoder.fields.quants(quants, part, excess_of(quants, target))
 
 
 def dot(w: Vec, x: Vec, start: Vec, *, narrow: bool = False) -> Vec:

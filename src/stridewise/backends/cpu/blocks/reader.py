@@ -5,10 +5,11 @@ from __future__ import annotations
 from functools import partial
 
 from stridewise.backends.cpu.blocks.decode import Decoder
+from stridewise.backends.cpu.blocks.fields import Fields
 from stridewise.codegen import Builder, Module, Vec, minimum
-from stridewise.codegen.convert import cast
-from stridewise.layout.dtypes import F16, F32, I8, I64, U8, U16
-from stridewise.layout.encodings import ENCODINGS, Coefficient, Integers
+from stridewise.layout.dtypes import F32, I64
+from stridewise.layout.encodings import ENCODINGS
+from stridewise.layout.fields import Coefficients, Quants
 from stridewise.layout.formats import BlockType
 from stridewise.runtime import link
 
@@ -53,26 +54,14 @@ class BlockReader:
         return self._window + (start - self._start.value) * F32.itemsize
 
     def _element(self, row: Vec, column: Vec) -> Vec:
-        """One element, whose bits are found through tables."""
-        k, encoding, block = self._k, ENCODINGS[self._type], self._type.block
-        address, position = block_at(self._type, row, column), column & block - 1
+        encoding, block = ENCODINGS[self._type], self._type.block
+        fields, position = Fields(self._k, block_at(self._type, row, column), self._type.itemsize), column & block - 1
 
-        def integer(integers: Integers) -> Vec:
-            number, total = position >> (block // len(integers)).bit_length() - 1, k.const(0, U8)
-            for plane in reversed(integers.planes):
-                name = f"{self._type}.{len(integers)}.{plane.width}.{plane.starts[0]}"
-                start = k.load(k.table(name, plane.starts, U16), number * U16.itemsize, U16).to(I64)
-                bits = k.load(address, start >> 3, U8) >> (start & 7).to(U8) & (1 << plane.width) - 1
-                total = total * (1 << plane.width) | bits
-            return total.view(I8).to(F32) - integers.zero
+        def of(field: Quants | Coefficients) -> Vec:
+            return fields.element(field, position >> (block // len(field)).bit_length() - 1)
 
-        def value_of(coefficient: Coefficient) -> Vec:
-            value = cast(k.load(address, coefficient.byte, F16), F32)
-            value = value * integer(coefficient.steps) if coefficient.steps else value
-            return -value if coefficient.negated else value
-
-        scaled = integer(encoding.quants) * value_of(encoding.scale)
-        return scaled + value_of(encoding.minimum) if encoding.minimum else scaled
+        scaled = of(encoding.quants) * of(encoding.scale)
+        return scaled + of(encoding.minimum) if encoding.minimum else scaled
 
 
 def block_at(block_type: BlockType, row: Vec, column: Vec) -> Vec:
@@ -85,6 +74,6 @@ def _define(name: str, block_type: BlockType, module: Module) -> None:
     k = module.function(name, I64, I64, I64)
     target, first, last = k.var(k.args[0]), *k.args[1:]
     with k.loop(first, last, block_type.itemsize) as address:
-        for vector in Decoder(k, ENCODINGS[block_type], address).elements():
+        for vector in Decoder(k, block_type, address).elements():
             k.store(vector, target.value)
             target.value += vector.lanes * F32.itemsize

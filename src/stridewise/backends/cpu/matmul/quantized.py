@@ -56,7 +56,7 @@ class _Blockwise(Form):
             blocks = [row + number * block_type.itemsize for row in rows]
             for block, line in itertools.product(blocks, range(0, block_type.itemsize, 64)):
                 k.prefetch(block, AHEAD + line)
-            decoders = [Decoder(k, self.encoding, block) for block in blocks]
+            decoders = [Decoder(k, block_type, block) for block in blocks]
             yield number * (block_type.block * F32.itemsize), decoders
 
 
@@ -141,7 +141,7 @@ class Int8Panels(_Blockwise, Panels):
     def take(self, scope: Scope, depth: Range, columns: Range) -> None:
         Form.take(self, scope, depth, columns)
         k, frame, axis, size = self.k, self.frame, self.product.b.axis, F32.itemsize
-        words = rounded.Fields.of(self.encoding).words
+        words = rounded.Extras.of(self.encoding).words
         pitch = 2 * self.room.words + SIDE * size  # a group unpacks to less than two bytes an element
         strip = Packed(frame.reserve(pitch * self.lanes), frame.size(pitch))
         self._packed = Packed(frame.reserve(pitch * (self.room.lines + 2 * SIDE)), strip.pitch)
@@ -158,4 +158,4 @@ class Int8Panels(_Blockwise, Panels):
 
     def multiply(self, c: Packed, a: Packed, rows: Vec, columns: Range, adds: Vec) -> None:
         shape = rows, (self.depth[1] - self.depth[0]).quotient(GROUP), columns[1] - columns[0]
-        rounded.multiply_tiles(self.k, rounded.Fields.of(self.encoding), c, a, self.panels(columns[0]), shape, adds)
+        rounded.multiply_tiles(self.k, rounded.Extras.of(self.encoding), c, a, self.panels(columns[0]), shape, adds)

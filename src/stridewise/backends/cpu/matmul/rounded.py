@@ -22,59 +22,59 @@ from stridewise.runtime import link
 
 WORD = 4
 QUADS = GROUP // WORD  # the words that hold a group's quants. Its other fields follow them
-SCALE, SUM, EXCESS, RECORD = (WORD * (QUADS + n) for n in (0, 1, 2, 4))  # of a group of A, in bytes
+SCALE, SUM, EXCESS, RECORD = (WORD * (QUADS + n) for n in (0, 1, 3, 5))  # of a group of A, in bytes
 
 
 @dataclass(frozen=True)
-class Fields:
-    """What a group of B has after its quants: a scale for each of its `parts`, and perhaps a minimum."""
+class Extras:
+    """What a group of B has after its quants: for each of its `parts` a scale, and perhaps a minimum."""
 
     parts: int
     has_minimum: bool
 
     @staticmethod
-    def of(encoding: Encoding) -> Fields:
-        parts = max(encoding.scale.groups * GROUP // len(encoding.quants), 1)
-        assert parts <= (RECORD - EXCESS) // WORD and (parts == 1 or not encoding.minimum)
-        return Fields(parts, encoding.minimum is not None)
+    def of(encoding: Encoding) -> Extras:
+        parts = max(len(encoding.scale) * GROUP // len(encoding.quants), 1)
+        assert parts <= (RECORD - EXCESS) // WORD
+        return Extras(parts, encoding.minimum is not None)
 
     @property
     def words(self) -> int:
-        return QUADS + self.parts + self.has_minimum
+        return QUADS + self.parts * (1 + self.has_minimum)
 
 
 def round_row(k: Builder, encoding: Encoding, line: Vec, groups: Vec) -> None:
     """In place, from floats to records."""
-    parts, excess = Fields.of(encoding).parts, int8.excess_of(encoding.quants, k.target)
+    parts, excess = Extras.of(encoding).parts, int8.excess_of(encoding.quants, k.target)
     with k.loop(0, groups) as group:
         quants, scale, quads = int8.rounded(k, k.load(line, group * (GROUP * WORD), F32, GROUP))
         record, sums = line + group * RECORD, lane_sums(quads.split(QUADS // parts))
         k.store(quants, record)
         k.store(scale, record, SCALE)
-        k.store(sums[0].to(F32) * scale, record, SUM)
+        k.store(sums.to(F32) * scale, record, SUM)
         k.store(sums * -excess, record, EXCESS)
 
 
 def unpack_block(k: Builder, encoding: Encoding, decoder: Decoder, target: Vec) -> None:
     """Write the words of each of its groups."""
-    fields = Fields.of(encoding)
+    extras = Extras.of(encoding)
     for group in range(len(encoding.quants) // GROUP):
-        part, record = range(group * GROUP, (group + 1) * GROUP), target + group * fields.words * WORD
+        part, record = range(group * GROUP, (group + 1) * GROUP), target + group * extras.words * WORD
         k.store(int8.with_excess(decoder, encoding.quants, part, k.target), record)
-        k.store(decoder.scales(part[:: GROUP // fields.parts]), record, GROUP)
-        if fields.has_minimum:
-            k.store(decoder.minima(part[:1]), record, GROUP + fields.parts * WORD)
+        k.store(decoder.scales(part[:: GROUP // extras.parts]), record, GROUP)
+        if extras.has_minimum:
+            k.store(decoder.minima(part[:: GROUP // extras.parts]), record, GROUP + extras.parts * WORD)
 
 
 def multiply_tiles(
-    k: Builder, fields: Fields, c: Packed, a: Packed, panels: Packed, shape: tuple[Vec, Vec, Vec], adds: Vec
+    k: Builder, extras: Extras, c: Packed, a: Packed, panels: Packed, shape: tuple[Vec, Vec, Vec], adds: Vec
 ) -> None:
     """As in `microkernel`, but `shape` is (rows, groups, columns), and a panel is one vector wide."""
-    name = f"rounded.{fields.parts}.{fields.has_minimum:d}"
-    k.run(link.share(name, partial(_define, name, fields)), *c, *a, *panels, *shape, adds.to(I64))
+    name = f"rounded.{extras.parts}.{extras.has_minimum:d}"
+    k.run(link.share(name, partial(_define, name, extras)), *c, *a, *panels, *shape, adds.to(I64))
 
 
-def _define(name: str, fields: Fields, module: Module) -> None:
+def _define(name: str, extras: Extras, module: Module) -> None:
     k = module.function(name, *[I64] * 10)
     c, a, panels = (Packed(*k.args[n : n + 2]) for n in (0, 2, 4))
     rows, groups, columns, adds = k.args[6:]
@@ -86,14 +86,14 @@ def _define(name: str, fields: Fields, module: Module) -> None:
         right = k.var(panels.line(first))
         with k.loop(0, groups * RECORD, RECORD) as offset:
             lines = [right.value + panels.pitch * vector for vector in range(vectors)]
-            _add_group(k, fields, [start + offset for start in starts], lines, sums)
-            right.value += fields.words * width
+            _add_group(k, extras, [start + offset for start in starts], lines, sums)
+            right.value += extras.words * width
         put_tile(k, sums, [c.line(row) + first * width for row in range(height)], adds)
 
 
-def _add_group(k: Builder, fields: Fields, records: list[Vec], panels: list[Vec], sums: list[list[Var]]) -> None:
+def _add_group(k: Builder, extras: Extras, records: list[Vec], panels: list[Vec], sums: list[list[Var]]) -> None:
     """Add the products of a group in each row of A with that group in each panel."""
-    lanes, quads = k.target.lanes(WORD), QUADS // fields.parts
+    lanes, quads = k.target.lanes(WORD), QUADS // extras.parts
 
     def left(offset: int, dtype: DType) -> Iterator[Vec]:
         return (k.load(record, offset, dtype).splat(lanes) for record in records)
@@ -101,7 +101,7 @@ def _add_group(k: Builder, fields: Fields, records: list[Vec], panels: list[Vec]
     def right(word: int, dtype: DType) -> list[Vec]:
         return [k.load(panel, word * k.target.vector_bytes, dtype, lanes) for panel in panels]
 
-    for part in range(fields.parts):
+    for part in range(extras.parts):
         exact = [[excess] * len(panels) for excess in left(EXCESS + part * WORD, I32)]
         for quad in range(part * quads, (part + 1) * quads):
             weights = [words.view(I8) for words in right(quad, I32)]
@@ -111,8 +111,8 @@ def _add_group(k: Builder, fields: Fields, records: list[Vec], panels: list[Vec]
         for x, row, totals in zip(left(SCALE, F32), exact, sums):
             for scale, products, total in zip(scales, row, totals):
                 total.value = fma(products.to(F32), scale * x, total.value)
-    if fields.has_minimum:
-        minima = right(QUADS + fields.parts, F32)
-        for x, totals in zip(left(SUM, F32), sums):
+    for part in range(extras.parts * extras.has_minimum):
+        minima = right(QUADS + extras.parts + part, F32)
+        for x, totals in zip(left(SUM + part * WORD, F32), sums):
             for least, total in zip(minima, totals):
                 total.value = fma(least, x, total.value)
