@@ -19,6 +19,11 @@ def verbose() -> bool:
     return variable("VERBOSE") not in ("", "0", "false", "no", "off")
 
 
+def verifying() -> bool:
+    """Whether to check the IR after each pass, as the tests do."""
+    return variable("VERIFY") == "1"
+
+
 def log(line: str) -> None:
     print(f"stridewise: {line}", file=sys.stderr)
 

@@ -14,8 +14,10 @@ from stridewise.backends.protocol import Scheduled
 from stridewise.codegen import Module
 from stridewise.errors import TraceError
 from stridewise.graph.nodes import Alloc, Const, Host, Input, Iota, Node, Origin, Reshape, View
+from stridewise.graph.printer import format_program
 from stridewise.graph.sources import Fits
 from stridewise.layout.classes import classify
+from stridewise.planner.printer import PlanPrinter
 from stridewise.planner.steps import Enter, HostCall, Launch, Leave
 from stridewise.runtime import link
 from stridewise.symbolic import sizes
@@ -28,12 +30,26 @@ _CHECK = "check: raises the error of a bad index or value"
 
 
 class Report:
-    """How a call runs. Print it; `llvm` and `assembly` give the code of its kernels."""
+    """How a call runs. Print it; `ir`, `llvm` and `assembly` give its code at each stage."""
 
     def __init__(self, name: str, guards: Sequence[object], outcome: Scheduled | TraceError) -> None:
         self._name, self._guards, self._outcome = name, guards, outcome
         jobs = outcome.jobs.values() if isinstance(outcome, Scheduled) else ()
         self._kernels = {job.schedule: job for job in jobs}
+
+    def ir(self) -> str:
+        """The program at each stage: its graph, its plan, and the loops of its kernels."""
+        if isinstance(self._outcome, TraceError):
+            return ""
+        plan, jobs = self._outcome.plan, self._outcome.jobs
+        printer = PlanPrinter(plan)
+        stages = {
+            "graph": format_program(plan.program).splitlines(),
+            "plan": [*printer.steps()],
+            "loops": [*printer.loops({launch: job.schedule for launch, job in jobs.items()})],
+            "sizes": printer.sizes,
+        }
+        return "\n".join("\n  ".join([title, *lines]) for title, lines in stages.items() if lines)
 
     def llvm(self) -> str:
         return "\n\n".join(f"; {title}\n{module}" for title, module in self._modules())

@@ -95,7 +95,7 @@ class Graph:
         kept = [axis for axis in range(x.rank) if axis not in axes]
         shape = tuple(x.shape[axis] for axis in kept)
         if any(x.shape[axis] == 0 for axis in axes):
-            return self.const(ops.IDENTITIES[op], x.dtype, shape)
+            return self.const(ops.identity(op.name, x.dtype), x.dtype, shape)
         if all(x.shape[axis] == 1 for axis in axes):
             only = self.copy(self.transpose(x, kept))
             return self.map(op, x.dtype, self.const(0, x.dtype, shape), only) if op is ops.ADD else only  # as -0.0 does

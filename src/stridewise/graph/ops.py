@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from stridewise.graph.nodes import Op
+from stridewise.layout.dtypes import DType, kind
 
 
 @cache
@@ -64,13 +65,27 @@ AND, OR = of(np.logical_and), of(np.logical_or)
 # These fold (value, index) pairs. A NaN wins, and of equals the one with the least index.
 ARGMAX, ARGMIN = Op("argmax", np.argmax), Op("argmin", np.argmin)
 
-# What a fold over nothing gives.
+# The ops that a fold may use, and the value that changes nothing under each. An infinity is that end of the dtype.
 IDENTITIES = {
-    ADD: 0,
-    MULTIPLY: 1,
-    AND: True,
-    OR: False,
-    of(np.logical_xor): False,
-    of(np.bitwise_or): 0,
-    of(np.bitwise_xor): 0,
+    "add": 0,
+    "dot": 0,
+    "multiply": 1,
+    "maximum": -math.inf,
+    "minimum": math.inf,
+    "argmax": -math.inf,
+    "argmin": math.inf,
+    "logical_and": 1,
+    "logical_or": 0,
+    "logical_xor": 0,
+    "bitwise_and": -1,
+    "bitwise_or": 0,
+    "bitwise_xor": 0,
 }
+
+
+def identity(op: str, dtype: DType) -> Any:
+    """What a fold over nothing gives, as a scalar of the dtype."""
+    value = IDENTITIES[op]
+    if math.isinf(value) and kind(dtype) not in "fc":
+        return dtype.type(value > 0 if dtype.kind == "b" else getattr(np.iinfo(dtype), "max" if value > 0 else "min"))
+    return np.array(value).astype(dtype)[()]

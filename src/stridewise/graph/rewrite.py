@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from stridewise.graph import ops
 from stridewise.graph.build import Graph, fields_of
-from stridewise.graph.nodes import Alloc, Map, Memory, Node, Opaque, Reload, Reshape, Update, View, viewed
+from stridewise.graph.nodes import Alloc, Input, Map, Memory, Node, Opaque, Reload, Reshape, Update, View, viewed
 from stridewise.layout.dtypes import holds_every
 from stridewise.symbolic.indexing import IndexMap
 from stridewise.symbolic.sizes import Poly, Size
@@ -41,9 +42,16 @@ def live(nodes: Sequence[Node], wanted: Iterable[Node]) -> list[Node]:
 
 
 def finish(
-    nodes: Sequence[Node], written: Collection[Node], outputs: Collection[Node], resolve: Callable[[Size], Size]
+    nodes: Sequence[Node],
+    written: Collection[Node],
+    outputs: Collection[Node],
+    resolve: Callable[[Size], Size],
+    groups: Mapping[Node, int] | None = None,
 ) -> tuple[tuple[Node, ...], dict[Node, Node]]:
-    """The graph to plan, and what became of the `outputs`. `written` has the last version of each changed input."""
+    """The graph to plan, and what became of the `outputs`.
+
+    `written` has the last version of each changed input, and `groups` numbers the inputs by which may overlap.
+    """
     replaced = {node.operands[0] for node in nodes if isinstance(node, Update | Reload)}
     nodes = live(nodes, [*written, *outputs])
     overwritten = _overwritten_at_once(nodes)
@@ -65,6 +73,8 @@ def finish(
             operands[:2] = [earlier[old.operands[0]]] * 2
         if old in overwritten:
             earlier[old], became[old] = operands[0], graph.copy(operands[2])
+        elif isinstance(old, Input) and groups and old in groups:
+            became[old] = graph.add(_resolved(replace(old, group=groups[old]), operands, resolve))
         elif _is_needless_copy(old, replaced):
             became[old] = operands[0]
         else:

@@ -5,11 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from stridewise import settings
 from stridewise.graph.build import Graph
 from stridewise.graph.nodes import Check, Control, Host, Input, Node, Parameter, Result
 from stridewise.graph.program import Program
 from stridewise.graph.rewrite import rebuild
+from stridewise.graph.verify import verify_graph
 from stridewise.loopir.complex import as_pairs
+from stridewise.loopir.verify import verify_kernel
 from stridewise.planner.device import Device
 from stridewise.planner.fusion import Fusion
 from stridewise.planner.group import Group
@@ -31,7 +34,9 @@ def make_plan(program: Program, device: Device, guards: Guards) -> Plan:
 
 def plan_nodes(nodes: Sequence[Node], device: Device, guards: Guards) -> tuple[list[Step], dict[Node, Array]]:
     """The steps that run some nodes, and where each stored one is. New buffers are symbols, with no memory yet."""
+    _verify(nodes, "the front end")
     nodes, became = partition(nodes, device)
+    _verify(nodes, "partitioning")
     facts, arrays = survey(nodes, device, guards)
     results: dict[Node, list[Result]] = {}
     for node in nodes:
@@ -49,10 +54,20 @@ def plan_nodes(nodes: Sequence[Node], device: Device, guards: Guards) -> tuple[l
     return steps, {old: arrays[new] for old, new in became.items() if new in arrays}
 
 
+def _verify(nodes: Sequence[Node], after: str) -> None:
+    if settings.verifying():
+        verify_graph(nodes, after)
+
+
 def _launches(group: Group, arrays: dict[Node, Array], device: Device, guards: Guards) -> Iterator[Launch]:
     lowered = Lowering(group, arrays)
     fused = tuple(sorted({*group.roots, *(node for node, _ in group.recipes)}, key=lambda node: node.position))
     arranged = [device.arrange(as_pairs(kernel), lowered.split, guards) for kernel in lowered.kernels]
+    if settings.verifying():
+        for kernel, (kernels, _) in zip(lowered.kernels, arranged):
+            verify_kernel(kernel, "lowering")
+            for each in kernels:
+                verify_kernel(each, "arranging loops")
     used = (*lowered.buffers, *(buffer for _, buffers in arranged for buffer in buffers))
     return (Launch(kernel, used, fused) for kernels, _ in arranged for kernel in kernels)
 

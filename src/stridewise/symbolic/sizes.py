@@ -159,7 +159,8 @@ def _poly(terms: dict[Monomial, int]) -> Poly:
 
 
 def _bracketed(size: Size) -> str:
-    return f"({size})" if len(terms_of(size)) > 1 else str(size)
+    is_one_factor = not isinstance(size, Poly) or [(len(m), factor) for m, factor in size.terms.items()] == [(1, 1)]
+    return str(size) if is_one_factor else f"({size})"
 
 
 def terms_of(size: Size) -> dict[Monomial, int]:

@@ -11,7 +11,7 @@ from stridewise.backends import reference
 from stridewise.backends.cpu import chain
 from stridewise.backends.cpu.chaining import Chain, chained
 from stridewise.backends.cpu.job import Job
-from stridewise.backends.cpu.loops import folds, schedule
+from stridewise.backends.cpu.loops import schedule
 from stridewise.backends.cpu.loops.arrange import arrange
 from stridewise.backends.cpu.tuning import TUNING
 from stridewise.backends.protocol import Scheduled
@@ -19,6 +19,7 @@ from stridewise.backends.routine import assemble_in_host_memory
 from stridewise.codegen import ops
 from stridewise.codegen.target import host
 from stridewise.graph.nodes import Map, Node, Reduce, Scan
+from stridewise.graph.ops import IDENTITIES
 from stridewise.graph.program import Program
 from stridewise.layout.dtypes import DType
 from stridewise.loopir import complex as pairs
@@ -55,7 +56,7 @@ class Cpu:
             return pairs.refusal(node)
         if isinstance(node, Map):
             return ops.refusal(node.op.name, [x.dtype for x in node.operands], node.dtype)
-        if isinstance(node, Reduce | Scan) and node.op.name not in folds.IDENTITIES:
+        if isinstance(node, Reduce | Scan) and node.op.name not in IDENTITIES:
             return f"there is no kernel that folds with {node.op.name}"
         return None
 

@@ -76,20 +76,18 @@ class Binding:
         return low, high
 
 
-def guard_overlaps() -> list[Node]:
-    """Put arrays that overlap in groups, and guard the rest to stay apart. Returns what was last written to each."""
+def guard_overlaps() -> tuple[list[Node], dict[Node, int]]:
+    """Guard arrays that are apart to stay so. Returns what was last written to each, and the group of each input."""
     trace = current()
     bindings: list[Binding] = [binding for binding in trace.bindings if 0 not in binding.input.shape]
     written = [binding for binding in bindings if binding.written]
     if not written:
-        return []
+        return [], {}
     numbers = {id(binding.group): number for number, binding in enumerate(bindings)}
-    for binding in bindings:
-        binding.input.group = numbers[id(binding.group)]
     if len(numbers) > 1:
         spans = [[(*b.span(), numbers[id(b.group)]) for b in bindings if b.written == side] for side in (True, False)]
         trace.guards.log.append(Apart(*map(tuple, spans)))
-    return [binding.tracer.cell.value for binding in written]
+    return [binding.tracer.cell.value for binding in written], {b.input: numbers[id(b.group)] for b in bindings}
 
 
 def scalar_input(recipe: Source, dtype: Any) -> Node:

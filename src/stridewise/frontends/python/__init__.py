@@ -67,8 +67,8 @@ def _trace(trace: Trace, function: Any, args: tuple[Any, ...], kwargs: dict[str,
     results = Results(capture.sources)
     recipe = results.of_call(returned, assignments)
     prologue = results.of_call(None, capture.effects.early) if capture.effects.early else None
-    written = guard_overlaps()
-    nodes, outputs = rewrite.finish(trace.graph.nodes, written, results.outputs, trace.guards.resolve)
+    written, groups = guard_overlaps()
+    nodes, outputs = rewrite.finish(trace.graph.nodes, written, results.outputs, trace.guards.resolve, groups)
     _require_a_kernel(nodes)
     return Program(
         tuple(trace.guards.log), nodes, recipe, outputs, tuple(trace.guards.values), trace.static_sizes, prologue

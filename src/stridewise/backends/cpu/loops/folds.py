@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import reduce
@@ -11,27 +10,12 @@ import numpy as np
 
 from stridewise.backends.cpu.loops.access import Span
 from stridewise.codegen import Builder, Vec, fma, ops, where
-from stridewise.layout.dtypes import BOOL, F32, F64, I64, DType, kind
+from stridewise.graph import ops as primitives
+from stridewise.layout.dtypes import F32, F64, I64, DType, kind
 from stridewise.loopir.kernel import Fold
 
 Parts = list[Vec]
 
-# An infinity stands for that end of the dtype's range.
-IDENTITIES = {
-    "add": -0.0,
-    "dot": 0,
-    "multiply": 1,
-    "maximum": -math.inf,
-    "minimum": math.inf,
-    "argmax": -math.inf,
-    "argmin": math.inf,
-    "logical_and": 1,
-    "logical_or": 0,
-    "logical_xor": 0,
-    "bitwise_and": -1,
-    "bitwise_or": 0,
-    "bitwise_xor": 0,
-}
 SEARCHES = ("argmax", "argmin")
 
 
@@ -45,10 +29,9 @@ def state_types(fold: Fold) -> list[DType]:
 
 
 def start(fold: Fold) -> float:
-    first = 0 if fold.op == "add" and not fold.at else IDENTITIES[fold.op]  # as in NumPy, -0.0 sums to 0.0
-    if math.isinf(first) and kind(fold.dtype) != "f":
-        first = first > 0 if fold.dtype == BOOL else getattr(np.iinfo(fold.dtype), "max" if first > 0 else "min")
-    return first
+    """A running sum keeps a first -0.0, though as in NumPy a sum of nothing else is 0.0."""
+    is_running_sum = fold.op == "add" and fold.at and kind(fold.dtype) == "f"
+    return -0.0 if is_running_sum else primitives.identity(fold.op, fold.dtype).item()
 
 
 def identity(k: Builder, fold: Fold, types: Sequence[DType], lanes: int) -> Parts:

@@ -72,7 +72,7 @@ def reduce(
     if out is not None and out.dtype != dtype:
         abandon("a reduction's `out` is compiled only if it has the result's dtype")
     op = ops.of(ON_BOOLS.get(ufunc, ufunc) if dtype == BOOL else ufunc)
-    if op not in ops.IDENTITIES and ufunc not in (np.maximum, np.minimum) and (options or is_half(dtype)):
+    if op.name not in ops.IDENTITIES and (options or is_half(dtype)):
         abandon(f"{ufunc.__name__}.reduce is not compiled with these arguments")
     node = graph.cast(node_of(x, dtype), wide(dtype))
     start = None if initial is UNSET else graph.cast(node_of(initial, dtype), node.dtype)

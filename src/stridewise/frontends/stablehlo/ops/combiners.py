@@ -67,6 +67,8 @@ def search_op(region: Region, elements: list[Element]) -> Op | None:
 
 def is_identity(op: Op, x: Tensor) -> bool:
     """Whether folding with this scalar changes nothing."""
-    ends = (-np.inf, np.inf) if x.kind == "f" else x.element.limits
-    identity = ends[op.name == "minimum"] if op.name in ("maximum", "minimum") else ops.IDENTITIES.get(op)
-    return identity is not None and x.number is not None and x.number.item() == identity
+    if op.name not in ops.IDENTITIES or x.number is None:
+        return False
+    ends = (-np.inf, np.inf) if x.kind == "f" else x.element.limits  # which may be narrower than the dtype's
+    identity = ops.IDENTITIES[op.name]
+    return bool(x.number.item() == (ends[identity > 0] if np.isinf(identity) else identity))
