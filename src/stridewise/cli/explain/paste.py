@@ -1,6 +1,5 @@
 """Read a layout from what people paste: logs, debugger output, Python reprs, StableHLO, or a .npy file."""
 
-import codecs
 import io
 import re
 import tokenize
@@ -15,6 +14,7 @@ from stridewise.cli.explain import paste_onednn
 from stridewise.layout.checks import LayoutError, same_length, sizes
 from stridewise.layout.formats import ElementType, element_type, find_type
 from stridewise.layout.layout import Layout
+from stridewise.text import decode
 
 MAX_TEXT = 1 << 16  # bytes
 
@@ -58,8 +58,7 @@ def read(file: BinaryIO, argument: str | None = None) -> Pasted | Broadcast:
         raise LayoutError("this is a zip or .npz archive: give one of the .npy files in it")
     if len(data) > MAX_TEXT:
         raise LayoutError(f"this is neither a .npy file nor a description of one layout: it has over {MAX_TEXT} bytes")
-    utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    return parse(data.decode("utf-16" if utf16 else "utf-8", "replace").replace("\ufffd", " "), argument)
+    return parse(decode(data).replace("\ufffd", " "), argument)
 
 
 def parse(text: str, argument: str | None = None) -> Pasted | Broadcast:

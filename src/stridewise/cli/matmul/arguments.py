@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import itertools
 import re
-from codecs import BOM_UTF16_BE, BOM_UTF16_LE
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from stridewise.cli.matmul.problem import Problem, Unsupported
 from stridewise.errors import Error
+from stridewise.text import decode
 
 # Each takes a comma list, and there is a problem for every combination. An empty value is the default.
 LISTED = (
@@ -103,12 +103,9 @@ def _batch(name: str, files: tuple[Path, ...]) -> tuple[Path, str]:
             raise Error(f"the batch file {path} includes itself")
         if len(files) >= DEEPEST:
             raise Error(f"batch files are nested more than {DEEPEST} deep")
-        data = path.read_bytes()
-        return path, data.decode("utf-16" if data[:2] in (BOM_UTF16_LE, BOM_UTF16_BE) else "utf-8-sig")
-    except OSError as error:
-        raise Error(f"can't read the batch file {name!r}: {error.strerror}") from None
-    except ValueError:
-        raise Error(f"the batch file {name!r} is not UTF-8 or UTF-16 text") from None
+        return path, decode(path.read_bytes())
+    except (OSError, ValueError) as error:  # a name may hold a null byte
+        raise Error(f"can't read the batch file {name!r}: {getattr(error, 'strerror', error)}") from None
 
 
 def _lowered(value: str) -> str:
