@@ -2,13 +2,13 @@
 
 One pass, from the last node to the first. By the time a node's turn comes, every kernel that needs it has said
 at which index. The node is then inlined, passing the demands on to its operands, or stored by a kernel of its own.
+It is inlined if `legality` allows that and `profit` advises it.
 """
 
 from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from stridewise.graph import ops
 from stridewise.graph.nodes import (
@@ -28,34 +28,15 @@ from stridewise.graph.nodes import (
     Update,
     View,
 )
-from stridewise.planner import updates
+from stridewise.planner import legality
 from stridewise.planner.device import Tuning
-from stridewise.planner.group import Element, Group, Recipe
+from stridewise.planner.group import Demands, Element, Group, Recipe, Use
+from stridewise.planner.profit import Profit
 from stridewise.planner.storage import Array, array_of
 from stridewise.planner.survey import Facts
 from stridewise.symbolic import sizes
-from stridewise.symbolic.guards import Guards, at_least, equal
+from stridewise.symbolic.guards import Guards, equal
 from stridewise.symbolic.sizes import Shape, Size, Symbol
-
-KERNEL_LIMIT = 192  # inlined elements; compile time grows faster than a kernel does
-MOST_UPDATES = 4  # in one kernel; with more, an unrolled loop would compile much more code
-
-
-@dataclass(frozen=True, slots=True)
-class Use:
-    """Where in a kernel an element is wanted."""
-
-    loops: tuple[Symbol, ...]  # that it is wanted for each iteration of, the fastest in memory last
-    folded: frozenset[Symbol] = frozenset()  # those of them that belong to folds
-    in_product: bool = False
-
-
-Demands = dict[tuple[Group, Shape], Use]
-
-
-def _is_outermost(group: Group, index: Shape, use: Use) -> bool:
-    """Whether an element is wanted once for each that the kernel stores."""
-    return not use.folded and len(group.variables(index)) == len(group.loops)
 
 
 def _with_start(pick: Node, index: Shape) -> tuple[Size, Element]:
@@ -72,7 +53,8 @@ class Fusion:
     def __init__(
         self, nodes: Sequence[Node], facts: dict[Node, Facts], arrays: dict[Node, Array], guards: Guards, tuning: Tuning
     ):
-        self.facts, self.arrays, self.guards, self.tuning = facts, arrays, guards, tuning
+        self.facts, self.arrays, self.guards = facts, arrays, guards
+        self._profit = Profit(facts, guards, tuning)
         self.steps: list[Group | Opaque] = []
         self._demands: dict[Node, Demands] = defaultdict(dict)
         self._wanted_whole: set[Node] = set()
@@ -115,74 +97,14 @@ class Fusion:
             return False
         if isinstance(node, Reshape):
             return any(self._unmerged(node, group, index) is None for group, index in demands)
-        facts = self.facts[node]
-        if isinstance(node, Scan) or any(
-            g.position > facts.expires or len(g.recipes) > KERNEL_LIMIT for g, _ in demands
-        ):
+        if not legality.may_inline(node, self.facts[node], demands) or self._profit.is_worth_storing(node, demands):
             return True
-        if len(demands) > 1:
-            # A sum is never computed twice: in another order it could differ, and x - x.max() must reach zero.
-            return facts.reduces or facts.multiplies or (len(demands) - 1) * facts.cost > self.tuning.round_trip
+        if not isinstance(node, Reduce):
+            return False
         [((group, index), use)] = demands.items()
-        if isinstance(node, Reduce | Dot):
-            return not self._fold_fits(node, group, index, use)
-        used = group.variables(index)
-        if use.in_product:
-            return facts.cost > self.tuning.cheap or facts.reduces or facts.multiplies
-        if len(used) >= len(loops := group.leaves(use.loops)):
-            return False
-        # It is broadcast. It is hoisted out of the fastest loop if it does not depend on it, or is a row's statistic.
-        if facts.multiplies or (facts.reduces and not self._is_level(group, used, use)):
-            return True
-        return loops[-1] in used and facts.cost > self.tuning.cheap and not (facts.reduces and self._many_rows(node))
-
-    def _fold_fits(self, node: Reduce | Dot, group: Group, index: Shape, use: Use) -> bool:
-        used, loops = group.variables(index), group.loops
-        volume = self.guards.value(sizes.product(group.extents[v] for v in used))
-        if group.product or volume > self.guards.value(sizes.product(node.shape)):  # windows would repeat it
-            return False
-        outermost = _is_outermost(group, index, use)
-        if isinstance(node, Dot):
-            return outermost and not group.levels and not any(isinstance(root, Scan) for root in group.roots)
-        if self._should_split(node, outermost):
-            return outermost and group.split in (None, self._fold_variables(node, group, index))
-        if not self._is_level(group, used, use):
-            return False
-        # Only the loops outside every fold are shared among threads, so they must be worth sharing.
-        inside = sizes.product(group.extents[v] for v in loops if v not in used)
-        return not self._few_rows(sizes.product(node.shape), inside, outermost)
-
-    def _is_level(self, group: Group, used: Sequence[Symbol], use: Use) -> bool:
-        """Whether some loop order computes a fold that depends on `used` only once."""
-        mine = set(used)
-        if mine.intersection(group.leaves(use.folded)):
-            return mine == set(group.leaves(use.loops))
-        return all(mine <= level or level <= mine for level in (set(group.leaves(each)) for each in group.levels))
-
-    def _few_rows(self, rows: Size, length: Size, outermost: bool) -> bool:
-        cached = at_least(rows, 4) & at_least(self.tuning.kept_row, length)
-        return self.guards.decide(at_least(length, self.tuning.task) & at_least(self.tuning.few_rows, rows)) and (
-            outermost or not self.guards.decide(cached)
-        )
-
-    def _many_rows(self, node: Node) -> bool:
-        return self.guards.decide(at_least(sizes.product(node.shape), self.tuning.few_columns))
-
-    def _should_split(self, node: Reduce, outermost: bool) -> bool:
-        """Whether threads should share each fold. One that further passes use is better kept with them in cache."""
-        x = node.operands[0]
-        results, length = sizes.product(node.shape), sizes.product(x.shape[axis] for axis in node.axes)
-        if self.facts[x].order[-1] in node.axes:
-            return self._few_rows(results, length, outermost)
-        enough = at_least(length, 64) & at_least(length * results, 4 * self.tuning.task)
-        cached = (
-            at_least(results, 256)
-            & at_least(self.tuning.kept_column, length)
-            & at_least(self.tuning.cached, length * results)
-        )
-        return self.guards.decide(enough & at_least(self.tuning.few_columns, results)) and (
-            outermost or not self.guards.decide(cached)
-        )
+        if self._profit.should_split(node, use.is_outermost(group, index)):
+            return not legality.may_split(self._fold_variables(node, group, index), group, index, use)
+        return not self._profit.keeps_kernel_parallel(node, group, index, use)
 
     # Storing
 
@@ -202,24 +124,10 @@ class Fusion:
         self._inline(node, {(group, group.index): Use(tuple(group.loops))})
 
     def _joins(self, node: Node, order: list[int], group: Group, demands: Demands) -> bool:
-        """Whether the next kernel should store this node too, because they have work or reads in common."""
-        if node.shape != group.shape or group.variables(group.index[axis] for axis in order) != group.loops:
+        """Whether the next kernel should store this node too."""
+        if not legality.may_store_too(node, order, group, demands):
             return False
-        if len(group.recipes) > KERNEL_LIMIT or group.product:
-            return False
-        for root in (node, *group.roots):
-            value = root.operands[0] if isinstance(root, Alloc) else root
-            if isinstance(root, Update | Scan | Reshape) or self.facts[value].multiplies:
-                return False
-        if own := [(index, use) for (other, index), use in demands.items() if other is group]:
-            return all(index == group.index and not use.folded for index, use in own)
-        pending, budget = list(node.operands), 32
-        while pending and (budget := budget - 1):
-            x = pending.pop()
-            if x.rank and any(other is group for other, _ in self._demands.get(x, ())):
-                return True
-            pending += () if isinstance(x, Memory) else x.operands
-        return False
+        return self._profit.is_worth_joining(node, group, demands, self._demands)
 
     def _update(self, node: Update, demands: Demands) -> None:
         _, region, *values = node.operands
@@ -231,8 +139,7 @@ class Fusion:
             self.steps.append(group)
         group.position = node.position
         group.roots.append(node)
-        facts = self.facts[values[0]]
-        self._updating = group if updates.is_plain(node) and not (facts.reduces or facts.multiplies) else None
+        self._updating = group if legality.is_pointwise_update(node, self.facts) else None
         use = Use(tuple(group.loops))
         if scatter:
             group.levels.add(frozenset())
@@ -243,20 +150,17 @@ class Fusion:
             self._demand(value, group, group.index, use)
 
     def _joins_updates(self, node: Update, group: Group, demands: Demands) -> bool:
-        """If the update can be done by the next kernel, say where that finds the elements that it wanted from it."""
-        region, facts = node.operands[1], self.facts[node.operands[2]]
-        if group is not self.steps[-1] or len(group.roots) >= MOST_UPDATES or len(group.recipes) > KERNEL_LIMIT // 2:
+        """If the next kernel should do the update, say where that finds the elements that it wanted from it."""
+        region = node.operands[1]
+        if group is not self.steps[-1] or not self._profit.has_room_for_update(region, group):
             return False
-        if not updates.is_plain(node) or facts.reduces or facts.multiplies or group.levels or group.product:
-            return False
-        if [*map(self.guards.value, region.shape)] != [*map(self.guards.value, group.shape)]:
+        if not legality.is_pointwise_update(node, self.facts) or group.levels or group.product:
             return False
         wanted = {index: use for (other, index), use in demands.items() if other is group}
-        recipes = updates.forwarded(node, group, wanted) if self.facts[region].order == group.order else None
-        if recipes is None or updates.reads_what_is_overwritten(node, group, self.arrays):
+        recipes = legality.forwarded(node, group, wanted)
+        if recipes is None or legality.reads_what_is_overwritten(node, group, self.arrays):
             return False
-        conditions = [at_least(sizes.product(group.shape), self.tuning.task), *map(equal, region.shape, group.shape)]
-        if not all(map(self.guards.decide, conditions)):
+        if not (self._profit.is_large(group) and all(map(self.guards.decide, map(equal, region.shape, group.shape)))):
             return False
         for index, recipe in recipes.items():
             group.recipes[node, index] = recipe
@@ -328,7 +232,7 @@ class Fusion:
             at, over, split = index, tuple(group.variables([index[node.axis]])), False
         else:
             over = self._fold_variables(node, group, index)
-            split = self._should_split(node, _is_outermost(group, index, use))
+            split = self._profit.should_split(node, use.is_outermost(group, index))
             kept, axes = iter(index), [axis for axis in self.facts[x].order if axis in node.axes and x.shape[axis] != 1]
             folded = {axis: variable.size for axis, variable in zip(axes, over, strict=True)}
             at = tuple(folded.get(axis, 0) if axis in node.axes else next(kept) for axis in range(x.rank))

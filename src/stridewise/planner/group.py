@@ -24,7 +24,33 @@ class Recipe:
 
     operands: tuple[Element, ...]
     over: tuple[Symbol, ...] = ()
-    split: bool = False  # a fold with few results and much to read, which is shared out in chunks
+    split: bool = False  # a split reduction: threads each fold some chunks, and a second kernel folds their results
+
+
+@dataclass(frozen=True, slots=True)
+class Use:
+    """Where in a kernel an element is wanted."""
+
+    loops: tuple[Symbol, ...]  # that it is wanted for each iteration of, the fastest in memory last
+    folded: frozenset[Symbol] = frozenset()  # those of them that belong to folds
+    in_product: bool = False
+
+    def is_outermost(self, group: Group, index: Shape) -> bool:
+        """Whether the element is wanted once for each that the kernel stores."""
+        return not self.folded and len(group.variables(index)) == len(group.loops)
+
+    def computes_once(self, group: Group, used: Sequence[Symbol]) -> bool:
+        """Whether some order of the loops computes a fold that depends on `used` only once for each of its results.
+
+        The loops of a kernel's folds must nest. Sums of rows and sums of columns can't both be outside the other.
+        """
+        mine = set(used)
+        if mine.intersection(group.leaves(self.folded)):
+            return mine == set(group.leaves(self.loops))
+        return all(mine <= level or level <= mine for level in (set(group.leaves(each)) for each in group.levels))
+
+
+Demands: TypeAlias = "dict[tuple[Group, Shape], Use]"  # of one node: each kernel that wants it, and at which index
 
 
 @dataclass(eq=False)

@@ -1,26 +1,59 @@
-"""When consecutive updates may share a kernel, which then does all of their reads before any of their writes.
-
-So an optimiser's step is one pass, and the columns of ``np.stack(..., axis=-1)`` are written as whole records.
-"""
+"""What fusion may do without changing a result, and what a kernel can express. `profit` says what is worth doing."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable
 
-from stridewise.graph.nodes import Map, Memory, Node, Update, View
-from stridewise.planner.group import Group, Recipe
+from stridewise.graph.nodes import Dot, Map, Memory, Node, Reduce, Reshape, Scan, Update, View
+from stridewise.planner.group import Demands, Group, Recipe, Use
 from stridewise.planner.storage import Array
-from stridewise.symbolic.sizes import Shape
+from stridewise.planner.survey import Facts
+from stridewise.symbolic.sizes import Shape, Symbol
 
 SEARCH_LIMIT = 256  # nodes that are looked through for what an update reads
 
 
-def is_plain(node: Node) -> bool:
-    """Whether this is an update of all of its memory, or of one view of it."""
-    if not isinstance(node, Update):
+def may_inline(node: Node, facts: Facts, demands: Demands) -> bool:
+    """Whether the kernels that want a node can each compute it for themselves."""
+    if isinstance(node, Scan):  # each element needs the one before
         return False
-    memory, region, *_ = node.operands
-    return region is memory or (isinstance(region, View) and region.operands[0] is memory)
+    if any(group.position > facts.expires for group, _ in demands):  # by then, something that it reads has changed
+        return False
+    if len(demands) > 1:
+        # A sum is never computed twice: in another order it could differ, and x - x.max() must reach zero.
+        return not (facts.reduces or facts.multiplies)
+    [((group, index), use)] = demands.items()
+    if isinstance(node, Dot):  # a kernel has one product, and the rest of it is that product's epilogue
+        is_plain = not (group.product or group.levels or any(isinstance(root, Scan) for root in group.roots))
+        return is_plain and use.is_outermost(group, index)
+    if isinstance(node, Reduce):
+        return not group.product and use.computes_once(group, group.variables(index))
+    return True
+
+
+def may_split(over: tuple[Symbol, ...], group: Group, index: Shape, use: Use) -> bool:
+    """A kernel is cut in chunks along one set of loops, and nothing that runs inside them may need the total."""
+    return use.is_outermost(group, index) and group.split in (None, over)
+
+
+def may_store_too(node: Node, order: list[int], group: Group, demands: Demands) -> bool:
+    """Whether a kernel's loops suit this node too, and each iteration wants only the element that it would store."""
+    if node.shape != group.shape or group.variables(group.index[axis] for axis in order) != group.loops:
+        return False
+    if group.product or any(isinstance(root, Update | Scan | Reshape) for root in (node, *group.roots)):
+        return False
+    return all(index == group.index and not use.folded for (other, index), use in demands.items() if other is group)
+
+
+# Consecutive updates may share a kernel, which then does all of their reads before any of their writes.
+# So an optimiser's step is one pass, and the columns of ``np.stack(..., axis=-1)`` are written as whole records.
+
+
+def is_pointwise_update(node: Update, facts: dict[Node, Facts]) -> bool:
+    """Whether it writes all of its memory, or one view of it, and its value needs no fold."""
+    memory, region, value, *_ = node.operands
+    is_plain = region is memory or (isinstance(region, View) and region.operands[0] is memory)
+    return is_plain and not (facts[value].reduces or facts[value].multiplies)
 
 
 def forwarded(node: Update, group: Group, wanted: Iterable[Shape]) -> dict[Shape, Recipe] | None:

@@ -1,0 +1,130 @@
+"""What fusion gains. Nothing here can change a result, so any of it may be decided from the sizes of one call."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from stridewise.graph.nodes import Alloc, Dot, Memory, Node, Reduce
+from stridewise.planner.device import Tuning
+from stridewise.planner.group import Demands, Group, Use
+from stridewise.planner.survey import Facts
+from stridewise.symbolic import sizes
+from stridewise.symbolic.guards import Guards, at_least
+from stridewise.symbolic.sizes import Shape, Size
+
+KERNEL_LIMIT = 192  # inlined elements; compile time grows faster than a kernel does
+MOST_UPDATES = 4  # in one kernel; with more, an unrolled loop would compile much more code
+NEARBY = 32  # nodes that are looked through for an operand that two kernels share
+
+
+class Profit:
+    def __init__(self, facts: dict[Node, Facts], guards: Guards, tuning: Tuning) -> None:
+        self._facts, self._guards, self._tuning = facts, guards, tuning
+
+    # Storing or inlining
+
+    def is_worth_storing(self, node: Node, demands: Demands) -> bool:
+        """Inlining computes a node again for each place that reads it. Storing costs one trip through memory.
+
+        In ``y[1:] - y[:-1]``, ``y = 2 * x`` is computed twice, and ``y = np.tan(x)`` is stored.
+        """
+        facts = self._facts[node]
+        if any(len(group.recipes) > KERNEL_LIMIT for group, _ in demands):
+            return True
+        if len(demands) > 1:
+            return (len(demands) - 1) * facts.cost > self._tuning.round_trip
+        [((group, index), use)] = demands.items()
+        if isinstance(node, Reduce | Dot):
+            return self._is_read_in_windows(node, group, index)
+        if use.in_product:  # a factor is packed again for each block of the other one
+            return facts.cost > self._tuning.cheap or facts.reduces or facts.multiplies
+        return self._is_repeated_by_broadcast(node, group, index, use)
+
+    def _is_read_in_windows(self, node: Node, group: Group, index: Shape) -> bool:
+        """Whether its index takes more values than it has elements, as under ``sliding_window_view``."""
+        reads = sizes.product(group.extents[variable] for variable in group.variables(index))
+        return self._guards.value(reads) > self._guards.value(sizes.product(node.shape))
+
+    def _is_repeated_by_broadcast(self, node: Node, group: Group, index: Shape, use: Use) -> bool:
+        """A kernel computes a term once if the loops that the term ignores are inside those that it depends on.
+
+        In ``x * np.exp(w)``, a `w` of shape (n, 1) is outside the fastest loop, and costs nothing. One of shape (m,)
+        would be computed again for each row, which only a cheap term can afford.
+        """
+        facts, used, loops = self._facts[node], group.variables(index), group.leaves(use.loops)
+        if len(used) >= len(loops):
+            return False
+        if facts.multiplies or (facts.reduces and not use.computes_once(group, used)):
+            return True
+        if loops[-1] not in used or facts.cost <= self._tuning.cheap:
+            return False
+        # A statistic of columns is computed once for a whole tile of them, if there are tiles enough for all threads.
+        return not (facts.reduces and self._guards.decide(at_least(self._elements(node), self._tuning.few_columns)))
+
+    # Reductions
+
+    def should_split(self, node: Reduce, outermost: bool) -> bool:
+        """Whether threads should share each fold, since it has few results and much to read: ``x.sum()``.
+
+        The price is a second kernel. So unless the fold is `outermost`, which means that no later pass goes over the
+        same data, it stays whole for as long as that data fits in cache.
+        """
+        tuning, x = self._tuning, node.operands[0]
+        results, length = self._elements(node), sizes.product(x.shape[axis] for axis in node.axes)
+        if self._facts[x].order[-1] in node.axes:
+            return self._are_few_long_rows(results, length, outermost)
+        is_large = at_least(length, 64) & at_least(length * results, 4 * tuning.task)
+        is_cached = (
+            at_least(results, 256) & at_least(tuning.kept_column, length) & at_least(tuning.cached, length * results)
+        )
+        return self._guards.decide(is_large & at_least(tuning.few_columns, results)) and (
+            outermost or not self._guards.decide(is_cached)
+        )
+
+    def keeps_kernel_parallel(self, node: Reduce, group: Group, index: Shape, use: Use) -> bool:
+        """Threads share only the loops outside every fold. With its sum inlined, ``x / w.sum()`` would be one task."""
+        used = group.variables(index)
+        inside = sizes.product(group.extents[variable] for variable in group.loops if variable not in used)
+        return not self._are_few_long_rows(self._elements(node), inside, use.is_outermost(group, index))
+
+    def _are_few_long_rows(self, rows: Size, length: Size, outermost: bool) -> bool:
+        tuning = self._tuning
+        is_cached = at_least(rows, 4) & at_least(tuning.kept_row, length)
+        return self._guards.decide(at_least(length, tuning.task) & at_least(tuning.few_rows, rows)) and (
+            outermost or not self._guards.decide(is_cached)
+        )
+
+    # Several stores in one kernel
+
+    def is_worth_joining(self, node: Node, group: Group, demands: Demands, earlier: Mapping[Node, Demands]) -> bool:
+        """One kernel for two results saves a pass over what they share: ``np.sin(x), np.cos(x)`` reads `x` once.
+
+        `earlier` has what kernels want so far of the nodes before this one. A product stores only its own result.
+        """
+        values = (root.operands[0] if isinstance(root, Alloc) else root for root in (node, *group.roots))
+        if len(group.recipes) > KERNEL_LIMIT or any(self._facts[value].multiplies for value in values):
+            return False
+        if any(other is group for other, _ in demands):
+            return True
+        pending, budget = list(node.operands), NEARBY
+        while pending and (budget := budget - 1):
+            x = pending.pop()
+            if x.rank and any(other is group for other, _ in earlier.get(x, ())):
+                return True
+            pending += () if isinstance(x, Memory) else x.operands
+        return False
+
+    def has_room_for_update(self, region: Node, group: Group) -> bool:
+        """Whether the kernel is still small, and walks as much memory as the update does, in the same order."""
+        if len(group.roots) >= MOST_UPDATES or len(group.recipes) > KERNEL_LIMIT // 2:
+            return False
+        is_as_large = [*map(self._guards.value, region.shape)] == [*map(self._guards.value, group.shape)]
+        return is_as_large and self._facts[region].order == group.order
+
+    def is_large(self, group: Group) -> bool:
+        """Joined updates make a kernel that nothing else can reuse. On small arrays that only costs compile time."""
+        return self._guards.decide(at_least(sizes.product(group.shape), self._tuning.task))
+
+    @staticmethod
+    def _elements(node: Node) -> Size:
+        return sizes.product(node.shape)
