@@ -222,13 +222,26 @@ def test_rebinding_a_global_or_a_closure_cell_is_noticed():
 def test_explain_shows_layouts_fusion_guards_and_code_and_runs_nothing():
     x = np.ones((40, 60), np.float32)[:, ::2]
     report = sw.jit(softmax).explain(x)
-    for part in ("1 kernel", "contiguity (True, False)", "exp", "e = np.exp(x - x.max(", "x.shape[0] >= 2"):
+    for part in ("1 kernel", "contiguity (True, False)", "exp", "e = np.exp(x - x.max("):
         assert part in str(report)
+    assert "guards" not in str(report)
+    for part in ("x.shape[0] >= 2", "np is numpy", "sizes that this schedule suits"):
+        assert part in report.details()
     assert "x float>" in report.llvm() and "kernel" in report.assembly()
     with warnings.catch_warnings():
         warnings.simplefilter("error")
         assert "runs in NumPy" in str(sw.jit(halve_until_small).explain(x))
     assert (x == 1).all()
+
+
+def test_a_long_report_keeps_the_heavy_steps_and_the_guards_that_may_surprise():
+    source = "".join(f"    a[{i}] = np.roll(a[{i}], 1).cumsum() + {i}\n" for i in range(40))
+    exec(f"def f(a, big, mode):\n{source}    return np.tanh(big) if mode == 'up' else big", scope := {"np": np})
+    report = sw.jit(scope["f"], strict=True).explain(np.ones((40, 9)), np.ones(9999), "up")
+    lines = str(report).splitlines()
+    assert lines[1] == "steps" and len(lines) < 60 < 200 < len(report.details().splitlines())
+    assert "    fuses tanh" in lines and "smaller steps" in str(report)
+    assert lines[lines.index("guards") + 1] == "  mode == 'up'"
 
 
 def test_the_reference_back_end_compiles_nothing():

@@ -6,7 +6,8 @@ import linecache
 import os
 import textwrap
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from types import CodeType, ModuleType
 
 import numpy as np
 
@@ -15,24 +16,25 @@ from stridewise.codegen import Module
 from stridewise.errors import TraceError
 from stridewise.graph.nodes import Alloc, Const, Host, Input, Iota, Node, Origin, Reshape, View
 from stridewise.graph.printer import format_program
-from stridewise.graph.sources import Fits
+from stridewise.graph.sources import Apart, Arguments, Equals, Field, Fits, Guard, HasLength, Is
 from stridewise.layout.classes import classify
 from stridewise.planner.printer import PlanPrinter
-from stridewise.planner.steps import Enter, HostCall, Launch, Leave
+from stridewise.planner.steps import Enter, HostCall, Launch, Leave, Step
 from stridewise.runtime import link
 from stridewise.symbolic import sizes
-from stridewise.symbolic.guards import Condition
+from stridewise.symbolic.guards import Condition, Guards
 
-MOST_LINES = 60  # of a section; what runs in NumPy is always listed
-MOST_STEPS = 12  # that are listed with their repeats
+MOST_LINES = 8  # of a section, unless details are asked for
+MOST_STEPS = 12  # that are listed with their repeats; and of a long plan's kernels, those that are listed at all
+MOST_SOURCE = 4  # lines of source under a step
 LONGEST = 116  # characters in a line about the schedule
 _CHECK = "check: raises the error of a bad index or value"
 
 
 class Report:
-    """How a call runs. Print it; `ir`, `llvm` and `assembly` give its code at each stage."""
+    """How a call runs. Print it, or its `details`. `ir`, `llvm` and `assembly` give its code at each stage."""
 
-    def __init__(self, name: str, guards: Sequence[object], outcome: Scheduled | TraceError) -> None:
+    def __init__(self, name: str, guards: Sequence[Guard], outcome: Scheduled | TraceError) -> None:
         self._name, self._guards, self._outcome = name, guards, outcome
         jobs = outcome.jobs.values() if isinstance(outcome, Scheduled) else ()
         self._kernels = {job.schedule: job for job in jobs}
@@ -62,19 +64,27 @@ class Report:
             yield f"kernel {number}: {job.schedule}", job.module()
 
     def __repr__(self) -> str:
-        outcome = self._outcome
+        return self._text(brief=True)
+
+    def details(self) -> str:
+        """The report with nothing left out: every step, input and guard, and the sizes that the schedule suits."""
+        return self._text(brief=False)
+
+    def _text(self, brief: bool) -> str:
+        outcome, most = self._outcome, MOST_LINES if brief else None
+        guards = _section("guards", _guards([x for x in self._guards if not (brief and _is_plain(x))]), most)
         if isinstance(outcome, TraceError):
-            lines = [f"{self._name} runs in NumPy: {outcome}", *_source([outcome.at])]
-            return "\n".join([*lines, *_section("guards", _guards(self._guards))])
-        plan, count = outcome.plan, len(self._kernels)
-        lines = [f"{self._name}: {_some(len(plan.steps), 'step')}, {_some(count, 'kernel')} for {outcome.target}"]
+            return "\n".join([f"{self._name} runs in NumPy: {outcome}", *_source([outcome.at]), *guards])
+        plan, calls = outcome.plan, len(outcome.departures)
+        counts = [_some(len(plan.steps), "step"), f"{_some(len(self._kernels), 'kernel')} for {outcome.target}"]
+        lines = [f"{self._name}: {', '.join(counts + [_some(calls, 'call') + ' of NumPy'] * bool(calls))}"]
+        steps = list(zip(self._steps(outcome, brief), (step for step in plan.steps if not isinstance(step, Leave))))
+        lines += _section("steps", _main_steps(steps, plan.guards) if brief else [text for text, _ in steps])
         inputs = [self._input(node, outcome) for node in plan.program.nodes if isinstance(node, Input) and node.label]
         arena = sum(plan.guards.value(slot) for slot in plan.arena.slots)
-        lines += _section("inputs", inputs) + _section("steps", _without_repeats(self._steps(outcome)))
-        lines += _section("temporary memory", [f"{arena:,} bytes"] * bool(arena))
-        lines += _section("guards", _guards(self._guards))
-        suits = [line for line in _guards(plan.guards.log) if len(line) <= LONGEST]
-        return "\n".join(lines + _section("sizes that this schedule suits", suits))
+        lines += _section("inputs", inputs, most) + _section("temporary memory", [f"{arena:,} bytes"] * bool(arena))
+        suits = [] if brief else [line for line in _guards(plan.guards.log) if len(line) <= LONGEST]
+        return "\n".join(lines + guards + _section("sizes that this schedule suits", suits))
 
     @staticmethod
     def _input(node: Input, scheduled: Scheduled) -> str:
@@ -88,7 +98,7 @@ class Report:
                 notes.append(f"{word} along {', '.join(axes)}")
         return f"{node.label}: {node.stored}{shape}, {', '.join(notes)}"
 
-    def _steps(self, scheduled: Scheduled) -> Iterator[str]:
+    def _steps(self, scheduled: Scheduled, brief: bool) -> Iterator[str]:
         depth = 0
         for step in scheduled.plan.steps:
             if isinstance(step, Leave):
@@ -98,9 +108,9 @@ class Report:
                 yield textwrap.indent("\n".join([title, *_source([step.node.origin])]), "    " * depth)
                 depth += 1
             else:
-                yield textwrap.indent(self._step(step, scheduled), "    " * depth)
+                yield textwrap.indent(self._step(step, scheduled, brief), "    " * depth)
 
-    def _step(self, step: Launch | HostCall, scheduled: Scheduled) -> str:
+    def _step(self, step: Launch | HostCall, scheduled: Scheduled, brief: bool) -> str:
         if isinstance(step, HostCall):
             if step.node is None:
                 return "NumPy: the reference back end evaluates the whole graph"
@@ -110,7 +120,10 @@ class Report:
         tasks = _some(sizes.evaluate(job.tasks, scheduled.plan.guards.values), "task")
         work = [node for node in step.fused if not isinstance(node, View | Reshape | Const | Iota | Alloc)]
         title = f"kernel {list(self._kernels).index(job.schedule) + 1}: {job.schedule}, {tasks}"
-        return "\n".join([title, f"  fuses {_names(work)}", *_source([node.origin for node in work])])
+        source = _source([node.origin for node in work])
+        if brief and len(source) > MOST_SOURCE:
+            source[1:-1] = [f"  ... and {len(source) - 2} lines between"]
+        return "\n".join([title, f"  fuses {_names(work)}", *source])
 
 
 def _some(count: int, noun: str) -> str:
@@ -140,16 +153,37 @@ def _guards(guards: Sequence[object]) -> list[str]:
     return list(lines.values())
 
 
-def _without_repeats(steps: Iterable[str]) -> list[str]:
-    """In a long plan, such as an unrolled loop, each step is listed where it first runs."""
-    steps = list(steps)
+def _is_plain(guard: Guard) -> bool:
+    """Whether anyone would expect it: that types, layouts and code stay the same, and that shapes still agree."""
+    match guard:
+        case Condition():
+            definitions = [symbol.definition for symbol in sizes.symbols_in(guard.size)]
+            fields = {each.name for each in definitions if isinstance(each, Field)}
+            is_small = abs(sizes.terms_of(guard.size).get((), 0)) <= 2  # sizes 0 and 1 have code of their own
+            return bool(fields - {"shape", "int"}) or (fields != {"int"} and (is_small or guard.relation == ">="))
+        case Is():
+            return callable(guard.object) or isinstance(guard.object, ModuleType | CodeType) or not guard.source.label
+        case Equals():
+            return isinstance(guard.object, np.dtype)
+        case HasLength():
+            return isinstance(guard.source, Arguments)
+    return not isinstance(guard, Apart)
+
+
+def _main_steps(steps: Sequence[tuple[str, Step]], guards: Guards) -> list[str]:
+    """A long plan lists each step once, where it first runs; and of its kernels, only those with the most work."""
     if len(steps) <= MOST_STEPS:
-        return steps
-    return [step if count == 1 else step + f"\n  runs {count} times" for step, count in Counter(steps).items()]
+        return [text for text, _ in steps]
+    runs, work = Counter(text for text, _ in steps), Counter[str]()
+    for text, step in steps:
+        if isinstance(step, Launch) or _CHECK in text:
+            work[text] += guards.value(step.kernel.volume()) if isinstance(step, Launch) else 0
+    minor = {text for text, _ in work.most_common()[MOST_STEPS:]}
+    listed = [text + f"\n  runs {count} times" * (count > 1) for text, count in runs.items() if text not in minor]
+    return listed + [f"and {_some(sum(runs[text] for text in minor), 'smaller step')}"] * bool(minor)
 
 
-def _section(title: str, entries: list[str]) -> list[str]:
-    kept = entries[:MOST_LINES] + [entry for entry in entries[MOST_LINES:] if entry.lstrip().startswith("NumPy")]
-    if len(kept) < len(entries):
-        entries = [*kept, f"and {len(entries) - len(kept)} more"]
+def _section(title: str, entries: list[str], most: int | None = None) -> list[str]:
+    if most is not None and len(entries) > most + 1:
+        entries = [*entries[:most], f"and {len(entries) - most} more"]
     return [title, *(textwrap.indent(entry, "  ") for entry in entries)] if entries else []
