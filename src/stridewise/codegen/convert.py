@@ -18,9 +18,9 @@ def cast(x: Vec, dtype: DType) -> Vec:
     if is_half(x.dtype):
         return (x.bits() & 0x7FFF) != 0 if dtype == BOOL else cast(_widen(x), dtype)
     if dtype == F16:
-        return _to_float16(_round_to_odd(x) if x.dtype == F64 else x.to(F32))
+        return _to_float16(round_to_odd(x) if x.dtype == F64 else x.to(F32))
     if is_half(dtype):
-        return _to_bfloat16(_round_to_odd(x) if _rounds_once(x.dtype, dtype) else x.to(F32), dtype)
+        return _to_bfloat16(round_to_odd(x) if _rounds_once(x.dtype, dtype) else x.to(F32), dtype)
     if kind(x.dtype) == "f" and kind(dtype) in "iu":
         return _to_integer(x, dtype)
     return x.to(dtype)
@@ -72,14 +72,14 @@ def _drop(bits: Vec, count: int) -> Vec:
     return (bits | ((bits & low) + low)) & ~low
 
 
-def _round_to_odd(x: Vec) -> Vec:
+def round_to_odd(x: Vec) -> Vec:
     """A float32 that rounds to the same half value as `x` does."""
     if kind(x.dtype) != "f" and x.dtype.itemsize == 8:
         x = where(abs(x) >> 53 != 0, _drop(x, 12), x)
     return _drop(x.to(F64).bits(), 40).view(F64).to(F32)
 
 
-def _shift_to_even(bits: Vec, count: int) -> Vec:
+def shift_to_even(bits: Vec, count: int) -> Vec:
     return (bits + ((1 << (count - 1)) - 1) + ((bits >> count) & 1)) >> count
 
 
@@ -88,11 +88,11 @@ def _to_float16(x: Vec) -> Vec:
         half = x.k.assign(F16, x.lanes, f"fptrunc {x} to {_half_type(x)}")
         return x.k.assign(F16, x.lanes, f"bitcast {_half_type(x)} {half.name} to {half.type}")
     size = minimum(abs(x), 65536)
-    normal = _shift_to_even(size.bits() - _REBIAS, 13)
+    normal = shift_to_even(size.bits() - _REBIAS, 13)
     subnormal = (size + 0.5).bits() - x.like(0.5).bits()  # the sum's last place is float16's least step
     rounded = where(x != x, 0x7E00, where(size < 2.0**-14, subnormal, normal))
     return (rounded | ((x.bits() >> 16) & -0x8000)).to(U16).view(F16)
 
 
 def _to_bfloat16(x: Vec, dtype: DType) -> Vec:
-    return where(x != x, 0x7FC0, _shift_to_even(x.bits(), 16)).to(U16).view(dtype)
+    return where(x != x, 0x7FC0, shift_to_even(x.bits(), 16)).to(U16).view(dtype)

@@ -9,10 +9,11 @@ from dataclasses import dataclass
 from functools import partial
 from math import inf, pi
 
-from stridewise.codegen import Vec, maximum, minimum, where
+from stridewise.codegen import Vec, maximum, minimum, narrow, where
 from stridewise.codegen.convert import cast, computable
 from stridewise.codegen.vmath import exact, exponential, floats, integers, logarithm, powers, trigonometric
 from stridewise.layout.dtypes import BOOL, F16, F32, DType, is_half, kind
+from stridewise.layout.narrow import MINIFLOATS
 
 Emit = Callable[..., Vec]
 
@@ -158,6 +159,15 @@ TABLE: dict[str, Impl] = {
     "nextafter": Impl(exact.nextafter, cost=18, on_bits=True),
     "spacing": Impl(exact.spacing, cost=22, on_bits=True),
     "ldexp": Impl(exact.ldexp, cost=16),
+    # Narrow types
+    "nibble": Impl(integers=narrow.nibble, cost=2),
+    "nibble_for_int8": Impl(integers=narrow.nibble, cost=2),
+    **{f"decoding of {name}": Impl(integers=partial(narrow.decode, form), cost=4) for name, form in MINIFLOATS.items()},
+    **{
+        f"encoding of {name}": Impl(partial(narrow.encode, form), cost=14)
+        for name, form in MINIFLOATS.items()
+        if form.specials != "fnu"
+    },
     # Transcendental functions
     "power": Impl(powers.power, integers.power, cost=70, double_cost=80),
     "float_power": _function(powers.power, 70, 80),
@@ -202,6 +212,8 @@ def apply(name: str, dtype: DType, *args: Vec) -> Vec:
 
 def refusal(name: str, operands: Sequence[DType], result: DType) -> str | None:
     """Why `apply` can't compute this, or None if it can."""
+    if name == "bitcast" and result.itemsize == 1:  # whatever the byte stands for
+        return None
     if name not in TABLE:
         return f"the cpu back end has no {name}"
     for dtype in (*operands, result):

@@ -21,6 +21,7 @@ import numpy as np
 
 from stridewise.frontends.numpy import numbers
 from stridewise.frontends.numpy.inputs import Binding
+from stridewise.frontends.numpy.narrow import Narrow
 from stridewise.frontends.numpy.sequences import NumberList, is_flat
 from stridewise.frontends.numpy.trace import abandon, current
 from stridewise.frontends.python import namespaces
@@ -31,6 +32,7 @@ from stridewise.graph.nodes import Opaque
 from stridewise.graph.sources import Attribute, Call, Equals, HasLength, HasType, Is, Item, Known, Source
 from stridewise.layout import foreign
 from stridewise.layout.dtypes import kind
+from stridewise.layout.narrow import is_narrow
 
 MOST_ITEMS = 20_000
 LONG_LIST = 32  # numbers, from which a list is taken for an array
@@ -124,6 +126,8 @@ class Capture:
         cls = type(real)
         if cls is np.ndarray and kind(real.dtype):
             return Binding(source, real).tracer
+        if cls is np.ndarray and is_narrow(real.dtype):
+            return Narrow(Binding(source, real).tracer, real.dtype)
         if not isinstance(source, Known):
             self._guards.append(HasType(source, cls))
         if cls is list and self._is_like_an_array(real, source.label):

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from stridewise.frontends.numpy.narrow import Narrow
 from stridewise.frontends.numpy.numbers import Limited, Number, is_scalar
 from stridewise.frontends.numpy.sequences import Deferred
 from stridewise.frontends.numpy.trace import abandon, current
@@ -47,6 +48,8 @@ class Results:
         cls = type(x)
         if cls is Tracer:
             return self._array(x)
+        if cls is Narrow:
+            return self._array(x.stored)
         if cls is Number:
             current().guards.log.append(HasType(x.recipe, type(x.sample)))  # an overflow must come before any effect
             return x.recipe  # type: ignore[no-any-return]

@@ -17,6 +17,7 @@ from stridewise.frontends.stablehlo.tensor import Tensor
 from stridewise.frontends.stablehlo.types import TupleType, Type
 from stridewise.graph import rewrite, sources
 from stridewise.graph.binding import bind_array
+from stridewise.graph.narrow import decoded
 from stridewise.graph.nodes import Host, Input, Node, Reload, Result, Update
 from stridewise.graph.program import Program
 from stridewise.layout.dtypes import kind, native
@@ -25,7 +26,7 @@ from stridewise.symbolic.sizes import Symbol
 
 __all__ = ["Module", "ModuleError", "check_calls", "import_call", "is_check", "parser", "should_compile", "verify"]
 
-_IN_NUMPY = re.compile(r"fft|cholesky|triangular_solve|^rng$|@lapack|(en|de)coding of")
+_IN_NUMPY = re.compile(r"fft|cholesky|triangular_solve|^rng$|@lapack|encoding of float8_e8m0")
 
 
 def is_check(name: str) -> bool:
@@ -97,7 +98,7 @@ def _argument(importer: Importer, declared: Type, source: sources.Source, given:
         if n is not None:
             b.guards.decide(equal(size, n))
     importer.folding.arguments[node] = source, given
-    return Tensor(b, b.graph.cast(node, element.dtype), element)
+    return Tensor(b, decoded(b.graph, node) if element.is_narrow else b.graph.cast(node, element.dtype), element)
 
 
 def _recipe(value: Value, outputs: list[Node]) -> sources.Source:

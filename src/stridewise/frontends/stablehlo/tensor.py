@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import cache
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -12,26 +11,13 @@ from stridewise.frontends.stablehlo.builder import Builder
 from stridewise.frontends.stablehlo.syntax import Literal
 from stridewise.frontends.stablehlo.types import INDEX, PRED, SINGLE, Element, unsigned
 from stridewise.graph import ops
+from stridewise.graph.narrow import codec
 from stridewise.graph.nodes import Const, Node, Op, viewed
-from stridewise.layout.dtypes import U8
 from stridewise.symbolic import sizes
 from stridewise.symbolic.indexing import IndexMap, unit
 from stridewise.symbolic.sizes import Poly, Shape, Size
 
 Operand: TypeAlias = "Tensor | Size | float"
-
-
-@cache
-def _codec(element: Element) -> tuple[Op, Op]:
-    """From a wider float to the bits of a narrow one, and back. No kernel has these, so they run in NumPy."""
-
-    def encode(x: Any) -> Any:
-        return x.astype(element.stored).view(U8)
-
-    def decode(x: Any) -> Any:
-        return (x & (1 << element.bits) - 1).view(element.stored)
-
-    return Op(f"encoding of {element.stored}", encode), Op(f"decoding of {element.stored}", decode)
 
 
 def _operator(ufunc: np.ufunc, result: Element | None = None, flip: bool = False) -> Callable[..., Tensor]:
@@ -154,7 +140,7 @@ class Tensor:
         """Cast as NumPy does."""
         if element.is_narrow and element.kind == "f" and element != self.element:
             wide = self if self.kind == "f" and self.element.bits > 16 else self.to(SINGLE)
-            return wide.map(_codec(element)[0], result=unsigned(8)).from_bits(element)
+            return wide.map(codec(element.stored)[0], result=unsigned(8)).from_bits(element)
         cast = Tensor(self.b, self.b.graph.cast(self.node, element.dtype), element)
         return cast if element == self.element else cast.rounded()
 
@@ -174,12 +160,12 @@ class Tensor:
         """The bits of a real element, as an unsigned integer."""
         bits = unsigned(self.element.bits)
         if self.kind == "f":
-            return self.map(_codec(self.element)[0] if self.element.is_narrow else ops.BITCAST, result=bits)
+            return self.map(codec(self.element.stored)[0] if self.element.is_narrow else ops.BITCAST, result=bits)
         return self.to(bits) & (1 << self.element.bits) - 1 if self.element.is_narrow else self.to(bits)
 
     def from_bits(self, element: Element) -> Tensor:
         if element.kind == "f":
-            return self.map(_codec(element)[1] if element.is_narrow else ops.BITCAST, result=element)
+            return self.map(codec(element.stored)[1] if element.is_narrow else ops.BITCAST, result=element)
         return (self & 1 if element.kind == "b" else self).to(element)
 
     # Views. The caller makes sure that they stay in bounds.

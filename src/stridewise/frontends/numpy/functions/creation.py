@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from stridewise.frontends.numpy import strides as rules
+from stridewise.frontends.numpy.narrow import Narrow
 from stridewise.frontends.numpy.numbers import leaves
 from stridewise.frontends.numpy.operands import (
     dims_of,
@@ -24,6 +25,7 @@ from stridewise.frontends.numpy.trace import IMPLEMENTATIONS, abandon, current, 
 from stridewise.frontends.numpy.tracer import Tracer
 from stridewise.graph.nodes import Alloc
 from stridewise.layout.dtypes import DType, kind, native
+from stridewise.layout.narrow import is_narrow
 from stridewise.symbolic.sizes import Shape
 
 
@@ -93,6 +95,8 @@ def astype(
         raise TypeError(f"Cannot cast array data from {a.dtype!r} to {dtype!r} according to the rule {casting!r}")
     if not copy and dtype == a.dtype and _satisfies(a, order):
         return a
+    if is_narrow(dtype):
+        return Narrow.of(a, dtype, order)  # type: ignore[return-value]
     return Tracer.new(node_of(a, dtype), a.order(order), dtype, a.is_scalar)
 
 

@@ -11,6 +11,7 @@ import numpy as np
 from stridewise.frontends.numpy import strides as rules
 from stridewise.frontends.numpy.functions.pointwise import call, loop_types
 from stridewise.frontends.numpy.functions.shapes import pick, ravel
+from stridewise.frontends.numpy.narrow import as_factors
 from stridewise.frontends.numpy.operands import axes_of, broadcast_shapes, deliver, lift, node_of, same_size
 from stridewise.frontends.numpy.trace import abandon, current, implements
 from stridewise.frontends.numpy.tracer import Tracer
@@ -85,7 +86,7 @@ def _with_padding(b: Node) -> Node | None:
 
 @implements(np.matmul, np.linalg.matmul)
 def matmul(x1: Any, x2: Any, out: Any = None, *, casting: Any = "same_kind", dtype: Any = None) -> Any:
-    a, b = lift(x1), lift(x2)
+    a, b = map(lift, as_factors(x1, x2))
     *_, dtype = loop_types(np.matmul, [a, b], out, dtype, casting)
     if not a.ndim or not b.ndim or not same_size(a.dims[-1], b.dims[-min(b.ndim, 2)]):
         raise ValueError("matmul: the operands' core dimensions do not match")
