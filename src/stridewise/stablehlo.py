@@ -108,7 +108,13 @@ def _adopted(given: Any, declared: Type) -> Any:
         kind, (low, high) = declared.element.kind, declared.element.limits
         fits = kind in kinds and (kind not in "iu" or low <= given.real <= high)
         return np.asarray(given, declared.element.stored if fits else None)
-    return foreign.as_ndarray(given) if foreign.is_foreign(given) else given
+    return (
+        foreign.as_ndarray(given)
+        if foreign.is_foreign(given)
+        else np.asarray(given)
+        if foreign.is_buffer(given)
+        else given
+    )
 
 
 class _Entry:

@@ -176,12 +176,19 @@ def test_memmaps_as_arguments_and_captured(tmp_path):
 
 
 def test_the_buffer_protocol():
-    compiled = sw.jit(double, strict=True)
+    compiled = sw.jit(lambda buffer: double(np.asarray(buffer)), strict=True)
     for buffer in array.array("f", [1, 2]), bytearray([1, 2]), (ctypes.c_int16 * 2)(1, 2), memoryview(np.arange(1, 3)):
         compiled(buffer)
         assert list(buffer) == [2, 4]
-    assert_same(same(memoryview(b"abcd")[::-2]), np.uint8([100, 98]))
+    assert_same(sw.jit(np.asarray, strict=True)(memoryview(b"abcd")[::-2]), np.uint8([100, 98]))
     assert same(b"abcd") == b"abcd"
+
+
+@pytest.mark.parametrize("function", [lambda b: b[0] + b[1], lambda b: b * 2, lambda b: b + b, lambda b: b == b[:]])
+@pytest.mark.parametrize("buffer", [bytearray([200, 100]), array.array("B", [200, 100])])
+def test_a_buffer_keeps_its_own_arithmetic(function, buffer):
+    with pytest.warns(sw.FallbackWarning, match="np.asarray"):
+        assert repr(sw.jit(function)(buffer)) == repr(function(buffer))
 
 
 def test_pandas_keeps_its_alignment():

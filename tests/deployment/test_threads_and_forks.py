@@ -21,6 +21,8 @@ THREADED = """
     x = np.arange(1 << 20) % 7
     total = sw.jit(lambda x: (x * x).sum(), strict=True)
     assert total(x) == (x * x).sum()
+    sines = sw.jit(np.sin, strict=True)  # so costly that any CPU plans it as many tasks
+    sines(x)
 
     def in_child(check):
         if (child := os.fork()) == 0:
@@ -73,7 +75,7 @@ def test_caches_and_the_thread_count_may_change_under_running_calls():
 def test_a_child_of_any_thread_has_a_pool_of_its_own():
     code = """
         def check():
-            return total(x) == (x * x).sum() and len(os.listdir("/proc/self/task")) == 3
+            return total(x) == (x * x).sum() and sines(x).any() and len(os.listdir("/proc/self/task")) == 3
 
         in_child(check)
         threading.Thread(target=in_child, args=[check]).start()

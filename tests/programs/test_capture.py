@@ -496,7 +496,7 @@ def a_function_gains_an_attribute(jit):
     yield f(data())
 
 
-@falls_back
+@compiles
 def a_compiled_function_keeps_state_on_itself(jit):
     @jit
     def running(x):

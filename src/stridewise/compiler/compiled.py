@@ -26,7 +26,6 @@ class Compiled(Dispatcher, Inlined, Generic[P, R]):
         """Pickles name this class, and hold these arguments."""
         functools.update_wrapper(self, function, updated=())
         super().__init__(PythonFunction(function, static_sizes, _evaluate), backend_named(backend), strict)
-        self._own = frozenset([*vars(self), "_own", "_original"])
 
     if TYPE_CHECKING:
 

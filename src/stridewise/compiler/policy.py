@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import operator
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from typing import Any
@@ -63,7 +62,7 @@ def _is_safe(source: Source) -> bool:
     if isinstance(source, Item | Attribute):
         return _is_safe(source.owner)
     if isinstance(source, Call):
-        return source.function in (hasattr, operator.contains) and all(map(_is_safe, source.args))
+        return source.needs_no_guards and all(map(_is_safe, source.args))
     return isinstance(source, Known | Arguments)
 
 

@@ -16,7 +16,7 @@ from stridewise.codegen import Module
 from stridewise.errors import TraceError
 from stridewise.graph.nodes import Alloc, Const, Host, Input, Iota, Node, Origin, Reshape, View
 from stridewise.graph.printer import format_program
-from stridewise.graph.sources import Apart, Arguments, Equals, Field, Fits, Guard, HasLength, Is
+from stridewise.graph.sources import Apart, Arguments, Call, Equals, Field, Fits, Guard, HasLength, Is
 from stridewise.layout.classes import classify
 from stridewise.planner.printer import PlanPrinter
 from stridewise.planner.steps import Enter, HostCall, Launch, Leave, Step
@@ -161,6 +161,8 @@ def _is_plain(guard: Guard) -> bool:
             fields = {each.name for each in definitions if isinstance(each, Field)}
             is_small = abs(sizes.terms_of(guard.size).get((), 0)) <= 2  # sizes 0 and 1 have code of their own
             return bool(fields - {"shape", "int"}) or (fields != {"int"} and (is_small or guard.relation == ">="))
+        case Is(source=Call(needs_no_guards=True)):  # that a name is still missing, or errors are still quiet
+            return True
         case Is():
             return callable(guard.object) or isinstance(guard.object, ModuleType | CodeType) or not guard.source.label
         case Equals():

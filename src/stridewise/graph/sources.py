@@ -53,6 +53,7 @@ class Call(Source):
 
     function: Callable[..., Any] | None
     args: tuple[Source, ...]
+    needs_no_guards: bool = False  # whether it is harmless, whatever its arguments turn out to be
 
 
 @dataclass(frozen=True, eq=False, slots=True)

@@ -1,6 +1,7 @@
-"""Other libraries' arrays as ndarrays on the same memory, through DLPack or the buffer protocol."""
+"""Other libraries' arrays as ndarrays on the same memory, through DLPack."""
 
 import ctypes
+import sys
 from functools import lru_cache
 from typing import Any
 
@@ -32,7 +33,24 @@ def is_foreign(thing: Any) -> bool:
 def _exports_arrays(cls: Any) -> bool:
     if issubclass(cls, np.ndarray | np.generic | bytes):
         return cls is np.memmap
-    return hasattr(cls, "__dlpack__") or bool(_type_slot(cls, _GET_BUFFER))
+    return hasattr(cls, "__dlpack__")
+
+
+def is_buffer(thing: Any) -> bool:
+    """Whether it has the buffer protocol, like a `bytearray`. It keeps its own behaviour until NumPy is given it."""
+    cls = type(thing)
+    return not issubclass(cls, np.ndarray | np.generic | bytes) and bool(_type_slot(cls, _GET_BUFFER))
+
+
+def counts_writes(thing: Any) -> bool:
+    """PyTorch's autograd relies on a tensor's version to notice that what it saved has changed."""
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(thing, torch.Tensor)
+
+
+def count_write(tensor: Any) -> None:
+    if not tensor.is_inference():  # which has no version
+        sys.modules["torch"].autograd.graph.increment_version(tensor)
 
 
 def as_ndarray(thing: Any) -> Any:
@@ -40,7 +58,7 @@ def as_ndarray(thing: Any) -> Any:
     try:
         if isinstance(thing, np.ndarray):
             return thing.view(np.ndarray)
-        return _from_dlpack(thing) if hasattr(thing, "__dlpack__") else np.asarray(memoryview(thing))
+        return _from_dlpack(thing)
     except (BufferError, RuntimeError, TypeError, ValueError) as error:
         raise Error(f"this {type(thing).__name__} can't be read as an array: {error}") from None
 

@@ -85,7 +85,7 @@ def assign_arena(uses: Sequence[Collection[Buffer]], guards: Guards, returned: C
     uses = [[buffer for buffer in buffers if buffer not in returned and buffer not in in_result] for buffers in uses]
     last = {buffer: step for step, buffers in enumerate(uses) for buffer in buffers}
     slot_of: dict[Buffer, int] = {}
-    slots: list[Size] = []
+    slots: list[list[Size]] = []
     hints: list[int] = []
     free: list[int] = []
     for step, buffers in enumerate(uses):
@@ -96,14 +96,15 @@ def assign_arena(uses: Sequence[Collection[Buffer]], guards: Guards, returned: C
                 fitting = [slot for slot in free if hints[slot] <= max(4 * need, 4096)]
                 if fitting:
                     free.remove(slot := min(fitting, key=lambda slot: abs(hints[slot] - need)))
-                    slots[slot], hints[slot] = sizes.maximum(slots[slot], buffer.nbytes), max(hints[slot], need)
+                    slots[slot].append(buffer.nbytes)
+                    hints[slot] = max(hints[slot], need)
                 else:
                     slot = len(slots)
-                    slots.append(buffer.nbytes)
+                    slots.append([buffer.nbytes])
                     hints.append(need)
                 slot_of[buffer] = slot
         free += [slot_of[buffer] for buffer in buffers if last[buffer] == step]
-    return Arena(slots, slot_of, in_result)
+    return Arena(list(map(sizes.largest, slots)), slot_of, in_result)
 
 
 def _reusing_outputs(

@@ -267,7 +267,10 @@ class Assembler:
                 self._has_type(guard.source, np.ndarray)
                 ndarray = self.value(guard.source)
                 self.emit(Opcode.EQUAL, self.load(ndarray, cpython.RANK, Opcode.LOAD32), self.const(guard.rank))
-                self._equals(self.load(ndarray, cpython.DESCRIPTOR), guard.dtype)
+                self._equals(dtype := self.load(ndarray, cpython.DESCRIPTOR), guard.dtype)
+                # Equality sees neither metadata, nor that `long` and `long long` have different scalar types.
+                self.emit(Opcode.EQUAL, self.load(dtype, cpython.TYPE), self.object(type(guard.dtype)))
+                self.emit(Opcode.EQUAL, self.load(dtype, cpython.METADATA), self.const(0))
             case sources.Fits():
                 self.size(guard.size)
             case sources.Apart():

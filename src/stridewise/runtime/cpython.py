@@ -17,6 +17,7 @@ BYTES_DATA = bytes.__basicsize__ - 1
 
 # PyArrayObject_fields, which is part of NumPy's ABI.
 DATA, RANK, SHAPE, STRIDES, _, DESCRIPTOR, FLAGS = range(_HEAD, _HEAD + 56, 8)
+METADATA = _HEAD + 40  # in a PyArray_Descr
 WRITEABLE = 0x400
 PY_EQ, METH_FASTCALL = 2, 0x80
 

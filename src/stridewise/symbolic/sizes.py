@@ -80,16 +80,16 @@ class Symbol(Atom):
 
 
 class Operation(Atom):
-    __slots__ = ("a", "b", "op")
+    __slots__ = ("a", "b", "depth", "op")
 
     def __init__(self, op: str, a: Size, b: Size, low: float) -> None:
         super().__init__(low)
-        self.op, self.a, self.b = op, a, b
+        self.op, self.a, self.b, self.depth = op, a, b, 1 + max(depth(a), depth(b))
 
     def __repr__(self) -> str:
-        return (
-            f"({_bracketed(self.a)} // {_bracketed(self.b)})" if self.op == "//" else f"{self.op}({self.a}, {self.b})"
-        )
+        a, b = _bracketed(self.a), _bracketed(self.b)
+        text = f"({a} // {b})" if self.op == "//" else f"{self.op}({self.a}, {self.b})"
+        return text if len(text) < 400 else text[:40] + "...)"  # `n -= n // 10` doubles it with each turn
 
 
 class Poly:
@@ -199,6 +199,11 @@ def symbols_in(size: Size) -> tuple[Symbol, ...]:
     return tuple(dict.fromkeys(found))
 
 
+def depth(size: Size) -> int:
+    """How many operations are nested in it."""
+    return max((atom.depth for atom in itertools.chain(*terms_of(size)) if isinstance(atom, Operation)), default=0)
+
+
 def as_symbol(size: Size) -> Symbol | None:
     match list(terms_of(size).items()):
         case [((Symbol() as symbol,), 1)]:
@@ -276,6 +281,14 @@ def maximum(a: Size, b: Size) -> Size:
     return b if lower_bound(b - a) >= 0 else _operation("max", a, b, max(lower_bound(a), lower_bound(b)))
 
 
+def largest(sizes: Iterable[Size]) -> Size:
+    """Paired off in rounds, so that the maximum of a thousand sizes is ten deep."""
+    left = list(dict.fromkeys(sizes))
+    while len(left) > 1:
+        left = [*map(maximum, left[::2], left[1::2]), *left[len(left) // 2 * 2 :]]
+    return left[0]
+
+
 @memoised
 def lower_bound(size: Size) -> float:
     """A value that the size is never below, or -inf.
@@ -301,26 +314,40 @@ def substitute(size: Size, values: Mapping[Symbol, Size]) -> Size:
     """Replace symbols, and the symbols in their replacements too."""
     if not isinstance(size, Poly) or values.keys().isdisjoint(symbols_in(size)):
         return size
+    done: dict[Atom, Size] = {}
 
-    def replaced(atom: Atom) -> Size:
-        if isinstance(atom, Operation):
-            build = {"//": floor_divide, "min": minimum, "max": maximum}[atom.op]
-            return build(substitute(atom.a, values), substitute(atom.b, values))
-        return substitute(values[atom], values) if isinstance(atom, Symbol) and atom in values else atom.size
+    def of_size(size: Size) -> Size:
+        terms = terms_of(size)
+        return dot(terms.values(), (product(map(of_atom, monomial)) for monomial in terms))
 
-    return dot(size.terms.values(), (product(map(replaced, monomial)) for monomial in size.terms))
+    def of_atom(atom: Atom) -> Size:
+        if atom not in done:
+            if isinstance(atom, Operation):
+                build = {"//": floor_divide, "min": minimum, "max": maximum}[atom.op]
+                unchanged = values.keys().isdisjoint(symbols_in(atom.size))
+                done[atom] = atom.size if unchanged else build(of_size(atom.a), of_size(atom.b))
+            else:
+                done[atom] = of_size(values[atom]) if isinstance(atom, Symbol) and atom in values else atom.size
+        return done[atom]
+
+    return of_size(size)
 
 
 def evaluate(size: Size, values: Mapping[Symbol, int]) -> int:
-    if not isinstance(size, Poly):
-        return size
+    """Operations share their operands, so each is worked out once: as a tree, `n -= n // 10` would be exponential."""
+    return _evaluate(size, values, {}) if isinstance(size, Poly) else size
+
+
+def _evaluate(size: Size, values: Mapping[Symbol, int], done: dict[Atom, int]) -> int:
     total = 0
-    for monomial, term in size.terms.items():
+    for monomial, term in terms_of(size).items():
         for atom in monomial:
             if isinstance(atom, Operation):
-                term *= OPERATORS[atom.op](evaluate(atom.a, values), evaluate(atom.b, values))
+                if atom not in done:
+                    done[atom] = OPERATORS[atom.op](_evaluate(atom.a, values, done), _evaluate(atom.b, values, done))
+                term *= done[atom]
             elif isinstance(atom, Symbol):
                 is_derived = atom not in values and isinstance(atom.definition, Poly | int)
-                term *= evaluate(cast(Size, atom.definition), values) if is_derived else values[atom]
+                term *= _evaluate(cast(Size, atom.definition), values, done) if is_derived else values[atom]
         total += term
     return total

@@ -8,12 +8,14 @@ from __future__ import annotations
 
 import math
 import operator
+from collections import deque
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
 from stridewise.frontends.numpy.trace import IMPLEMENTATIONS, abandon, current, traced
+from stridewise.frontends.numpy.veil import Veiled, instances_have, no_attribute
 from stridewise.graph.sources import Call, Equals, Field, Fits, HasType, Integer, Is, Known, Source
 from stridewise.layout.dtypes import kind
 from stridewise.symbolic import sizes
@@ -21,6 +23,9 @@ from stridewise.symbolic.guards import Condition, at_least, equal
 from stridewise.symbolic.sizes import Poly, Size
 
 LARGEST = 1 << 60  # beyond this an int is a constant, since sizes are worked out in 64 bits
+DEEPEST = 40  # divisions within divisions, beyond which it is a constant too
+REPEATABLE = list, tuple, str, bytes, deque  # `*` with a scalar repeats these, even if the scalar is NumPy's
+_INEXACT = float, complex, np.inexact
 
 
 if TYPE_CHECKING:
@@ -42,10 +47,10 @@ class Symbolic:
         return IMPLEMENTATIONS[np.ufunc](ufunc, method, *inputs, **options)
 
     def __array_function__(self, function: Any, _: Any, args: Any, kwargs: Any) -> Any:
-        return IMPLEMENTATIONS["function"](function, *args, **kwargs)
+        return IMPLEMENTATIONS[np.ndarray.__array_function__](function, *args, **kwargs)
 
 
-class Limited:
+class Limited(Veiled):
     """The base of stand-ins that only a few operations are compiled for. Any other gives up the trace."""
 
     reason: str
@@ -55,8 +60,8 @@ class Limited:
         abandon(self.reason, self.hint)
 
     def __getattr__(self, name: str) -> Any:
-        if not hasattr(self.__class__, name):
-            raise AttributeError(name)
+        if not instances_have(self.__class__, name):
+            raise no_attribute(self.__class__, name)
         self.refuse()
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
@@ -66,7 +71,7 @@ class Limited:
         self.refuse()
 
 
-class Number(Symbolic):
+class Number(Veiled, Symbolic):
     """A Python or NumPy scalar. `sample` is its value in this call, and `size` its polynomial if it is an int."""
 
     __slots__ = ("recipe", "sample", "symbolic")
@@ -79,7 +84,9 @@ class Number(Symbolic):
         return type(self.sample)
 
     def __getattr__(self, name: str) -> Any:
-        if name.startswith("__") or not hasattr(self.sample, name):
+        if not hasattr(self.sample, name):
+            raise no_attribute(type(self.sample), name)
+        if name.startswith("__"):
             raise AttributeError(name)
         if name in ("dtype", "shape", "ndim", "size", "itemsize", "nbytes"):
             return getattr(self.sample, name)
@@ -128,7 +135,7 @@ def of_size(size: Size) -> Any:
         return size
     if sum(abs(guards.value(sizes.from_terms(dict([term])))) for term in size.terms.items()) >= LARGEST:
         return _fixed_symbols(size)
-    if len(size.terms) > 32 or max(map(len, size.terms)) > 8:
+    if len(size.terms) > 32 or max(map(len, size.terms)) > 8 or sizes.depth(size) > DEEPEST:
         return guards.fix(size)
     return Number(Integer(size, label=str(size)), guards.value(size), size)
 
@@ -246,19 +253,30 @@ def _is_size(x: Any) -> bool:
     return x.symbolic is not None if isinstance(x, Number) else type(x) in (int, bool) and abs(x) < LARGEST
 
 
+def _repeats(name: str, other: Any) -> bool:
+    return name == "mul" and isinstance(other, REPEATABLE)
+
+
+def _equal_unless_one_nan(a: Any, b: Any) -> Any:
+    """``nan in [nan]`` is true for one object, which a list can't tell from two stand-ins."""
+    return None if a is b and a != a else a == b
+
+
 def _binary(name: str, flip: bool) -> Callable[[Number, Any], Any]:
     function = divmod if name == "divmod" else getattr(operator, f"__{name}__")
 
     def method(self: Number, other: Any) -> Any:
         a, b = (other, self) if flip else (self, other)
         if not is_scalar(other):
-            return (
-                NotImplemented if isinstance(other, Symbolic | Limited | np.ndarray) else function(fixed(a), fixed(b))
-            )
+            defers = isinstance(other, Symbolic | Limited | np.ndarray) or not isinstance(self.sample, np.generic)
+            return NotImplemented if defers or _repeats(name, other) else function(fixed(a), fixed(b))
         if name == "divmod":
             return a // b, a % b
         if name in _ON_SIZES and _is_size(a) and _is_size(b):
             return _ON_SIZES[name](as_size(a), as_size(b))
+        if name == "eq" and a is not b and isinstance(a, _INEXACT) and isinstance(b, _INEXACT):
+            equals = derive(_equal_unless_one_nan, a, b)
+            return abandon("this compares a NaN with itself, under two names") if equals is None else equals
         return derive(function, a, b)
 
     return traced(method)

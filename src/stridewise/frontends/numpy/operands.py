@@ -11,11 +11,12 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from stridewise.frontends.numpy import strides as rules
+from stridewise.frontends.numpy.alarms import discard_imaginary_part
 from stridewise.frontends.numpy.inputs import literal_input, scalar_input
 from stridewise.frontends.numpy.numbers import Number, Symbolic, as_size, fixed
 from stridewise.frontends.numpy.sequences import Deferred
 from stridewise.frontends.numpy.trace import IMPLEMENTATIONS, abandon, current
-from stridewise.frontends.numpy.tracer import Choice, Extracted, Tracer
+from stridewise.frontends.numpy.tracer import Choice, Extracted, Tracer, require_dtype
 from stridewise.graph.nodes import Check, Node
 from stridewise.layout.dtypes import BOOL, F64, DType, kind, native
 from stridewise.symbolic.guards import at_least, equal
@@ -54,7 +55,7 @@ def lift(x: Any) -> Tracer:
     if type(x) is Extracted:
         return Tracer.new(node_of(x.array, np.dtype(x.cls)), scalar=True) if x.cls in (float, bool) else x.refuse()
     if holds_symbols(x):
-        return IMPLEMENTATIONS[np.array](x)  # type: ignore[no-any-return]
+        return IMPLEMENTATIONS[np.asarray](x)  # type: ignore[no-any-return]
     array = np.asanyarray(x)
     if type(array) is not np.ndarray or not kind(array.dtype):
         abandon(f"a {type(x).__name__} of dtype {array.dtype} is not an array that stridewise computes with")
@@ -81,9 +82,8 @@ def fits(x: Any, dtype: DType) -> bool:
 
 def node_of(x: Any, dtype: DType, shape: Shape | None = None) -> Node:
     """`x` cast to a dtype, and broadcast. A Python number is converted as NumPy converts one."""
+    require_dtype(dtype)
     graph, dtype = current().graph, native(dtype)
-    if not kind(dtype):
-        abandon(f"{dtype} is not a dtype that stridewise computes in")
     weak = weak_type(x)
     if isinstance(x, Number) and kind(dtype) in {float: "iu", complex: "iuf"}.get(weak, "-"):  # type: ignore[arg-type]
         x = fixed(x)  # whether it converts at all depends on its value
@@ -98,8 +98,14 @@ def node_of(x: Any, dtype: DType, shape: Shape | None = None) -> Node:
         raise OverflowError(f"Python integer {x.sample} out of bounds for {dtype}")
     else:
         node = graph.cast(_number_node(x), F64) if weak is int and kind(dtype) in "fc" else _number_node(x)
-    node = graph.cast(node, dtype)
-    return node if shape is None else graph.broadcast(node, shape)
+    return cast(node, dtype) if shape is None else graph.broadcast(cast(node, dtype), shape)
+
+
+def cast(node: Node, dtype: DType) -> Node:
+    """A cast that the user asked for."""
+    if node.dtype.kind == "c" and kind(dtype) in "iuf":
+        discard_imaginary_part()
+    return current().graph.cast(node, dtype)
 
 
 def dims_of(x: Any) -> Shape:
@@ -152,7 +158,7 @@ def deliver(node: Node, order: Sequence[int] | None, out: Any, casting: Any = "s
         raise ValueError("the output array has the wrong shape")
     if not np.can_cast(node.dtype, out.dtype, casting):
         raise TypeError(f"cannot cast {node.dtype} to {out.dtype}")
-    out.write(current().graph.cast(node, native(out.dtype)))
+    out.write(cast(node, native(out.dtype)))
     return out
 
 
@@ -166,17 +172,23 @@ def raise_if(condition: Any, error: Callable[..., Exception], *details: Tracer, 
 
 
 def require_range(x: Any, dtype: DType) -> None:
-    """NumPy stores an integer scalar in a signed array as it would a Python int: it does not wrap."""
-    is_scalar = isinstance(x, np.generic) or (type(x) is Tracer and x.is_scalar)
-    if is_scalar and dtype.kind == "i" and x.dtype.kind in "iu" and not np.can_cast(x.dtype, dtype):
-        x = lift(x)
-        raise_if((x < np.iinfo(dtype).min) | (x > np.iinfo(dtype).max), partial(_overflow, dtype), x)
+    """NumPy stores one of its scalars in a signed array as it would ``int(x)``, so a NaN raises and nothing wraps."""
+    is_scalar = x.is_scalar if type(x) is Tracer else isinstance(x, np.generic)
+    if not is_scalar or dtype.kind != "i" or x.dtype.kind not in "iufc" or np.can_cast(x.dtype, dtype):
+        return
+    x, limits = lift(x), np.iinfo(dtype)
+    if x.dtype.kind in "iu":
+        outside = (x < limits.min) | (x > limits.max)
+    else:
+        whole = np.trunc(x.real.astype(F64))
+        outside = ~((whole >= float(limits.min)) & (whole < -float(limits.min)))
+    raise_if(outside, partial(_error_of_storing, dtype), x)
 
 
-def _overflow(dtype: DType, value: Any) -> Exception:
+def _error_of_storing(dtype: DType, value: Any) -> Exception:
     try:
-        np.empty(1, dtype)[0] = int(value)
-    except OverflowError as error:
+        np.empty(1, dtype)[0] = value[()].real
+    except (OverflowError, ValueError) as error:
         return error
     raise AssertionError(value)
 
@@ -184,8 +196,10 @@ def _overflow(dtype: DType, value: Any) -> Exception:
 def shape_of(shape: Any) -> Shape:
     """A shape argument: sizes, each specialised if it is 0 or 1."""
     guards = current().guards
-    several = isinstance(shape, tuple | list) or getattr(shape, "ndim", False)
-    found = tuple(guards.extent(as_size(n)) for n in (shape if several else [shape]))
+    given = shape if isinstance(shape, tuple | list) or getattr(shape, "ndim", False) else [shape]
+    if any(type(n) is bool for n in given):
+        raise TypeError("an integer is required")
+    found = tuple(guards.extent(as_size(n)) for n in given)
     if any(isinstance(n, int) and n < 0 for n in found):
         raise ValueError("negative dimensions are not allowed")
     return found

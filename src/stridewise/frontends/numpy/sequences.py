@@ -1,24 +1,25 @@
-"""Ranges and lists of numbers whose lengths stay symbolic, for as long as they are used only as arrays."""
+"""Ranges, lists of numbers and buffers. Their lengths stay symbolic, for as long as they are used only as arrays."""
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from stridewise.frontends.numpy.inputs import Binding
 from stridewise.frontends.numpy.numbers import Number, as_size, fixed, of_size
-from stridewise.frontends.numpy.trace import IMPLEMENTATIONS, current, traced
-from stridewise.frontends.numpy.tracer import Tracer
+from stridewise.frontends.numpy.trace import IMPLEMENTATIONS, abandon, current, traced
+from stridewise.frontends.numpy.tracer import Tracer, is_plain_dtype
+from stridewise.frontends.numpy.veil import Veiled, instances_have, no_attribute
 from stridewise.graph.sources import Call, Source
 
 LONG_LOOP = 100  # turns, beyond which even a constant range is watched for its cost
 _SPECIAL = "len iter reversed contains getitem setitem delitem eq ne lt le gt ge hash add radd iadd mul rmul imul repr"
 
 
-class Deferred:
+class Deferred(Veiled):
     """Any other use is a use of `plain()`."""
 
     def as_array(self, dtype: Any = None) -> Tracer:
@@ -34,6 +35,8 @@ class Deferred:
         return bool(self.length())
 
     def __getattr__(self, name: str) -> Any:
+        if not instances_have(self.__class__, name):
+            raise no_attribute(self.__class__, name)
         return getattr(self.plain(), name)
 
     def __reduce_ex__(self, protocol: Any) -> Any:
@@ -48,6 +51,7 @@ for _name in (f"__{name}__" for name in _SPECIAL.split()):
     setattr(Deferred, _name, _forwarded(_name))
 
 
+@Sequence.register  # for `match`
 class Range(Deferred):
     def __init__(self, bounds: tuple[Any, ...]) -> None:
         self._bounds = bounds
@@ -87,6 +91,7 @@ def _converted(dtype: Any, items: list[Any]) -> Any:
     return np.array(items, dtype) if is_flat(items) else None
 
 
+@Sequence.register
 class NumberList(Deferred):
     """A list that the function is given, such as token ids. `unpack` starts the trace again, with a real list."""
 
@@ -108,3 +113,34 @@ class NumberList(Deferred):
 
     def plain(self) -> Any:
         return self._unpack()
+
+
+@Sequence.register
+class Exporter(Deferred):
+    """A `bytearray` or another object with the buffer protocol. NumPy sees an array on its memory."""
+
+    def __init__(self, real: Any, source: Source) -> None:
+        self._real, self._source = real, source
+        self._array: Tracer | None = None
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return type(self._real)
+
+    @traced
+    def as_array(self, dtype: Any = None) -> Tracer:
+        """Each is a new view, in the buffer's own dtype."""
+        if self._array is None:
+            if not is_plain_dtype((array := np.asarray(self._real)).dtype):
+                self.plain()
+            self._array = Binding(Call(np.asarray, (self._source,), label=self._source.label), array).tracer
+        return self._array.then(None, self._array.dims, self._array.steps)
+
+    def length(self) -> Any:
+        return self.as_array().length() if isinstance(self._real, Sequence) else self.plain()
+
+    def __getattr__(self, name: str) -> Any:
+        self.plain()
+
+    def plain(self) -> Any:
+        abandon(f"{self._source} ({type(self._real).__name__}) is compiled only as an array", "use np.asarray")

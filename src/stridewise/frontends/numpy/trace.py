@@ -7,9 +7,11 @@ import math
 import os
 import sys
 import threading
+import traceback
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
+from types import FrameType
 from typing import Any, NoReturn, ParamSpec, Protocol, TypeVar
 
 import numpy as np
@@ -19,6 +21,7 @@ from stridewise.errors import TraceError
 from stridewise.graph.build import Graph
 from stridewise.graph.nodes import Node, Opaque, Origin
 from stridewise.graph.program import Program
+from stridewise.graph.sources import Source
 from stridewise.symbolic.guards import TraceGuards
 
 P = ParamSpec("P")
@@ -37,13 +40,16 @@ class Surroundings(Protocol):
 
     def before_fallible(self) -> None: ...
 
+    def heed_error_state(self) -> None: ...
+
 
 @dataclass
 class History:
     """What earlier traces of a function found out."""
 
     numbers: dict[str, str | None] = field(default_factory=dict)  # a captured one is a constant until it changes
-    by_identity: bool = False  # whether any of its code compares with `is`, and so must see real types
+    by_identity: bool = False  # whether some code must see real types, since we can't step in at its `is` or `match`
+    handles_errors: bool = False  # whether some code has an `except`, so that what it catches must be watched
     lengths: dict[str, int | None] = field(default_factory=dict)  # of lists of numbers; None once one has changed
     unpacked: set[str] = field(default_factory=set)  # the lists of numbers that are used as more than arrays
     lists_masks: bool = False  # whether a constant mask is used for its length, and so must become indices
@@ -57,6 +63,7 @@ class History:
 
 class Trace:
     surroundings: Surroundings
+    home = ""  # the file of the function
 
     def __init__(self, static_sizes: bool, history: History, evaluate: Callable[[Program], Any]) -> None:
         self.static_sizes, self.history = static_sizes, history
@@ -64,6 +71,8 @@ class Trace:
         self.graph = Graph()
         self.guards = TraceGuards()
         self.bindings: list[Any] = []
+        self.actions: list[Source] = []  # tuples of a function and its arguments, to call before the first step
+        self.cleanups = ExitStack()  # closed when the trace ends
         self.memo: dict[Any, Any] = {}
         self.ranges: dict[Node, tuple[int, int]] = {}  # the least and greatest in each literal array of integers
         self._loops: dict[object, tuple[int, int]] = {}  # for each, what was spent before this turn; the turns left
@@ -75,6 +84,13 @@ class Trace:
     @property
     def spent(self) -> int:
         return len(self.graph.nodes) + len(self.guards.log)
+
+    def fail(self, error: Exception) -> None:
+        if self.failure is None or is_from_signal(error):
+            self.failure = error
+
+    def is_users(self, filename: str) -> bool:
+        return filename == self.home or not is_library(filename)
 
     def afford(self, operations: float) -> None:
         if operations > BUDGET:
@@ -121,16 +137,23 @@ class Trace:
         earlier = self.failure
         try:
             yield
-        except errors:
+        except errors as error:
+            if is_from_signal(error):
+                raise
             self.failure = earlier
 
     @contextmanager
     def active(self) -> Iterator[None]:
         outer, _local.trace = getattr(_local, "trace", None), self
         try:
-            yield
+            with self.cleanups:
+                yield
         finally:
             _local.trace = outer
+
+
+class _Ended(TraceError, GeneratorExit):
+    """A generator that a trace left unfinished runs its `finally` when it is collected. This stops it quietly."""
 
 
 def is_tracing() -> bool:
@@ -140,14 +163,24 @@ def is_tracing() -> bool:
 def current() -> Trace:
     trace: Trace | None = getattr(_local, "trace", None)
     if trace is None:
-        raise TraceError("a traced value was used after its trace had ended, or on another thread")
+        raise _Ended("a traced value was used after its trace had ended, or on another thread")
     return trace
 
 
 @functools.cache
-def is_ours(filename: str) -> bool:
-    """Whether it is a part of this package or of NumPy. The benchmarks of the command line count as user code."""
-    return filename.startswith((_PACKAGE, _NUMPY)) and not filename.startswith(_PACKAGE + "cli")
+def is_library(filename: str) -> bool:
+    """Whether it is a part of this package or of NumPy."""
+    return filename.startswith((_PACKAGE, _NUMPY))
+
+
+def is_from_signal(error: BaseException) -> bool:
+    """Whether a signal's handler raised it, and not the traced code. A handler is given the frame that it stopped."""
+    for frame, _ in traceback.walk_tb(error.__traceback__):
+        if frame.f_back and not is_library(frame.f_code.co_filename):
+            for local in frame.f_locals.values():
+                if any(x is frame.f_back for x in (local if type(local) is tuple else [local])):
+                    return True
+    return False
 
 
 def public_name(function: Any) -> str:
@@ -156,18 +189,22 @@ def public_name(function: Any) -> str:
     return ".".join([*modules, function.__name__]).replace("numpy", "np", 1)
 
 
-def user_line() -> Origin:
-    """The innermost line of the traced code."""
-    frame = sys._getframe(1)
-    while frame.f_back and is_ours(frame.f_code.co_filename) and frame.f_code.co_name != "trace_call":
+def user_frame() -> FrameType:
+    """The innermost frame of the traced code."""
+    frame, trace = sys._getframe(1), current()
+    while frame.f_back and not trace.is_users(frame.f_code.co_filename) and frame.f_code.co_name != "trace_call":
         frame = frame.f_back
+    return frame
+
+
+def user_line() -> Origin:
+    frame = user_frame()
     return frame.f_code.co_filename, frame.f_lineno
 
 
 def abandon(reason: str, hint: str | None = None) -> NoReturn:
     """Give up the trace. The function will run in NumPy instead."""
-    error, trace = TraceError(reason, user_line(), hint), current()
-    trace.failure = trace.failure or error
+    current().fail(error := TraceError(reason, user_line(), hint))
     raise error
 
 
@@ -179,12 +216,14 @@ def traced(function: Callable[P, R]) -> Callable[P, R]:
         trace = current()
         if not trace.depth:
             trace.graph.origin = user_line()
+            if "all" not in trace._error_modes:
+                trace.surroundings.heed_error_state()
         trace.afford(trace.spent)
         trace.depth += 1
         try:
             return function(*args, **kwargs)
         except Exception as error:
-            trace.failure = trace.failure or error
+            trace.fail(error)
             raise
         finally:
             trace.depth -= 1

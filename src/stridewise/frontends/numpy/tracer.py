@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NoReturn, Protocol, TypeAlias
+from typing import TYPE_CHECKING, Any, NoReturn, Protocol, TypeAlias
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from stridewise.frontends.numpy import strides as rules
 from stridewise.frontends.numpy.constants import constant
 from stridewise.frontends.numpy.numbers import Limited, Symbolic, of_size
 from stridewise.frontends.numpy.trace import IMPLEMENTATIONS, abandon, current, traced
+from stridewise.frontends.numpy.veil import instances_have, is_traced, no_attribute
 from stridewise.graph.nodes import Alloc, Node, Op
 from stridewise.graph.sources import Source
 from stridewise.layout.dtypes import DType, kind
@@ -70,6 +72,16 @@ class Cell:
         return self.value
 
 
+def is_plain_dtype(dtype: DType) -> bool:
+    """NumPy passes metadata on by rules of its own, and ``==`` does not see it."""
+    return bool(kind(dtype)) and dtype.metadata is None and dtype.names is None
+
+
+def require_dtype(dtype: DType) -> None:
+    if not is_plain_dtype(dtype):
+        abandon(f"{dtype}{' with metadata' * bool(dtype.metadata)} is not a dtype that stridewise computes in")
+
+
 class Tracer(Symbolic):
     """`dims` and `steps` are the shape and strides that NumPy's array would have, as sizes.
 
@@ -90,8 +102,7 @@ class Tracer(Symbolic):
     def new(node: Node, order: Sequence[int] | None = None, dtype: DType | None = None, scalar: bool = False) -> Tracer:
         """A fresh array; or a NumPy scalar, if `scalar` is set and it has no axes."""
         dtype = node.dtype if dtype is None or (scalar and not node.rank) else dtype  # a scalar has no byte order
-        if not kind(dtype):
-            abandon(f"{dtype} is not a dtype that stridewise computes in")
+        require_dtype(dtype)
         cell = Cell(current().graph.copy(node), dtype, tuple(range(node.rank) if order is None else order))
         return Tracer(cell, dense_strides(node.shape, cell.order, dtype.itemsize), scalar and not node.rank)
 
@@ -227,13 +238,14 @@ class Tracer(Symbolic):
         return self.size * self.dtype.itemsize
 
     def __getattr__(self, name: str) -> Any:
-        if not hasattr(self.__class__, name):
-            raise AttributeError(f"'numpy.{self.__class__.__name__}' object has no attribute {name!r}")
+        cls = self.__class__
+        if not instances_have(cls, name):
+            raise no_attribute(cls, name)
         if name in _SOUGHT_FIRST:
             raise AttributeError(name)
         if name not in IMPLEMENTATIONS:
-            abandon(f"ndarray.{name} is not compiled")
-        if callable(getattr(np.ndarray, name, len)):
+            abandon(f"{cls.__name__}.{name} is not compiled")
+        if callable(getattr(cls, name)):
             return lambda *args, **kwargs: IMPLEMENTATIONS[name](self, *args, **kwargs)
         return IMPLEMENTATIONS[name](self)
 
@@ -249,11 +261,11 @@ class Tracer(Symbolic):
     def __iter__(self) -> Iterator[Any]:
         return (self[i] for i in current().turns(range(len(self))))
 
-    def __getitem__(self, key: Any) -> Any:
-        return IMPLEMENTATIONS["__getitem__"](self, key)
+    if TYPE_CHECKING:  # installed by functions/indexing.py
 
-    def __setitem__(self, key: Any, value: Any) -> None:
-        IMPLEMENTATIONS["__setitem__"](self, key, value)
+        def __getitem__(self, key: Any) -> Any: ...
+
+        def __setitem__(self, key: Any, value: Any) -> None: ...
 
     def __copy__(self, _: Any = None) -> Tracer:
         return Tracer.new(self.node, self.order(), self.dtype, self.is_scalar)
@@ -327,6 +339,9 @@ class Choice(Limited):
 
     def __init__(self, condition: Tracer, scalar: Tracer, number: Any) -> None:
         self.condition, self.scalar, self.number = condition, scalar, number
+
+    def __getattribute__(self, name: str) -> Any:
+        return self.refuse() if is_traced(sys._getframe(1)) else object.__getattribute__(self, name)
 
     def __getattr__(self, name: str) -> Any:
         self.refuse()

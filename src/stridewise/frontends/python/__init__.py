@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-import traceback
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from stridewise.errors import TraceError
 from stridewise.frontends.numpy import functions
 from stridewise.frontends.numpy.inputs import guard_overlaps
-from stridewise.frontends.numpy.trace import History, Trace, is_ours
+from stridewise.frontends.numpy.trace import History, Trace, is_from_signal
 from stridewise.frontends.protocol import Refusal, Traced
+from stridewise.frontends.python import exceptions
 from stridewise.frontends.python.capture import Capture, Inlined, Wrapper
 from stridewise.frontends.python.results import Results
 from stridewise.graph import rewrite
@@ -30,25 +30,26 @@ def trace_call(
     evaluate: Callable[[Program], Any],
 ) -> Traced | Refusal:
     trace, restarts = Trace(static_sizes, history, evaluate), history.restarts
+    trace.home, _ = start_of(function) or ("", 0)
     with trace.active():
         try:
-            trace.surroundings = capture = Capture()
+            trace.surroundings = capture = Capture(function)
             program = _trace(trace, function, args, kwargs, capture)
         except Exception as error:
-            trace.failure = trace.failure or error
+            trace.fail(error)
+    failure, guards = trace.failure, tuple(trace.guards.log)
+    if failure is not None and is_from_signal(failure):
+        raise failure
     if history.restarts != restarts:
         return trace_call(function, args, kwargs, static_sizes, history, evaluate)
-    failure = trace.failure
     if failure is None:
         return Traced(program, trace.guards.values)
     if isinstance(failure, TraceError):
-        at = failure.at if failure.at and not is_ours(failure.at[0]) else None
-        return Refusal(
-            tuple(trace.guards.log), TraceError(failure.reason, at or start_of(function), failure.hint), False
-        )
-    lines = [(frame.f_code.co_filename, line) for frame, line in traceback.walk_tb(failure.__traceback__)]
-    at = next((line for line in reversed(lines) if not is_ours(line[0])), trace.graph.origin or start_of(function))
-    return Refusal(tuple(trace.guards.log), TraceError(f"tracing raised {type(failure).__name__}: {failure}", at), True)
+        at = failure.at if failure.at and trace.is_users(failure.at[0]) else start_of(function)
+        return Refusal(guards, TraceError(failure.reason, at, failure.hint), False)
+    lines = (line for line in reversed(exceptions.lines_of(failure)) if trace.is_users(line[0]))
+    at = next(lines, trace.graph.origin or start_of(function))
+    return Refusal(guards, TraceError(f"tracing raised {exceptions.summary(failure)}", at), True)
 
 
 def start_of(function: Any) -> Origin | None:
@@ -63,10 +64,10 @@ def _trace(trace: Trace, function: Any, args: tuple[Any, ...], kwargs: dict[str,
     positional = capture.container(args, Arguments(False, label="args"), True, lambda i: names.get(i, f"args[{i}]"))
     keywords = capture.container(kwargs, Arguments(True, label="kwargs"), True, str)
     returned = shadow(*positional, **keywords)
-    assignments = capture.finish()
+    early, late = capture.finish()
     results = Results(capture.sources)
-    recipe = results.of_call(returned, assignments)
-    prologue = results.of_call(None, capture.effects.early) if capture.effects.early else None
+    recipe = results.of_call(returned, late)
+    prologue = results.of_call(None, early, trace.actions) if early or trace.actions else None
     written, groups = guard_overlaps()
     nodes, outputs = rewrite.finish(trace.graph.nodes, written, results.outputs, trace.guards.resolve, groups)
     _require_a_kernel(nodes)

@@ -5,24 +5,54 @@ from __future__ import annotations
 import dis
 import functools
 import itertools
+import re
 import types
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
+
+# The right side of an `is`: an instruction that loads a name, that name, and its attributes. Empty if it is more.
+Operand: TypeAlias = tuple[str, ...]
 
 
 class BytecodeFacts(NamedTuple):
-    compares_identity: bool  # with `is`, of anything but a constant such as None; or by matching a class
+    matches_classes: bool
     handles_errors: bool  # with `except`, `finally` or a context manager of its own
-    probes_attributes: bool  # so that it may matter that one is missing
+    compared: frozenset[Operand]  # with `is`. None is left out, since nothing stands in for it
+    names: frozenset[str]  # of globals and attributes, even in a string such as "{0.dims}"
 
 
 @functools.lru_cache(1024)
 def facts_of(code: types.CodeType) -> BytecodeFacts:
     """Those of the code, and of any that is nested in it."""
-    pairs = set(itertools.pairwise(instruction.opname for instruction in dis.get_instructions(code)))
-    own = BytecodeFacts(
-        any(name == "MATCH_CLASS" or (name == "IS_OP" and before != "LOAD_CONST") for before, name in pairs),
-        code.co_name == "__exit__" or any(a == "PUSH_EXC_INFO" and b != "WITH_EXCEPT_START" for a, b in pairs),
-        not {"hasattr", "getattr", "vars", "__dict__"}.isdisjoint(code.co_names),
-    )
+    instructions = list(dis.get_instructions(code))
+    pairs = set(itertools.pairwise(instruction.opname for instruction in instructions))
+    comparisons = [at for at, each in enumerate(instructions) if each.opname == "IS_OP"]
+    fields = (name for text in code.co_consts if type(text) is str for name in re.findall(r"\{\w*\.(\w+)", text))
     nested = [facts_of(inner) for inner in code.co_consts if isinstance(inner, types.CodeType)]
-    return BytecodeFacts(*map(any, zip(own, *nested)))
+    handles = code.co_name == "__exit__" or any(a == "PUSH_EXC_INFO" and b != "WITH_EXCEPT_START" for a, b in pairs)
+    compared = (_operand(instructions, at) for at in comparisons if not _is_with_singleton(instructions, at))
+    return BytecodeFacts(
+        any(name == "MATCH_CLASS" for _, name in pairs) or any(each.matches_classes for each in nested),
+        handles or any(each.handles_errors for each in nested),
+        frozenset(compared).union(*(each.compared for each in nested)),
+        frozenset(code.co_names).union(fields, *(each.names for each in nested)),
+    )
+
+
+def _is_with_singleton(instructions: list[dis.Instruction], at: int) -> bool:
+    """Since 3.14, ``all(x for ...)`` first tests whether `all` is the builtin. Either answer gives the same result."""
+    before = instructions[at - 1]
+    if instructions[at].is_jump_target or before.opname not in ("LOAD_CONST", "LOAD_COMMON_CONSTANT"):
+        return False
+    return before.argrepr in ("None", "Ellipsis", "tuple", "list", "set") or before.argrepr.startswith("<")
+
+
+def _operand(instructions: list[dis.Instruction], at: int) -> Operand:
+    names: Operand = ()
+    while not instructions[at].is_jump_target:
+        each = instructions[at := at - 1]
+        if each.opname in ("LOAD_GLOBAL", "LOAD_DEREF"):
+            return each.opname, each.argval, *names
+        if each.opname != "LOAD_ATTR":
+            break
+        names = each.argval, *names
+    return ()

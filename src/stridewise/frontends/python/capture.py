@@ -5,46 +5,53 @@ Nothing real is within its reach, so tracing has no effects and freezes no array
 
 from __future__ import annotations
 
-import builtins
-import enum
 import functools
 import inspect
 import math
 import operator
 import sys
 import types
-from collections import OrderedDict
-from collections.abc import Callable, Iterator, Set
+from collections import Counter, OrderedDict, defaultdict
+from collections.abc import Callable, Iterator
 from typing import Any, NoReturn
 
 import numpy as np
 
-from stridewise.frontends.numpy import numbers
+from stridewise.frontends.numpy import alarms, numbers
 from stridewise.frontends.numpy.inputs import Binding
 from stridewise.frontends.numpy.narrow import Narrow
-from stridewise.frontends.numpy.sequences import NumberList, is_flat
-from stridewise.frontends.numpy.trace import abandon, current
-from stridewise.frontends.python import namespaces
+from stridewise.frontends.numpy.sequences import Exporter, NumberList, is_flat
+from stridewise.frontends.numpy.trace import abandon, current, is_library
+from stridewise.frontends.numpy.tracer import Tracer, is_plain_dtype
+from stridewise.frontends.numpy.veil import instances_have, veiling
+from stridewise.frontends.python import exceptions, identity, namespaces, values
 from stridewise.frontends.python.bytecode import facts_of
 from stridewise.frontends.python.effects import Assignment, Effects, cannot_repeat
 from stridewise.frontends.python.proxies import proxy
+from stridewise.frontends.python.scopes import Globals
+from stridewise.frontends.python.standins import unwrapped
+from stridewise.frontends.python.values import contents, is_a_value, is_plain_namedtuple
 from stridewise.graph.nodes import Opaque
-from stridewise.graph.sources import Attribute, Call, Equals, HasLength, HasType, Is, Item, Known, Source
+from stridewise.graph.sources import Attribute, Call, Equals, Guard, HasLength, HasType, Is, Item, Known, Source
 from stridewise.layout import foreign
-from stridewise.layout.dtypes import kind
 from stridewise.layout.narrow import is_narrow
 
 MOST_ITEMS = 20_000
 LONG_LIST = 32  # numbers, from which a list is taken for an array
 _CONTAINERS = tuple, list, dict, OrderedDict
-_FIXED_MODULES = "numpy", "math", "operator", "functools", "itertools"  # whose attributes nobody rebinds
+_FIXED_MODULES = "numpy", "math", "operator", "functools", "itertools"  # whose attributes are seldom rebound
+_OWN_FUNCTIONS = "stridewise.library", "stridewise.nn"  # no plain function is their judge
 _TRACED_MODULES = "__main__", "contextlib", "dataclasses"  # of the standard library
 _PARTS = {
     slice: ("start", "stop", "step"),
     types.MethodType: ("__func__", "__self__"),
     functools.partial: ("func", "args", "keywords"),
 }
-_GENERATED = "__new__", "annotate", "__annotate__"  # the functions that Python gives a named tuple
+_METADATA = "__name__", "__qualname__", "__module__", "__doc__", "__defaults__", "__kwdefaults__"
+_NOT_SHADOWED = frozenset({"__globals__", "__builtins__", "__code__", "__annotations__", "__wrapped__"})
+_BY_NAME = setattr, delattr, operator.attrgetter, operator.methodcaller  # they reach attributes that no code names
+_TRACERS_OWN = frozenset(name for name in dir(Tracer) if not instances_have(np.ndarray, name))
+_TRACERS_OWN |= {name for name in dir(Tracer) if not instances_have(np.bool, name) and name.startswith("__")}
 _CACHED = type(functools.cache(len))
 
 
@@ -52,7 +59,6 @@ class Inlined:
     """The base of callables that, inside a trace, stand for the function that they wrap."""
 
     __wrapped__: Callable[..., Any]
-    _own: frozenset[str]  # the names of its attributes that are not the user's
 
 
 class Wrapper:
@@ -63,30 +69,42 @@ class Wrapper:
 
 
 class Capture:
-    def __init__(self) -> None:
+    def __init__(self, function: Any) -> None:
+        namespaces.require_unpatched()
         self._history, self._guards = current().history, current().guards.log
         self._shadows: dict[int, tuple[Any, Source, Any]] = {}  # by id: the real thing, where it came from, its shadow
         self._cells: dict[int, types.CellType] = {}
         self.effects = Effects()
-        self._globals: dict[int, _Globals] = {}
+        self._globals: dict[int, Globals] = {}
         self._items = 0
-        self._handles_errors = self._probes_attributes = False
-        self._attribute_counts: list[HasLength] = []  # of functions. These are tested only if one could be missed
+        self._names: set[str] = set()  # that the user's code mentions
+        self._if_named: list[tuple[str | None, Guard]] = []  # needed only if it does; with None, if it probes for any
+        self._values: dict[int, list[tuple[Any, Source]]] = defaultdict(list)  # by id: each place where one was read
+        self._tensors: list[tuple[Source, Tracer]] = []  # of other libraries
+        self._heeds_error_state = not str(getattr(function, "__module__", "")).startswith(_OWN_FUNCTIONS)
+        if self._history.handles_errors:
+            current().cleanups.enter_context(exceptions.watching())
         self.compares_objects = False  # whether it matters that two shadows are not one
         self.sources: dict[int, tuple[Any, Source]] = {}  # by id: a shadow, and where the real thing came from
 
     def shadow(self, real: Any, source: Source, argument: bool = False) -> Any:
         """What stands for `real`, with the guards that make it stand for whatever `source` gives in a later call."""
-        if numbers.is_scalar(real):
-            return self._number(real, source, argument)
-        if real is None or real is ... or real is NotImplemented or _is_plain_enum(real):
+        if real is None or real is ... or real is NotImplemented or values.is_plain_enum(real):
+            values.guard_members(real)
             return self._pinned(real, source)
-        if type(real) is not tuple and _is_a_value(real):
-            self._guards += [HasType(source, type(real)), Equals(source, real)]
+        if type(real) is not tuple and is_a_value(real):
+            self._values[id(real)].append((real, source))
+            if numbers.is_scalar(real):
+                return self._number(real, source, argument)
+            self._guards += values.guards_of_value(real, source)
             if type(real) is frozenset:
-                self._guard_keys(real, source)
+                values.guard_keys(real, source)
             return real
         if (known := namespaces.counterpart(real, self._history.by_identity)) is not None:
+            if any(real is each for each in _BY_NAME):
+                current().cleanups.enter_context(veiling(Tracer))
+            if real is getattr or real is hasattr:
+                self._names.add("getattr")
             self._pinned(real, source)
             self.sources[id(known)] = known, Known(real)
             return known
@@ -111,6 +129,13 @@ class Capture:
             self._guards.append(Is(source, real))
         return real
 
+    def pin(self, value: Any) -> bool:
+        """If a value was read from somewhere, guard it to be the very same object, and not just an equal one."""
+        places = self._values.get(id(value), [])
+        for real, source in places:
+            self._pinned(real, source)
+        return bool(places)
+
     def _number(self, real: Any, source: Source, argument: bool) -> Any:
         if isinstance(source, Known):
             return real
@@ -124,40 +149,52 @@ class Capture:
 
     def _rebuild(self, real: Any, source: Source, argument: bool) -> Any:
         cls = type(real)
-        if cls is np.ndarray and kind(real.dtype):
+        if cls is np.ndarray and is_plain_dtype(real.dtype):
+            self._values[id(real.dtype)].append((real.dtype, Attribute(source, "dtype", label=f"{source}.dtype")))
             return Binding(source, real).tracer
         if cls is np.ndarray and is_narrow(real.dtype):
             return Narrow(Binding(source, real).tracer, real.dtype)
         if not isinstance(source, Known):
             self._guards.append(HasType(source, cls))
+        if cls is np.ndarray:  # so that a refusal does not cover the arrays that can be compiled
+            dtype = Attribute(source, "dtype", label=f"{source}.dtype")
+            self._guards.append(Is(dtype, real.dtype) if real.dtype.metadata else Equals(dtype, real.dtype))
         if cls is list and self._is_like_an_array(real, source.label):
             return NumberList(real, source, functools.partial(self._unpack, source.label))
         if cls in _CONTAINERS or is_plain_namedtuple(cls):
             return self.container(real, source, argument)
-        if cls is set and _is_a_value(frozenset(real)):
-            self._guard_keys(real, source)
-            shadow = _Set(real)
+        if cls is set and is_a_value(frozenset(real)):
+            values.guard_keys(real, source)
+            shadow: Any = _Set(real)
             self.effects.freeze(source.label, lambda: [*set.__iter__(shadow)])
             return shadow
         if cls in _PARTS:
             first, *rest = (self.attribute(real, source, name, argument) for name in _PARTS[cls])
-            return cls(first, *rest[0], **rest[1]) if cls is functools.partial else cls(first, *rest)
-        if isinstance(real, Inlined):
-            inline = functools.partial(self.attribute(real, source, "__wrapped__", argument))
-            self._lend_attributes(real, source, self._remember(real, source, inline), real._own, argument)
-            return inline
-        if isinstance(real, Wrapper):
+            if cls is not functools.partial:
+                self.compares_objects |= cls is types.MethodType and not isinstance(source, Known)  # by `__self__`
+                return cls(first, *rest)
+            return self._lend_attributes(real, source, cls(first, *rest[0], **rest[1]), argument)
+        if issubclass(cls, Inlined):
+            inner: list[Any] = []  # the function may name itself
+            shadow = proxy(self, real, source, argument, call=lambda *args, **kwargs: inner[0](*args, **kwargs))
+            self._remember(real, source, shadow)
+            inner.append(self.attribute(real, source, "__wrapped__", argument))
+            return shadow
+        if issubclass(cls, Wrapper):
             return real.as_tracer(lambda name: self.attribute(real, source, name, True))
         if foreign.is_foreign(real) and (argument or cls is np.memmap):  # a captured tensor keeps its own arithmetic
-            return self.shadow(
-                foreign.as_ndarray(real), Call(foreign.as_ndarray, (source,), label=source.label), argument
-            )
+            array = self.shadow(foreign.as_ndarray(real), Call(foreign.as_ndarray, (source,), label=source.label))
+            self._tensors += [(source, array)] * (type(array) is Tracer and foreign.counts_writes(real))
+            return array
+        if foreign.is_buffer(real) and not foreign.is_foreign(real):
+            return Exporter(real, source)
         if cls is _CACHED:
-            return functools.partial(self._cached, real, source)
+            return proxy(self, real, source, argument, call=functools.partial(self._cached, real, source))
         if cls is types.FunctionType and _has_source(real):
             return self._function(real, source)
-        if isinstance(real, type) and is_plain_namedtuple(real):
-            return real
+        if issubclass(cls, type) and (is_plain_namedtuple(real) or issubclass(real, BaseException)):
+            values.guard_plain(real)
+            return real if values.is_plain(real) else exceptions.unraisable(real)
         return proxy(self, real, source, argument)
 
     def _is_like_an_array(self, real: list[Any], label: str) -> bool:
@@ -179,11 +216,16 @@ class Capture:
     def before_fallible(self) -> None:
         self.effects.before_fallible()
 
+    def heed_error_state(self) -> None:
+        if self._heeds_error_state:
+            alarms.require_quiet_caller()
+            self._heeds_error_state = False
+
     def attribute(self, real: Any, source: Source, name: str, argument: bool = False) -> Any:
-        value, label = getattr(real, name), f"{source}.{name}"
-        if isinstance(real, types.ModuleType) and _is_fixed(real.__name__):
-            return self.shadow(value, Known(value, label=label))
-        return self.shadow(value, Attribute(source, name, label=label), argument)
+        value, place = getattr(real, name), Attribute(source, name, label=f"{source}.{name}")
+        if type(real) is types.ModuleType and _is_fixed(real.__name__):  # the cheapest guard, even for np.nan
+            return self.shadow(self._pinned(value, place), Known(value, label=place.label))
+        return self.shadow(value, place, argument)
 
     def container(self, real: Any, source: Source, argument: bool, labels: Callable[[Any], str] | None = None) -> Any:
         self._items += len(real)
@@ -193,27 +235,23 @@ class Capture:
         is_mapping = isinstance(real, dict)
         keys = tuple(real) if is_mapping else range(len(real))
         if is_mapping and real:
-            if not _is_a_value(keys):
+            if not is_a_value(keys):
                 abandon(f"{source} has keys that are not strings, numbers or tuples of them")
-            self._guard_keys(real, source)
+            values.guard_keys(real, source)
         label = labels or (lambda key: f"{source}[{key!r}]")
         items = (self.shadow(real[key], Item(source, key, label=label(key)), argument) for key in keys)
         if isinstance(real, tuple):
+            values.guard_plain(type(real))
             return tuple.__new__(type(real), items)
         shadow = self._remember(real, source, type(real)())  # it may contain itself
         shadow.update(zip(keys, items)) if is_mapping else shadow.extend(items)
         self.effects.watch(source, shadow)
-        return shadow
-
-    def _guard_keys(self, real: Any, source: Source) -> None:
-        """Of a dict or a set, in their order."""
-        listed = tuple if set(map(type, real)) == {str} else _spelled_out  # 1, 1.0 and True are equal
-        self._guards.append(Equals(Call(listed, (source,), label=f"the keys of {source}"), listed(real)))
+        return self._lend_attributes(real, source, shadow, argument) if type(real) is OrderedDict else shadow
 
     def _cached(self, real: Any, source: Source, /, *args: Any, **kwargs: Any) -> Any:
         """A call through `functools.cache`. Each call of ours makes it too, and finds what the cache holds by then."""
-        args, kwargs = numbers.mapped((args, kwargs), lambda x: namespaces.unwrapped(numbers.fixed(x)))
-        if not _is_a_value((*args, *kwargs.values())) or real.cache_parameters()["maxsize"] == 0:
+        args, kwargs = numbers.mapped((args, kwargs), lambda x: unwrapped(numbers.fixed(x)))
+        if not is_a_value((*args, *kwargs.values())) or real.cache_parameters()["maxsize"] == 0:
             abandon(f"calling {source}, which has a cache, is compiled only with strings and numbers")
         info, has_written = real.cache_info(), any(binding.written for binding in current().bindings)
         if (args or kwargs) and info.currsize == info.maxsize:
@@ -224,16 +262,12 @@ class Capture:
         return self.shadow(call(), Call(call, (), label=f"{source}({', '.join(map(repr, args))})"))
 
     def _function(self, real: types.FunctionType, source: Source) -> types.FunctionType:
-        code, pinned = real.__code__, isinstance(source, Known)
+        pinned = isinstance(source, Known)
         for name in ("__code__",) if pinned else ("__code__", "__globals__"):
             self._pinned(getattr(real, name), Attribute(source, name, label=f"{source}.{name}"))
-        self._handles_errors |= facts_of(code).handles_errors and not _is_fixed(real.__module__)
-        self._probes_attributes |= facts_of(code).probes_attributes and not _is_fixed(real.__module__)
-        if facts_of(code).compares_identity and not self._history.by_identity:
-            self._history.by_identity = True
-            self._history.restart()
+        code = self._code_for(real)
         if id(real.__globals__) not in self._globals:
-            self._globals[id(real.__globals__)] = _Globals(self, real.__globals__)
+            self._globals[id(real.__globals__)] = Globals(self, real)
         closure, shared = real.__closure__ or (), self._cells if pinned else {}
         fresh = [number for number, cell in enumerate(closure) if id(cell) not in shared]
         cells = tuple(shared.setdefault(id(cell), types.CellType()) for cell in closure)
@@ -242,42 +276,89 @@ class Capture:
         for number in fresh:
             name = code.co_freevars[number]
             cell = Known(closure[number]) if pinned else Item(Attribute(source, "__closure__"), number)
-            for contents in _contents(closure[number]):
+            for held in contents(closure[number]):
                 place = Attribute(cell, "cell_contents", label=name)
-                cells[number].cell_contents = self.shadow(contents, place, not pinned)
-            self.effects.freeze(name, functools.partial(_contents, cells[number]))
-        for name in ("__defaults__", "__kwdefaults__"):
-            if getattr(real, name) is not None:
+                cells[number].cell_contents = self.shadow(held, place, not pinned)
+            if not contents(closure[number]):
+                self._guards.append(HasLength(Call(contents, (cell,), label=f"what is bound to {name}"), 0))
+            self.effects.freeze(name, functools.partial(contents, cells[number]))
+        for name in _METADATA:
+            if name.endswith("defaults__") and getattr(real, name) is not None:
                 setattr(shadow, name, self.attribute(real, source, name, not pinned))
-        self._lend_attributes(real, source, shadow, {"__wrapped__"}, not pinned)
-        return shadow
+            else:
+                setattr(shadow, name, text := getattr(real, name))
+                self._if_named.append((name, Equals(Attribute(source, name, label=f"{source}.{name}"), text)))
+        self.effects.freeze(source.label, lambda: [getattr(shadow, name) for name in _METADATA])
+        return self._lend_attributes(real, source, shadow, not pinned)  # type: ignore[no-any-return]
 
-    def _lend_attributes(self, real: Any, source: Source, shadow: Any, hidden: Set[str], argument: bool) -> None:
-        """Those that were set on a function may be read, but not assigned."""
-        for name in sorted(vars(real).keys() - hidden):
+    def _code_for(self, real: types.FunctionType) -> types.CodeType:
+        """The code that its shadow runs. What that does may call for more care, from the start of the trace."""
+        code, history = real.__code__, self._history
+        facts = facts_of(code)
+        if not _is_trusted(real):
+            if facts.compared:
+                facts = facts_of(code := identity.with_calls_for_is(code))
+            if not all(identity.has_one_shadow(real, operand) for operand in facts.compared):
+                reason = f"{real.__qualname__} compares with `is` where its source can't be rewritten"
+                abandon(reason, "use ==, or define it in a file")
+            for name in sorted(facts.names & _NOT_SHADOWED):
+                abandon(f"{real.__qualname__} reads {name}, which is not compiled")
+            if facts.names & _TRACERS_OWN:
+                current().cleanups.enter_context(veiling(Tracer))
+        if not _is_fixed(real.__globals__.get("__name__")):
+            self._names |= facts.names
+            if facts.handles_errors and not history.handles_errors:
+                history.handles_errors = True
+                history.restart()
+        if (facts.compared or facts.matches_classes) and not history.by_identity:
+            history.by_identity = True
+            history.restart()
+        return code
+
+    def _lend_attributes(self, real: Any, source: Source, shadow: Any, argument: bool) -> Any:
+        """Those that were set on a function or an `OrderedDict` may be read, but not assigned."""
+        for name in sorted(vars(real).keys() - _NOT_SHADOWED):
             setattr(shadow, name, self.attribute(real, source, name, argument))
         self.effects.freeze(source.label, lambda: [*vars(shadow).values()])
         names = Attribute(source, "__dict__", label=f"vars({source})")
-        self._attribute_counts.append(HasLength(names, len(vars(real))))
+        self._if_named.append((None, HasLength(names, len(vars(real)))))
+        return shadow
 
-    def finish(self) -> list[Assignment]:
-        """What the function assigns. Gives up if it has other effects, or might catch an error of compiled code."""
-        assignments = self.effects.finish()
+    def finish(self) -> tuple[list[Assignment], list[Assignment]]:
+        """What to assign before the first step, and after the last.
+
+        Gives up if the function has other effects, or might catch an error of compiled code.
+        """
+        trace, (early, late) = current(), self.effects.finish()
         for name in (name for scope in self._globals.values() for name in scope.changed()):
             cannot_repeat(name)
-        if self._handles_errors and any(isinstance(node, Opaque) for node in current().graph.nodes):
+        if self._history.handles_errors and any(isinstance(node, Opaque) for node in trace.graph.nodes):
             abandon("the function handles exceptions, and it has a step that may raise one, depending on values")
-        if self._handles_errors or self._probes_attributes:
-            self._guards += self._attribute_counts
-        if assignments:
+        probes = self._history.handles_errors or not self._names.isdisjoint({"getattr", "vars", "__dict__"})
+        self._guards += [guard for name, guard in self._if_named if probes or name in self._names]
+        if assignments := early + late:
             self._check_assignments(assignments)
-        # Assigning to one object must not change another, but arrays have guards of their own for that.
-        by_identity = self._history.by_identity or self.compares_objects
-        exempt = (tuple,) if by_identity else (tuple, np.ndarray)
-        sources = [source for real, source, _ in self._shadows.values() if type(real) not in exempt]
-        if (by_identity or assignments) and not all(isinstance(source, Known) for source in sources):
-            self._guards.append(Is(Call(_distinct, tuple(sources), label="that no two of its objects are one"), True))
-        return assignments
+        self._guard_distinct(bool(assignments))
+        for source, array in self._tensors:
+            if any(binding.written and binding.tracer is array for binding in trace.bindings):
+                trace.actions.append(Call(None, (Known(foreign.count_write), source)))
+        return early, late
+
+    def _guard_distinct(self, assigns: bool) -> None:
+        """Two shadows are never one, nor equal as two functions. And assigning to one must not change another."""
+        shadows = [(real, source) for real, source, _ in self._shadows.values() if type(real) is not tuple]
+        if not (self._history.by_identity or self.compares_objects):
+            kinds = Counter(_likeness(real) for real, _ in shadows)
+            shadows = [
+                (real, source)
+                for real, source in shadows
+                if type(real) is not np.ndarray  # arrays have guards of their own
+                if assigns or (_likeness(real) and kinds[_likeness(real)] > 1)
+            ]
+        sources = tuple(source for _, source in shadows)
+        if len(sources) > 1 and not all(isinstance(source, Known) for source in sources):
+            ids = Call(set, (Call(map, (Known(id), Call(None, sources))),))
+            self._guards.append(Equals(Call(len, (ids,), label="the number of distinct objects"), len(sources)))
 
     def _check_assignments(self, assignments: list[Assignment]) -> None:
         """A dict that holds attributes or globals has two shadows, and neither would see a change to the other."""
@@ -287,8 +368,13 @@ class Capture:
             if id(held) in self._shadows and owners & {holder, source := self._shadows[id(held)][1]}:
                 cannot_repeat(source.label)
         for each in assignments:
-            if not _is_a_value(each.key):
+            if not is_a_value(each.key):
                 cannot_repeat(each.owner.label)
+        # A counter would not pass the guard on its first value twice, so it is treated as an argument at once.
+        counters = [each.label for each in assignments if is_a_value(each.old) and type(each.old) is not bool]
+        if fixed := [label for label in counters if self._history.numbers.get(label)]:
+            self._history.numbers.update(dict.fromkeys(fixed))
+            self._history.restart()
 
 
 class _Set(set[Any]):
@@ -305,69 +391,15 @@ class _Set(set[Any]):
     def __iter__(self) -> Iterator[Any]:
         return iter(self._order) if self == set(self._order) else super().__iter__()
 
-
-class _Globals(dict[str, Any]):
-    """A module's globals, each shadowed when it is first read."""
-
-    def __init__(self, capture: Capture, real: dict[str, Any]) -> None:
-        self._capture, self.real = capture, real
-        self._fixed = _is_fixed(real.get("__name__"))
-        self._read = {"__builtins__": {"__import__": self._import}, "__name__": real.get("__name__")}
-        super().__init__(self._read)
-
-    def __missing__(self, name: str) -> Any:
-        real = Known(self.real)
-        if name in self.real:
-            place = Known(self.real[name], label=name) if self._fixed else Item(real, name, label=name)
-            shadow = self._capture.shadow(self.real[name], place)
-        else:
-            current().guards.log.append(
-                Is(Call(operator.contains, (real, Known(name)), label=f"({name!r} in globals())"), False)
-            )
-            builtin = vars(builtins)[name]
-            shadow = self._capture.shadow(builtin, Known(builtin, label=name))
-        self[name] = self._read[name] = shadow
-        return shadow
-
-    def _import(self, name: str, _: Any = None, __: Any = None, members: Any = (), level: int = 0) -> Any:
-        module = __import__(name, self.real, None, members, level)
-        return self._capture.shadow(module, Known(module, label=module.__name__))
-
-    def changed(self) -> list[str]:
-        names, missing = self.keys() | self._read.keys(), object()
-        return [name for name in names if self.get(name, missing) is not self._read.get(name, missing)]
-
-
-def is_plain_namedtuple(cls: type) -> bool:
-    """One with no code of its own, which could read what we do not guard."""
-    if cls.__bases__ != (tuple,) or not hasattr(cls, "_fields"):
-        return False
-    members = [getattr(member, "__func__", member) for member in vars(cls).values()]
-    own = (f for f in members if isinstance(f, types.FunctionType) and f.__name__ not in _GENERATED)
-    return all(f.__module__ == "collections" for f in own) and not any(isinstance(f, property) for f in members)
-
-
-def _is_plain_enum(real: Any) -> bool:
-    if not isinstance(real, enum.Enum):
-        return False
-    own = (member for cls in type(real).__mro__ if cls.__module__ != "enum" for member in vars(cls).values())
-    has_code = any(isinstance(x, property | types.FunctionType) and getattr(x, "__module__", "") != "enum" for x in own)
-    return not has_code and _is_a_value(real.value)
-
-
-def _is_a_value(real: Any) -> bool:
-    """Whether it can't change, holds nothing that can, and is as good as anything equal to it."""
-    if type(real) in (tuple, frozenset):
-        return all(map(_is_a_value, real))
-    plain = real is None or type(real) in (str, bytes, range) or isinstance(real, np.dtype) or _is_plain_enum(real)
-    return plain or (numbers.is_scalar(real) and type(real) is not numbers.Number)
+    def __repr__(self) -> str:
+        return f"{{{', '.join(map(repr, self))}}}" if self else "set()"
 
 
 def _has_a_name(real: Any, argument: bool) -> bool:
     """Whether to expect the very same object in each call. A lambda among the arguments is often made anew."""
     if type(real) is types.FunctionType:
         return not argument or "<" not in real.__qualname__
-    return isinstance(real, type | types.ModuleType | _CACHED)
+    return issubclass(type(real), type | types.ModuleType | _CACHED)
 
 
 def _has_source(function: types.FunctionType) -> bool:
@@ -380,15 +412,16 @@ def _is_fixed(module: str | None) -> bool:
     return (module or "").split(".")[0] in _FIXED_MODULES
 
 
-def _contents(cell: types.CellType) -> list[Any]:
-    try:
-        return [cell.cell_contents]
-    except ValueError:
-        return []
+def _is_trusted(function: types.FunctionType) -> bool:
+    """Whether it is code of a library that we know to ask nothing of a stand-in that it would answer wrongly."""
+    code, module = function.__code__, function.__globals__.get("__name__")
+    is_generated = code.co_qualname.startswith("__create_fn__")  # by `dataclass`
+    return is_library(code.co_filename) or is_generated or module in ("contextlib", "dataclasses")
 
 
-def _spelled_out(keys: Any) -> str:
-    return repr(tuple(keys))
+def _likeness(real: Any) -> Any:
+    """What two callables share, if one might be given for the other and pass its guards."""
+    return real.__code__ if type(real) is types.FunctionType else type(real) is functools.partial
 
 
 def _reads_only_constants(function: Any) -> bool:
@@ -396,8 +429,4 @@ def _reads_only_constants(function: Any) -> bool:
         return False
     found = inspect.getclosurevars(function)
     reached = (*found.nonlocals.values(), *found.globals.values(), *(function.__defaults__ or ()))
-    return all(x is np or x is math or _is_a_value(x) or namespaces.counterpart(x, False) for x in reached)
-
-
-def _distinct(*things: Any) -> bool:
-    return len(set(map(id, things))) == len(things)
+    return all(x is np or x is math or is_a_value(x) or namespaces.counterpart(x, False) for x in reached)

@@ -6,9 +6,10 @@ import builtins
 import collections
 import copy
 import functools
-import inspect
+import itertools
 import math
 import operator
+import sys
 import types
 import typing
 from collections.abc import Callable
@@ -16,14 +17,17 @@ from typing import Any
 
 import numpy as np
 
-from stridewise.errors import TraceError
-from stridewise.frontends.numpy.constants import constant
-from stridewise.frontends.numpy.numbers import Limited, Symbolic, are_numbers, derive, fixed, is_scalar, leaves, mapped
-from stridewise.frontends.numpy.operands import holds_symbols, lift, sample, weak_type
+from stridewise.frontends.numpy.alarms import QUIET_MODES
+from stridewise.frontends.numpy.dispatch import as_traced
+from stridewise.frontends.numpy.numbers import Number, derive, is_scalar, mapped
+from stridewise.frontends.numpy.operands import holds_symbols, weak_type
 from stridewise.frontends.numpy.sequences import Deferred, range_of
-from stridewise.frontends.numpy.trace import IMPLEMENTATIONS, abandon, current, implements, public_name, traced
+from stridewise.frontends.numpy.trace import IMPLEMENTATIONS, abandon, current, is_library, public_name, traced
 from stridewise.frontends.numpy.tracer import Choice, Extracted, Tracer
-from stridewise.frontends.python import proxies
+from stridewise.frontends.numpy.veil import Veiled, no_attribute
+from stridewise.frontends.python import identity, proxies, values
+from stridewise.frontends.python.standins import StandIn, unwrapped
+from stridewise.graph.sources import Attribute, Is, Known
 from stridewise.layout.dtypes import kind
 
 
@@ -31,50 +35,26 @@ def _words(text: str) -> tuple[str, ...]:
     return tuple(text.split())
 
 
-# NumPy's functions that only look at dtypes; that make a number of numbers; and that touch files, state or addresses.
-_ON_DTYPES = _words("result_type can_cast iscomplexobj isrealobj finfo iinfo common_type")
-_ON_NUMBERS = _words("sum prod min max amin amax mean any all argmin argmax round around clip isclose allclose norm")
+# NumPy's functions that touch files, state or addresses.
 _IMPURE = _words(
     "load save set get from genfrom print show info test array2string array_repr array_str shares_ may_share"
 )
 _NAMESPACES = np, np.linalg, np.fft, np.lib.stride_tricks, np.lib.array_utils
+_ORIGINALS = {name: x for name, x in vars(np).items() if callable(x)}
+_PURE = {
+    id(x): x
+    for module in (*_NAMESPACES, math)
+    for x in vars(module).values()
+    if type(x) in (types.BuiltinFunctionType, type(np.sum))
+    or (type(x) is types.FunctionType and is_library(x.__code__.co_filename))  # and not a patch
+    if not x.__name__.startswith(_IMPURE)
+}
 
 _PLAIN_MODULES = _words("builtins itertools numbers operator collections.abc typing")
 _PLAIN_TYPES = (
     *(functools.partial, types.SimpleNamespace, np.ndindex),
     *(collections.OrderedDict, collections.defaultdict, collections.deque),
 )
-
-
-class StandIn:
-    """A type or a ufunc whose calls are traced. For the rest it passes for the real one, as a dtype too."""
-
-    def __init__(self, real: Any, call: Callable[..., Any]) -> None:
-        self.real, self._call = real, call
-        if isinstance(real, type) and real not in (type, range, np.ndarray):
-            self.dtype = np.dtype(real)
-
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return self._call(*args, **kwargs)
-
-    def __getattr__(self, name: str) -> Any:
-        found = getattr(self.real, name)
-        is_method = type(self.real) is np.ufunc and callable(found)
-        return functools.partial(_call_ufunc, self.real, name) if is_method else found
-
-    def __eq__(self, other: object) -> bool:
-        return bool(self.real == unwrapped(other))
-
-    def __hash__(self) -> int:
-        return hash(self.real)
-
-    def __or__(self, other: Any) -> Any:
-        return self.real | _real_types(other)
-
-    __ror__ = __or__
-
-    def __repr__(self) -> str:
-        return repr(self.real)
 
 
 class _Grid:
@@ -85,70 +65,34 @@ class _Grid:
         return IMPLEMENTATIONS[self._real](key)
 
 
-def unwrapped(x: Any) -> Any:
-    return x.real if type(x) is StandIn else x
-
-
 # NumPy
 
 
-@implements("function")
-def call_numpy(function: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """Any of NumPy's functions.
+def require_unpatched() -> None:
+    """Our own versions of NumPy's functions call NumPy, so a mock would find its way into the trace, and stay."""
+    for name, original in _ORIGINALS.items():
+        if (found := vars(np).get(name)) is not original:
+            current().guards.log.append(Is(Attribute(Known(np), name, label=f"np.{name}"), found))
+            abandon(f"np.{name} has been replaced")
 
-    One that we lack runs now, if its arguments are the same in every call. If not, NumPy's own source is traced.
-    """
+
+def _call_function(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     args, kwargs = mapped((args, kwargs), unwrapped)
-    name = function.__name__
-    if type(kwargs.get("like")) is Tracer:
-        del kwargs["like"]
-    for x in args:
-        if isinstance(x, Limited) and type(x) not in (Extracted, Choice) and name not in _ON_DTYPES:
-            return x.__array_function__(function, (), args, kwargs)
-    if not kwargs and (name in _ON_NUMBERS or function not in IMPLEMENTATIONS) and are_numbers(args):
-        return _as_traced(function(*mapped(args, sample)) if name in _ON_DTYPES else derive(function, *args))
-    if function in IMPLEMENTATIONS:
-        return IMPLEMENTATIONS[function](*args, **kwargs)
-    if name in _ON_DTYPES:
-        args, kwargs = mapped((args, kwargs), lambda x: sample(x) if holds_symbols(x) else x)
-    elif not all(map(_is_constant, leaves((*args, *kwargs.values())))):
-        return _through_source(function, args, kwargs)
-    args, kwargs = mapped((args, kwargs), lambda x: x.concrete() if type(x) is Tracer else fixed(x))
-    return _as_traced(function(*args, **kwargs))
-
-
-def _is_constant(x: Any) -> bool:
-    if type(x) is Tracer:
-        return constant(x.node) is not None
-    return isinstance(x, type) or not (callable(x) or isinstance(x, Limited | Deferred))
-
-
-@implements("source")
-def _through_source(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    trace, source = current(), inspect.unwrap(function)
-    if type(source) is types.FunctionType:
-        with trace.attempt(TraceError):  # its own reason would name NumPy's internals
-            return trace.surroundings.shadow_of_source(source)(*args, **kwargs)
-    abandon(f"{public_name(function)} is not compiled")
+    return IMPLEMENTATIONS[np.ndarray.__array_function__](function, *args, **kwargs)
 
 
 def _call_ufunc(ufunc: np.ufunc, method: str, /, *args: Any, **kwargs: Any) -> Any:
-    if any(type(x) in (list, tuple) and holds_symbols(x) for x in args):  # NumPy does not look inside these
+    if all(map(is_scalar, args)) and vars(np).get(ufunc.__name__) is not ufunc:  # each call must ask a stranger's
+        return derive(getattr(ufunc, method), *map(_as_number, args), **kwargs)
+    if any(
+        isinstance(x, Deferred) or (type(x) in (list, tuple) and holds_symbols(x)) for x in args
+    ):  # NumPy does not look inside these
         return IMPLEMENTATIONS[np.ufunc](ufunc, method, *args, **kwargs)
-    return _as_traced(getattr(ufunc, method)(*args, **kwargs))
+    return as_traced(getattr(ufunc, method)(*args, **kwargs))
 
 
-def _as_traced(result: Any) -> Any:
-    """Traced code never holds a real array of numbers, since a write to that would go unseen."""
-
-    def leaf(x: Any) -> Any:
-        if type(x) is not np.ndarray or not kind(x.dtype):
-            return x
-        if not x.flags.writeable:
-            abandon("this makes a view of an array by a function that is not compiled")
-        return lift(x)
-
-    return result if type(result) is Tracer else mapped(result, leaf)
+def _as_number(x: Any) -> Number:
+    return x if type(x) is Number else Number(Known(x, label=repr(x)), x)
 
 
 @traced
@@ -166,7 +110,7 @@ def _convert(real: type, /, *args: Any, **kwargs: Any) -> Any:
 
 
 def _errstate(**modes: Any) -> Any:
-    if not set(modes.values()) <= {"ignore", "warn"}:
+    if not set(modes.values()) <= QUIET_MODES:
         abandon("compiled code can't raise floating-point errors")
     return current().error_state(modes)
 
@@ -174,33 +118,30 @@ def _errstate(**modes: Any) -> Any:
 # Builtins
 
 
-def _class_of(x: Any) -> Any:
-    return type(proxies.real_of(x)) if proxies.is_proxy(x) else _seen_class(x)
-
-
-def _seen_class(x: Any) -> Any:
-    return x.refuse() if type(x) is Choice else unwrapped(x).__class__
-
-
-def _real_types(x: Any) -> Any:
-    return mapped(x, lambda each: proxies.real_of(each) if proxies.is_proxy(each) else unwrapped(each))
-
-
-def _type_of(*args: Any) -> Any:
-    if len(args) != 1:
-        abandon("making a class is not compiled")
-    return _seen_class(args[0])
-
-
 def _getattr(x: Any, name: str, *default: Any) -> Any:
-    """A stand-in's own attributes are hidden."""
-    if issubclass(type(x), Symbolic | Limited) and not hasattr(_seen_class(x), name):
-        x = object()
+    """A veil would take this frame for one of ours."""
+    if (type(x) is Tracer or issubclass(type(x), Veiled)) and not identity.has_attribute(x, name):
+        if not default:
+            raise no_attribute(identity.class_of(x), name)
+        [found] = default
+        return found
     return getattr(x, name, *default)
 
 
-def _hasattr(x: Any, name: str) -> bool:
-    return hasattr(_seen_class(x) if issubclass(type(x), Symbolic | Limited) else x, name)
+def _sum(iterable: Any, /, start: Any = 0) -> Any:
+    """Since Python 3.12, a run of real floats at the start is summed with compensation."""
+    items, run, rest = iter(iterable), [start], []
+    for item in items:
+        if not all(weak_type(x) or type(x) is bool for x in (start, item)):
+            rest.append(item)
+            break
+        run.append(item)
+    if len(run) > 2 and {float, complex} & set(map(weak_type, run)):
+        for number in run:
+            if type(number) is Extracted:
+                number.refuse()
+        run = [derive(sum, run[1:], start)]
+    return sum(itertools.chain(run[1:], rest, items), run[0])
 
 
 def _extreme(builtin: Any, wins: Callable[[Any, Any], Any], /, *args: Any, **kwargs: Any) -> Any:
@@ -221,73 +162,76 @@ def _extreme(builtin: Any, wins: Callable[[Any, Any], Any], /, *args: Any, **kwa
 _HARMLESS = (
     *(getattr(builtins, name) for name in _words("abs all any ascii bin callable chr delattr divmod format hash hex")),
     *(getattr(builtins, name) for name in _words("iter next oct ord pow repr round setattr sorted sum")),
-    *(getattr(operator, name) for name in operator.__all__),
+    *(getattr(operator, name) for name in operator.__all__ if not name.startswith("is_")),
     *(functools.reduce, math.prod, copy.copy, copy.deepcopy, typing.cast, np.s_, np.index_exp),
 )
-_REPLACED = {
-    len: lambda x: x.length() if isinstance(x, Tracer | Deferred) else len(x),
-    vars: lambda x: x.__dict__,
-    isinstance: lambda x, classes: issubclass(_class_of(x), _real_types(classes)),
-    issubclass: lambda cls, classes: issubclass(_real_types(cls), _real_types(classes)),
+_REPLACED: dict[Any, Callable[..., Any]] = {
+    len: lambda x: x.length() if issubclass(type(x), Tracer | Deferred) else len(x),
+    vars: lambda x: _getattr(x, "__dict__"),
+    isinstance: identity.is_instance,
+    issubclass: identity.is_subclass,
+    operator.is_: identity.identical,
+    operator.is_not: lambda a, b: not identity.identical(a, b),
     getattr: _getattr,
-    hasattr: _hasattr,
+    hasattr: identity.has_attribute,
     min: functools.partial(_extreme, min, operator.lt),
     max: functools.partial(_extreme, max, operator.gt),
     super: proxies.parent,
     np.errstate: _errstate,
-    np.mgrid: _Grid(np.mgrid),
-    np.ogrid: _Grid(np.ogrid),
+    **({sum: _sum} if sys.version_info >= (3, 12) else {}),
 }
-_FIXED = {id(thing): thing for thing in _HARMLESS} | {id(thing): other for thing, other in _REPLACED.items()}
+_FIXED = {id(thing): thing for thing in _HARMLESS}
+_FIXED |= {id(thing): StandIn(thing, call) for thing, call in _REPLACED.items()}
+_FIXED |= {id(grid): _Grid(grid) for grid in (np.mgrid, np.ogrid)}
 
 
 @functools.cache
 def _stand_in(real: Any) -> StandIn:
+    special = {type: identity.type_of, range: range_of, np.ndarray: IMPLEMENTATIONS[np.ndarray]}
     if type(real) is np.ufunc:
-        return StandIn(real, functools.partial(_call_ufunc, real, "__call__"))
-    special = {type: _type_of, range: range_of, np.ndarray: IMPLEMENTATIONS[np.ndarray]}
-    return StandIn(real, special.get(real, functools.partial(_convert, real)))
-
-
-@functools.cache
-def _traced_function(function: Any) -> Any:
-    if function.__module__ == "math":
-        call = IMPLEMENTATIONS.get(function, functools.partial(derive, function))
-    else:
-        call = functools.partial(call_numpy, function)
-    return functools.wraps(function, updated=())(functools.partial(call))
+        return StandIn(real, functools.partial(_call_ufunc, real))
+    if isinstance(real, type) and real not in (np.finfo, np.iinfo):
+        return StandIn(real, special.get(real, functools.partial(_convert, real)))
+    if real.__module__ == "math":
+        return StandIn(real, IMPLEMENTATIONS.get(real, functools.partial(derive, real)))
+    if real.__module__.startswith("scipy."):
+        return StandIn(real, IMPLEMENTATIONS[public_name(real)])
+    return StandIn(real, functools.partial(_call_function, real))
 
 
 def _type_counterpart(cls: type, by_identity: bool) -> Any:
-    if cls is type:
-        return _type_of if by_identity else _stand_in(type)
+    if cls in (type, np.finfo, np.iinfo):
+        return _stand_in(cls)
     concrete = issubclass(cls, np.generic) and cls in np.sctypeDict.values()
     if (concrete and kind(np.dtype(cls))) or cls in (int, float, complex, range, np.ndarray):
         return cls if by_identity else _stand_in(cls)
-    if cls in (np.finfo, np.iinfo):
-        return _traced_function(cls)
+    if not values.is_immutable(cls) and getattr(sys.modules.get(cls.__module__), cls.__name__, None) is not cls:
+        return None  # whatever module it names
     plain = (cls.__module__ in _PLAIN_MODULES and cls is not memoryview) or cls in _PLAIN_TYPES
-    reads_clock = cls is np.datetime64
-    return cls if plain or (issubclass(cls, np.generic | np.dtype | BaseException) and not reads_clock) else None
+    is_dtype = issubclass(cls, np.generic | np.dtype) and cls.__module__.startswith(("numpy", "ml_dtypes"))
+    return cls if plain or (is_dtype and cls is not np.datetime64) else None  # which may read the clock
 
 
 def counterpart(thing: Any, by_identity: bool) -> Any:
     """What stands for a function or a type that we know to be harmless; None for any other.
 
-    Code that compares things with `is` must see real types, at the price of a guard on each value that they convert.
+    Code that asks `by_identity` must see real types, at the price of a guard on each value that they convert.
     """
     if id(thing) in _FIXED:
         return _FIXED[id(thing)]
-    if not callable(thing):
-        return None
-    if isinstance(thing, type):
+    if issubclass(type(thing), type):
         return _type_counterpart(thing, by_identity)
     if type(thing) is np.ufunc:
         return _stand_in(thing) if any("O" not in types for types in thing.types) or not thing.types else None
-    if str(getattr(thing, "__module__", "")).startswith("scipy.") and hasattr(thing, "__name__"):
-        return IMPLEMENTATIONS.get(public_name(thing))
-    if type(thing) not in (types.FunctionType, types.BuiltinFunctionType, type(np.sum)):
+    if type(thing) not in (types.FunctionType, types.BuiltinFunctionType, type(np.sum)) and not _is_scipys(type(thing)):
         return None
-    name = thing.__name__
-    pure = any(vars(module).get(name) is thing for module in _NAMESPACES) and not name.startswith(_IMPURE)
-    return _traced_function(thing) if pure or thing in IMPLEMENTATIONS or vars(math).get(name) is thing else None
+    if id(thing) in _PURE or (callable(thing) and thing in IMPLEMENTATIONS):
+        return _stand_in(thing)
+    is_known = _is_scipys(thing) and hasattr(thing, "__name__") and public_name(thing) in IMPLEMENTATIONS
+    return _stand_in(thing) if is_known else None
+
+
+def _is_scipys(thing: Any) -> bool:
+    """For a function, go by its globals: `functools.wraps` gives a patch the `__module__` of what it replaces."""
+    module = thing.__globals__.get("__name__") if type(thing) is types.FunctionType else thing.__module__
+    return str(module).startswith(("scipy.", "uarray"))

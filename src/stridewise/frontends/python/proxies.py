@@ -10,28 +10,30 @@ import inspect
 import operator
 import sys
 import types
-from collections import namedtuple
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NoReturn, Protocol
+from typing import Any, NoReturn, Protocol, cast
 
 import numpy as np
 
 from stridewise.frontends.numpy.trace import abandon, current
-from stridewise.frontends.python.effects import Effects
-from stridewise.graph.sources import Attribute, Call, Is, Known, Source
+from stridewise.frontends.numpy.veil import is_traced, no_attribute
+from stridewise.frontends.python import values
+from stridewise.frontends.python.effects import NEW, Effects
+from stridewise.graph.sources import Attribute, Call, HasType, Is, Known, Source
 
 _MISSING = object()
 _OPERATORS = "add sub mul matmul truediv floordiv mod divmod pow lshift rshift and or xor".split()  # noqa: SIM905
-_SPECIAL = [
+_SPECIAL = frozenset(
     f"__{name}__"
     for name in (
         *(prefix + name for name in _OPERATORS for prefix in ("", "r", "i")),
         *"""call len iter next reversed contains getitem setitem delitem bool eq ne lt le gt ge hash neg pos abs invert
-        int float complex index round enter exit str repr format array array_ufunc array_function""".split(),  # noqa: SIM905
+        int float complex index round floor ceil trunc bytes buffer fspath enter exit
+        str repr format array array_ufunc array_function""".split(),  # noqa: SIM905
     )
-]
-_FIELDS = types.MemberDescriptorType, type(namedtuple("Pair", "first").first)  # type: ignore[attr-defined]
+)
+_FIELDS = types.MemberDescriptorType, values.FIELD
 
 
 class Shadower(Protocol):
@@ -42,6 +44,12 @@ class Shadower(Protocol):
 
     def attribute(self, real: Any, source: Source, name: str, argument: bool = False) -> Any: ...
 
+    def pin(self, value: Any) -> bool: ...
+
+
+def capture() -> Shadower:
+    return cast(Shadower, current().surroundings)
+
 
 @dataclass(eq=False)
 class _State:
@@ -49,6 +57,7 @@ class _State:
     real: Any
     source: Source
     argument: bool
+    call: Callable[..., Any] | None  # what stands for calling it, if its class's own `__call__` is not traced
     read: dict[str, Any] = field(default_factory=dict)
 
     def refuse(self, doing: str) -> NoReturn:
@@ -67,8 +76,14 @@ class Proxy:
         if (own := made_attributes(self)) is not None and name in (*own, "__dict__"):
             return own.get(name, own)
         if name not in state.read:
-            state.read[name] = state.known(type(state.real)) if name == "__class__" else _lookup(self, name)
-        return _value(state.read[name])
+            is_type = name == "__class__" and not feigns_class(type(state.real))
+            state.read[name] = state.known(type(state.real)) if is_type else _lookup(self, name)
+        try:
+            return _value(state.read[name])
+        except AttributeError:
+            if hasattr(type(state.real), "__getattr__") and hasattr(type(state.real), name):
+                state.refuse(f"falling from the property {name} to the __getattr__ of")
+            raise
 
     def __setattr__(self, name: str, value: Any) -> None:
         state, own = _state(self), made_attributes(self)
@@ -84,8 +99,12 @@ class Proxy:
         elif own is not None:
             own[name] = value
         elif state.read.get(name, _MISSING) is not value or not _holds(state.real, name):  # not just `self.w += x`
+            if found is not None:  # a property in its place would not just store the value
+                place = Attribute(Known(cls), name, label=f"{cls.__name__}.{name}")
+                current().guards.log.append(HasType(place, type(getattr(cls, name))))
+            old = state.read.get(name, NEW) if _holds(state.real, name) else NEW
             state.read[name] = value
-            state.capture.effects.set_attribute(state.source, name, value)
+            state.capture.effects.set_attribute(state.source, name, value, old)
 
     def __delattr__(self, name: str) -> None:
         own, state = made_attributes(self) or {}, _state(self)
@@ -95,11 +114,11 @@ class Proxy:
 
     def __eq__(self, other: object) -> bool:
         _state(self).capture.compares_objects = True
-        return self is other or NotImplemented
+        return self is other or real_of(self) is other or NotImplemented
 
     def __hash__(self) -> int:
         _state(self).capture.compares_objects = True
-        return id(self)
+        return object.__hash__(real_of(self))
 
 
 def _state(proxy: Proxy) -> _State:
@@ -112,6 +131,15 @@ def is_proxy(x: Any) -> bool:
 
 def real_of(proxy: Proxy) -> Any:
     return _state(proxy).real
+
+
+def source_of(proxy: Proxy) -> Source:
+    return _state(proxy).source
+
+
+def feigns_class(cls: type) -> bool:
+    """Whether its instances may give another `__class__`, as a mock does."""
+    return any("__class__" in vars(base) for base in cls.__mro__[:-1])
 
 
 def made_attributes(proxy: Proxy) -> dict[str, Any] | None:
@@ -146,6 +174,8 @@ def parent(*args: Any) -> Any:
     """Stands for `super`."""
     if not args:
         frame = sys._getframe(1)
+        while not is_traced(frame) and frame.f_back:
+            frame = frame.f_back
         args = frame.f_locals["__class__"], frame.f_locals[frame.f_code.co_varnames[0]]
     if len(args) != 2 or not all(map(is_proxy, args)) or isinstance(real_of(args[1]), type):
         abandon("this use of super() is not compiled")
@@ -167,24 +197,35 @@ def _lookup(proxy: Proxy, name: str) -> Any:
     if isinstance(real, types.ModuleType) and hasattr(real, name):
         return state.capture.attribute(real, source, name)
     if is_class and name in ("__name__", "__qualname__"):
-        return getattr(real, name)
+        return state.capture.attribute(real, source, name)
     if isinstance(real, np.ndarray) or isinstance(type(real).__getattribute__, types.FunctionType):
         state.refuse("using")
     found = inspect.getattr_static(real, name, _MISSING)
     if found is _MISSING:
         if hasattr(type(real), "__getattr__"):
+            if is_class:
+                state.refuse(f"reading {name} from")
+            _guard_not_own(state, name)
             return _Computed(functools.partial(_member(proxy, type(real), "__getattr__"), name))
-        guards.append(Is(Call(hasattr, (source, Known(name)), label=f"hasattr({source}, {name!r})"), False))
-        raise AttributeError(f"{type(real).__name__!r} object has no attribute {name!r}")
+        guards.append(
+            Is(Call(hasattr, (source, Known(name)), needs_no_guards=True, label=f"hasattr({source}, {name!r})"), False)
+        )
+        raise no_attribute(type(real), name)
     if isinstance(found, _FIELDS) and not hasattr(real, name):
         state.refuse(f"reading the empty slot {name} of")
     own = not is_class and getattr(real, "__dict__", {}).get(name, _MISSING) is found
     if own or not hasattr(type(found), "__get__") or isinstance(found, _FIELDS):
         return state.capture.attribute(real, source, name, state.argument)
-    if hasattr(real, "__dict__") and not is_class:
-        hidden = Call(operator.contains, (Attribute(source, "__dict__"), Known(name)), label=f"{source}'s own {name}")
-        guards.append(Is(hidden, False))
+    if not is_class:
+        _guard_not_own(state, name)
     return _member(proxy, real if is_class else type(real), name)
+
+
+def _guard_not_own(state: _State, name: str) -> None:
+    if type(state.real).__dictoffset__:
+        own = Attribute(state.source, "__dict__"), Known(name)
+        holds = Call(operator.contains, own, needs_no_guards=True, label=f"{state.source}'s own {name}")
+        current().guards.log.append(Is(holds, False))
 
 
 def _member(proxy: Proxy, cls: type, name: str) -> Any:
@@ -224,34 +265,42 @@ def _instantiate(maker: Proxy, /, *args: Any, **kwargs: Any) -> Proxy:
     return made
 
 
+def _forward(name: str) -> Callable[..., Any]:
+    def method(self: Proxy, /, *args: Any, **kwargs: Any) -> Any:
+        state = _state(self)
+        if name == "__call__" and state.call:
+            return state.call(*args, **kwargs)
+        if not issubclass(type(state.real), type):
+            return _member(self, type(state.real), name)(*args, **kwargs)
+        return _instantiate(self, *args, **kwargs) if name == "__call__" else state.refuse("using")
+
+    return method
+
+
 @functools.lru_cache(256)
-def _class_for(cls: type, made: bool) -> type[Proxy]:
+def _class_with(special: frozenset[str], patterns: tuple[Any, ...], made: bool) -> type[Proxy]:
     """Python finds special methods on the class, so a proxy's class has those that the real one has."""
-
-    def forward(name: str) -> Callable[..., Any]:
-        def method(self: Proxy, /, *args: Any, **kwargs: Any) -> Any:
-            if not issubclass(cls, type):
-                return _member(self, cls, name)(*args, **kwargs)
-            return _instantiate(self, *args, **kwargs) if name == "__call__" else _state(self).refuse("using")
-
-        return method
-
-    def own(name: str) -> bool:
-        owner = next((base for base in cls.__mro__ if name in vars(base)), None)
-        return owner is not None and (owner is not object or name in ("__str__", "__repr__", "__format__"))
-
-    members: dict[str, Any] = {name: forward(name) for name in _SPECIAL if own(name)}
+    members: dict[str, Any] = {name: _forward(name) for name in (*special, "__str__", "__repr__", "__format__")}
     members.setdefault("__array__", lambda self, *_, **__: _state(self).refuse("using"))
     members.setdefault("__hash__", Proxy.__hash__)
     shadow = type("Proxy", (Proxy,), members if made else {**members, "__slots__": ()})
-    for pattern in (Mapping, Sequence):  # for `match` statements
-        if issubclass(cls, pattern):
-            pattern.register(shadow)
+    for pattern in patterns:  # for `match` statements
+        pattern.register(shadow)
     return shadow
 
 
-def proxy(capture: Shadower, real: Any, source: Source, argument: bool, made: bool = False) -> Proxy:
-    cls: Any = type(real)
-    shadow = _class_for(cls, made)()
-    object.__setattr__(shadow, "state", _State(capture, real, source, argument))
+def proxy(
+    capture: Shadower,
+    real: Any,
+    source: Source,
+    argument: bool,
+    made: bool = False,
+    call: Callable[..., Any] | None = None,
+) -> Proxy:
+    cls = type(real)
+    for each in () if call else (cls, real) if issubclass(cls, type) else (cls,):
+        values.guard_class(each)
+    special = _SPECIAL.intersection(name for base in cls.__mro__[:-1] for name in vars(base))
+    shadow = _class_with(special, tuple(each for each in (Mapping, Sequence) if issubclass(cls, each)), made)()
+    object.__setattr__(shadow, "state", _State(capture, real, source, argument, call))
     return shadow

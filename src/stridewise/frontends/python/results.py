@@ -4,11 +4,9 @@ from __future__ import annotations
 
 import operator
 from collections import OrderedDict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from types import SimpleNamespace
 from typing import Any
-
-import numpy as np
 
 from stridewise.frontends.numpy.narrow import Narrow
 from stridewise.frontends.numpy.numbers import Limited, Number, is_scalar
@@ -16,12 +14,12 @@ from stridewise.frontends.numpy.sequences import Deferred
 from stridewise.frontends.numpy.trace import abandon, current
 from stridewise.frontends.numpy.tracer import Cell, Choice, Extracted, Pick, Tracer
 from stridewise.frontends.python import proxies
-from stridewise.frontends.python.capture import is_plain_namedtuple
-from stridewise.frontends.python.effects import Assignment, assign
+from stridewise.frontends.python.effects import NEW, Assignment, perform
+from stridewise.frontends.python.standins import StandIn, unwrapped
+from stridewise.frontends.python.values import is_a_value, is_plain_namedtuple
 from stridewise.graph.nodes import Node
-from stridewise.graph.sources import Buffer, Call, HasType, Known, Source, Window
-
-_IMMUTABLE = (str, bytes, range, type(None), type(...), np.dtype, type)
+from stridewise.graph.sources import Attribute, Buffer, Call, Fits, HasType, Integer, Item, Known, Source, Window
+from stridewise.symbolic import sizes
 
 
 class Results:
@@ -32,9 +30,27 @@ class Results:
         self._buffers: dict[Cell, Buffer] = {}
         self.outputs: list[Node] = []
 
-    def of_call(self, returned: Any, assignments: list[Assignment]) -> Source:
-        made = [Call(None, (Known(a.setter), a.owner, Known(a.key), self.recipe(a.value))) for a in assignments]
-        return Call(assign, (self.recipe(returned), *made)) if made else self.recipe(returned)
+    def of_call(self, returned: Any, assignments: list[Assignment], actions: Sequence[Source] = ()) -> Source:
+        """Numbers are replaced by calls of C functions alone, between which Python does not switch threads."""
+        result, swaps, actions = self.recipe(returned), [], list(actions)
+        for each in assignments:
+            if is_scalar(each.value) and each.old is not NEW:
+                swaps.append(Call(each.setter, (each.owner, Known(each.key), self._updated(each))))
+            else:
+                actions.append(Call(None, (Known(each.setter), each.owner, Known(each.key), self.recipe(each.value))))
+        if swaps:
+            result = Call(operator.getitem, (Call(None, (result, *swaps)), Known(0)))
+        return Call(perform, (result, *actions)) if actions else result
+
+    def _updated(self, assignment: Assignment) -> Source:
+        """A counter is read again, in case another thread has raised it since the guards."""
+        setter, owner, key, new, old = assignment
+        if type(new) is type(old) is Number and new.symbolic is not None and old.symbolic is not None:
+            step = new.symbolic - old.symbolic
+            if set(sizes.symbols_in(step)).isdisjoint(sizes.symbols_in(old.symbolic)):
+                current().guards.log.append(Fits(step))
+                return Call(operator.add, ((Attribute if setter is setattr else Item)(owner, key), Integer(step)))
+        return self.recipe(new)
 
     def recipe(self, x: Any) -> Source:
         if id(x) not in self._recipes:
@@ -61,8 +77,8 @@ class Results:
             return self.recipe(x.plain())
         if issubclass(cls, Limited):
             x.refuse()
-        if is_scalar(x) or issubclass(cls, _IMMUTABLE):
-            return Known(x)
+        if (cls is not tuple and is_a_value(x)) or cls in (type(...), type, StandIn):
+            return Known(unwrapped(x))
         if cls is tuple:
             return self._tuple(x)
         if cls is list or is_plain_namedtuple(cls):

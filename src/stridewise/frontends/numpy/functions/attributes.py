@@ -2,33 +2,47 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import numbers
 from typing import Any
 
 import numpy as np
 
 from stridewise.frontends.numpy.numbers import Limited, is_scalar, of_size
 from stridewise.frontends.numpy.trace import abandon, implements
-from stridewise.frontends.numpy.tracer import Tracer
+from stridewise.frontends.numpy.tracer import Choice, Tracer
 
 
-@dataclass(frozen=True)
-class Flags:
-    array: Tracer
+class Flags(Limited):
+    reason, hint = "of an array's flags, only those for its order and `writeable` are compiled", "use np.asarray"
+
+    def __init__(self, array: Tracer) -> None:
+        self.array = array
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return type(np.empty(0).flags)
 
     def __getattr__(self, name: str) -> Any:
         if name in ("c_contiguous", "contiguous", "f_contiguous", "fortran"):
             return self.array.is_contiguous(name[0].upper())
-        if name != "writeable":
-            abandon(f"flags.{name} is not compiled")
-        return self.array.is_writeable()
+        return self.array.is_writeable() if name == "writeable" else super().__getattr__(name)
 
     def __getitem__(self, key: str) -> Any:
+        if not key.isupper():
+            self.refuse()
         return getattr(self, {"C": "contiguous", "F": "fortran", "W": "writeable"}.get(key, key.lower()))
 
 
+def _is_scalar(x: Any) -> bool:
+    if type(x) is Choice or is_scalar(x):
+        return True
+    if not isinstance(cls := x.__class__, type):  # an object's shadow gives a shadow of its class
+        abandon("np.isscalar is not compiled for this object")
+    return cls in np.ScalarType or issubclass(cls, np.generic | numbers.Number)
+
+
 implements("flags")(Flags)
-implements(np.isscalar)(lambda x: x.is_scalar if type(x) is Tracer else is_scalar(x) or isinstance(x, np.ScalarType))
+implements(np.isscalar)(lambda x: x.is_scalar if type(x) is Tracer else _is_scalar(x))
 
 
 class AnyStride(Limited):

@@ -20,18 +20,17 @@ from stridewise.frontends.numpy.operands import (
     sample,
     shape_of,
 )
-from stridewise.frontends.numpy.sequences import Deferred
-from stridewise.frontends.numpy.trace import IMPLEMENTATIONS, abandon, current, implements
-from stridewise.frontends.numpy.tracer import Tracer
+from stridewise.frontends.numpy.sequences import Deferred, Exporter
+from stridewise.frontends.numpy.trace import IMPLEMENTATIONS, current, implements
+from stridewise.frontends.numpy.tracer import Tracer, require_dtype
 from stridewise.graph.nodes import Alloc
-from stridewise.layout.dtypes import DType, kind, native
+from stridewise.layout.dtypes import DType, native
 from stridewise.layout.narrow import is_narrow
 from stridewise.symbolic.sizes import Shape
 
 
 def uninitialised(dims: Shape, dtype: DType, order: Sequence[int]) -> Tracer:
-    if not kind(dtype):
-        abandon(f"{dtype} is not a dtype that stridewise computes in")
+    require_dtype(dtype)
     return Tracer.on(current().graph.add(Alloc(native(dtype), dims, (), tuple(order), dtype)), order, dtype)
 
 
@@ -112,6 +111,8 @@ def _satisfies(a: Tracer, order: Any) -> bool:
 def array(
     object: Any, dtype: Any = None, *, copy: Any = True, order: Any = "K", subok: bool = False, ndmin: int = 0
 ) -> Tracer:
+    if type(object) is Exporter:
+        object = object.as_array()
     if type(object) is Tracer and not object.is_scalar:
         dtype = object.dtype if dtype is None else np.dtype(dtype)
         unchanged = dtype == object.dtype and _satisfies(object, "K" if order in ("A", "a") else order)

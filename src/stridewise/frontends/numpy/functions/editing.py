@@ -11,7 +11,7 @@ from stridewise.frontends.numpy.functions.indexing import at
 from stridewise.frontends.numpy.functions.pointwise import copyto
 from stridewise.frontends.numpy.functions.shapes import broadcast_to, concatenate, moveaxis, ravel
 from stridewise.frontends.numpy.numbers import Limited, as_size, is_scalar, leaves, of_size
-from stridewise.frontends.numpy.operands import axis_of, lift, raise_if
+from stridewise.frontends.numpy.operands import axis_of, lift, raise_if, weak_type
 from stridewise.frontends.numpy.trace import abandon, implements
 from stridewise.frontends.numpy.tracer import Tracer
 from stridewise.layout.dtypes import BOOL, I64
@@ -128,6 +128,8 @@ class Flat(Limited):
             )
         if type(value) is Tracer and value.cell is view.cell:  # NumPy would read what it had just written
             self.refuse()
+        if view.dtype.kind == "i" and not weak_type(value) and not np.can_cast(lift(value).dtype, view.dtype):
+            self.refuse()  # what does not fit raises another error than it does elsewhere
         view[self._checked(key)] = value
 
     def _checked(self, key: Any) -> Any:

@@ -59,8 +59,10 @@ def _binary(function: Callable[[Any, Any], Any], flip: bool) -> Callable[[Extrac
         a, b = (other, self) if flip else (self, other)
         if type(other) is Tracer:
             return NotImplemented
-        if weak_type(other) not in (int, float):
-            return function(*(lift(x) if x is other else x for x in (a, b))) if is_scalar(other) else self.refuse()
+        if weak_type(other) not in (int, float) and type(other) is not bool:
+            if not is_scalar(other) or weak_type(other):
+                self.refuse()
+            return function(*(lift(x) if x is other else x for x in (a, b)))
         x, y = _as_double(a), _as_double(b)
         if function is operator.truediv and (type(b) is Extracted or not b):
             raise_if(y == 0, partial(_error_of, function), x, y)

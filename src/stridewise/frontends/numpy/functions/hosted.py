@@ -15,7 +15,7 @@ from stridewise.errors import Error, TraceError
 from stridewise.frontends.numpy.functions import arranging, composites, reductions, statistics  # noqa: F401
 from stridewise.frontends.numpy.numbers import Limited, fixed, is_scalar, mapped
 from stridewise.frontends.numpy.operands import axes_of, lift, shape_of
-from stridewise.frontends.numpy.sequences import Deferred
+from stridewise.frontends.numpy.sequences import Deferred, Exporter
 from stridewise.frontends.numpy.trace import IMPLEMENTATIONS, abandon, current, implements, public_name
 from stridewise.frontends.numpy.tracer import Tracer
 from stridewise.graph.nodes import Host, Op, Result
@@ -48,7 +48,7 @@ class _Call:
 
     def _hole(self, x: Any) -> Any:
         if isinstance(x, Deferred):
-            return mapped(x.plain(), fixed)
+            return self._hole(x.as_array()) if type(x) is Exporter else mapped(x.plain(), fixed)
         if not (type(x) is Tracer or x is None or is_scalar(x) or issubclass(type(x), str | range | np.dtype | type)):
             abandon(f"{self.name} is not compiled with these arguments")
         if type(x) is not Tracer:

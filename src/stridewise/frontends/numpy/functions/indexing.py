@@ -28,11 +28,11 @@ from stridewise.frontends.numpy.operands import (
     weak_type,
 )
 from stridewise.frontends.numpy.strides import order_like
-from stridewise.frontends.numpy.trace import IMPLEMENTATIONS, abandon, current, implements
+from stridewise.frontends.numpy.trace import IMPLEMENTATIONS, abandon, current, implements, traced
 from stridewise.frontends.numpy.tracer import Extracted, Tracer
 from stridewise.graph import ops
 from stridewise.graph.nodes import Iota, Node, Op, Reduce, viewed
-from stridewise.layout.dtypes import BOOL, F64, I64, kind
+from stridewise.layout.dtypes import BOOL, F64, I64, U64, kind, native
 from stridewise.symbolic import sizes
 from stridewise.symbolic.guards import at_least
 from stridewise.symbolic.indexing import IndexMap, unit
@@ -176,6 +176,8 @@ def _mask(index: _Index) -> Mask | None:
 
 
 def _out_of_bounds(indices: Any, axis: int, extent: int) -> Exception:
+    if not indices.ndim and int(indices) >= 2**63:
+        return OverflowError("Python int too large to convert to C long")
     indices = indices.astype(I64)
     first = indices[(indices < -extent) | (indices >= extent)][0]
     return IndexError(f"index {first} is out of bounds for axis {axis} with size {extent}")
@@ -189,7 +191,8 @@ def _in_bounds(array: Tracer, axis: int, extent: Size) -> Any:
     indices: Any = Tracer.new(node_of(array, I64))
     low, high = _bounds(array.node) or (-1, extent)
     if not (guards.decide(at_least(extent - 1, high)) and guards.decide(at_least(low, -extent))):
-        raise_if((indices < -limit) | (indices >= limit), _out_of_bounds, array, sizes=(axis, extent))
+        least = 0 if native(array.dtype) == U64 and not array.ndim else -limit  # only an array of indices wraps
+        raise_if((indices < least) | (indices >= limit), _out_of_bounds, array, sizes=(axis, extent))
     if guards.decide(at_least(low, 0)) or (array.dtype.kind == "u" and array.itemsize < 8):
         return indices
     return IMPLEMENTATIONS[np.where](indices < 0, indices + limit, indices)
@@ -227,7 +230,7 @@ def _gathering(index: _Index) -> tuple[Tracer, list[Node], list[int]]:
     return pick(view, [*axes, *(axis for axis in range(view.ndim) if axis not in axes)]), indices, result
 
 
-@implements("__getitem__")
+@traced
 def getitem(x: Tracer, key: Any) -> Any:
     index, graph = _parse(x, key), current().graph
     if not index.arrays:
@@ -256,7 +259,7 @@ def _assigned(value: Any, x: Tracer, dims: Shape, element: bool) -> Node:
     return node_of(value, x.dtype, dims)
 
 
-@implements("__setitem__")
+@traced
 def setitem(x: Tracer, key: Any, value: Any) -> None:
     if x.is_scalar:
         raise TypeError("a NumPy scalar does not support item assignment")
@@ -270,9 +273,14 @@ def setitem(x: Tracer, key: Any, value: Any) -> None:
         _scatter(index, value)
 
 
+Tracer.__getitem__, Tracer.__setitem__ = getitem, setitem  # type: ignore[method-assign]
+
+
 def _scatter(index: _Index, value: Any, op: Op | None = None) -> None:
     source, indices, axes = _gathering(index)
     region = source.picked(indices)
+    if not op and (index.element or all(array.is_scalar for array, *_ in index.arrays)):  # basic, to NumPy
+        require_range(value, source.dtype)
     node = _assigned(value, source, tuple(region.dims[axis] for axis in axes), index.element)
     region.write(current().graph.transpose(node, [axes.index(axis) for axis in range(len(axes))]), op)
 
@@ -300,7 +308,7 @@ def take(a: Any, indices: Any, axis: Any = None, out: Any = None, mode: str = "r
     picks = asarray(indices, None if holds_symbols(indices) else I64)
     if not np.can_cast(picks.dtype, I64, "same_kind"):
         raise TypeError("indices must be integers")
-    picks = picks.astype(I64, copy=False) if mode != "raise" or picks.dtype == BOOL else picks
+    picks = picks.astype(I64, copy=False) if mode != "raise" or picks.dtype in (BOOL, U64) else picks
     if mode != "raise":
         extent = x.shape[axis]
         picks = asarray({"wrap": lambda: picks % extent, "clip": lambda: picks.clip(0, extent - 1)}[mode]())

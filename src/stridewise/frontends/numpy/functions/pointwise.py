@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from stridewise.frontends.numpy.numbers import Number, derive, fixed, is_scalar
+from stridewise.frontends.numpy.numbers import REPEATABLE, Number, derive, fixed, is_scalar
 from stridewise.frontends.numpy.operands import (
     broadcast_shapes,
     deliver,
@@ -231,6 +231,11 @@ def conjugate(a: Tracer) -> Any:
 
 
 def _operate(ufunc: np.ufunc, a: Any, b: Any, **options: Any) -> Any:
+    for x, other in ((a, b), (b, a)):
+        if ufunc is np.multiply and type(x) is Tracer and x.is_scalar and isinstance(other, REPEATABLE):
+            return NotImplemented
+    if weak_type(a) is complex and b.is_scalar and b.dtype.type is np.float64:  # it is a float to complex.__mul__
+        abandon("this gives a Python complex that depends on the values in an array", "put the NumPy scalar first")
     if ufunc is np.power and type(a) is Tracer:
         if a.is_scalar and not dims_of(b):
             options["exact_power"] = True

@@ -8,12 +8,13 @@ from typing import Any
 
 import numpy as np
 
+from stridewise.frontends.numpy.dispatch import through_source
 from stridewise.frontends.numpy.functions.creation import asarray
 from stridewise.frontends.numpy.functions.pointwise import where
 from stridewise.frontends.numpy.functions.shapes import broadcast_to, moveaxis, stack
 from stridewise.frontends.numpy.numbers import as_size, derive, is_scalar, of_size
 from stridewise.frontends.numpy.operands import broadcast_shapes, lift, sample, shape_of
-from stridewise.frontends.numpy.trace import IMPLEMENTATIONS, abandon, current, implements
+from stridewise.frontends.numpy.trace import abandon, current, implements
 from stridewise.frontends.numpy.tracer import Tracer
 from stridewise.layout.dtypes import F32, I64, is_half, kind
 from stridewise.symbolic.indexing import unit
@@ -157,7 +158,7 @@ def _grid(grid: Any, key: Any) -> Any:
     slices = key if type(key) is tuple else (key,)
     bounds = [(0 if s.start is None else s.start, s.stop, 1 if s.step is None else s.step) for s in slices]
     if not all(isinstance(x, int) for each in bounds for x in each):
-        return IMPLEMENTATIONS["source"](type(grid).__getitem__, (SimpleNamespace(sparse=grid.sparse), key), {})
+        return through_source(type(grid).__getitem__, SimpleNamespace(sparse=grid.sparse), key)
     grids = [_along(arange(*each), axis, len(slices)) for axis, each in enumerate(bounds)]
     return grids[0] if type(key) is not tuple else tuple(grids) if grid.sparse else stack(_dense(grids))
 

@@ -44,7 +44,7 @@ def imag(val: Any) -> Tracer:
     if x.dtype.kind == "c":
         return _part(x, ops.IMAG)
     zeros = Tracer.new(node_of(0, x.dtype, x.dims), x.order("A"), x.dtype, x.is_scalar)
-    zeros.writeable = False
+    zeros.writeable = x.is_scalar  # a scalar is never written, and is returned as it is
     return zeros
 
 

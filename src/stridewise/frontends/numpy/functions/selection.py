@@ -114,6 +114,8 @@ class Selection(Limited):
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
         if method != "__call__" or ufunc.signature or options.keys() - {"exact_power"}:
             self.refuse()
+        if getattr(np, ufunc.__name__, None) is not ufunc:  # another library's may report errors in its own way
+            self.refuse()
         return self.map(ufunc, *inputs)
 
     def __array_function__(self, function: Any, _: Any, args: Any, kwargs: Any) -> Any:

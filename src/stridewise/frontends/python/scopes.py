@@ -1,0 +1,62 @@
+"""The globals of a shadow function: its module's names, the builtins and imports, each guarded when it is read."""
+
+from __future__ import annotations
+
+import builtins
+import operator
+import types
+from typing import Any
+
+from stridewise.frontends.numpy.trace import abandon, current
+from stridewise.frontends.numpy.veil import ShadowGlobals, foreseen
+from stridewise.frontends.python import identity
+from stridewise.frontends.python.proxies import Shadower
+from stridewise.graph.sources import Call, Is, Item, Known
+
+_LAZY_IMPORT = getattr(types, "LazyImportType", ())  # since Python 3.15
+
+
+class Globals(ShadowGlobals):
+    def __init__(self, capture: Shadower, function: Any) -> None:
+        self._capture, self.real, self._builtins = capture, function.__globals__, function.__builtins__
+        special = {"__import__": self._import, "__build_class__": _build_class}
+        self._read = {"__builtins__": special, "__name__": self.real.get("__name__"), identity.IS: identity.identical}
+        super().__init__(self._read)
+
+    def __missing__(self, name: str) -> Any:
+        for title, scope in (("globals()", self.real), ("builtins", self._builtins)):
+            if name in scope:
+                if isinstance(scope[name], _LAZY_IMPORT):
+                    eval(name, self.real)  # reading it puts the module in its place
+                self[name] = self._read[name] = self._capture.shadow(scope[name], Item(Known(scope), name, label=name))
+                return self[name]
+            absent = Call(operator.contains, (Known(scope), Known(name)), True, label=f"({name!r} in {title})")
+            current().guards.log.append(Is(absent, False))
+        raise KeyError(name)
+
+    def _import(self, name: str, _: Any = None, __: Any = None, members: Any = (), level: int = 0) -> Any:
+        """Each call imports again, since `sys.modules` may have changed."""
+        args = name, self.real, None, members, level
+        try:
+            module = builtins.__import__(*args)
+        except ImportError as error:
+            current().guards.log.append(Is(Call(_can_import, tuple(map(Known, args)), label=f"import {name}"), False))
+            raise foreseen(error) from None
+        label = getattr(module, "__name__", name)
+        return self._capture.shadow(module, Call(builtins.__import__, tuple(map(Known, args)), label=label))
+
+    def changed(self) -> list[str]:
+        names, missing = self.keys() | self._read.keys(), object()
+        return [name for name in names if self.get(name, missing) is not self._read.get(name, missing)]
+
+
+def _can_import(*args: Any) -> bool:
+    try:
+        builtins.__import__(*args)
+    except ImportError:
+        return False
+    return True
+
+
+def _build_class(*_: Any, **__: Any) -> None:
+    abandon("making a class is not compiled")

@@ -1,0 +1,155 @@
+"""A function's syntax tree. Source is trusted only if compiling it gives the function's own code object."""
+
+from __future__ import annotations
+import __future__
+
+import ast
+import copy
+import functools
+import linecache
+import types
+import warnings
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any, TypeAlias
+
+Function: TypeAlias = ast.FunctionDef | ast.Lambda
+_FUTURE = __future__.annotations.compiler_flag
+SCOPES = ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef
+COMPREHENSIONS = ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp
+
+_made: dict[types.CodeType, Function] = {}  # the trees of functions that we compiled from parts of others
+_sent: dict[str, str] = {}  # by file name, text that came in a pickle
+
+
+def tree_of(code: types.CodeType) -> Function | None:
+    """A tree of the caller's own. None if there is no source, or if the file has changed since it was imported."""
+    found = _made.get(code) or _find(code, code.co_filename, text_of(code))
+    return found and copy.deepcopy(found)
+
+
+def text_of(code: types.CodeType) -> str:
+    return _sent.get(code.co_filename) or "".join(linecache.getlines(code.co_filename))
+
+
+def receive(filename: str, text: str) -> None:
+    """Take note of the source of a function that another process has sent, such as a notebook's cell."""
+    if not linecache.getlines(filename):
+        _sent[filename] = text
+
+
+@functools.lru_cache(256)
+def _find(code: types.CodeType, filename: str, text: str) -> Function | None:
+    module, compiled = _parsed(filename, text, code.co_flags & _FUTURE)
+    statement = next((each for each in module.body if each.end_lineno and each.end_lineno >= code.co_firstlineno), None)
+    if statement is None:
+        return None
+    # A notebook compiles each statement of a cell alone, and an import elsewhere in a module changes a call's bytecode.
+    if code not in compiled and code not in _codes([statement], filename, code.co_flags & _FUTURE):
+        return None
+    candidates: list[Any] = [node for each in module.body for node in ast.walk(each) if _is_of(node, code)]
+    return max(candidates, key=lambda node: (node.lineno, node.col_offset), default=None)
+
+
+@functools.lru_cache(16)
+def _parsed(filename: str, text: str, flags: int) -> tuple[ast.Module, frozenset[types.CodeType]]:
+    with suppress(SyntaxError, ValueError, RecursionError), warnings.catch_warnings(action="ignore"):
+        module = ast.parse(text, filename)
+        return module, _codes(module.body, filename, flags)
+    return ast.Module([], []), frozenset()
+
+
+def _codes(statements: list[ast.stmt], filename: str, flags: int) -> frozenset[types.CodeType]:
+    flags |= ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
+    with warnings.catch_warnings(action="ignore"):
+        return frozenset(nested(compile(ast.Module(statements, []), filename, "exec", flags, dont_inherit=True)))
+
+
+def nested(code: types.CodeType) -> Iterator[types.CodeType]:
+    yield code
+    for each in code.co_consts:
+        if isinstance(each, types.CodeType):
+            yield from nested(each)
+
+
+def _is_of(node: ast.AST, code: types.CodeType) -> bool:
+    if isinstance(node, ast.FunctionDef):
+        first = min([node.lineno, *(each.lineno for each in node.decorator_list)])
+        return (node.name, first) == (code.co_name, code.co_firstlineno)
+    if not isinstance(node, ast.Lambda) or (code.co_name, code.co_firstlineno) != ("<lambda>", node.lineno):
+        return False
+    # Of two lambdas on a line, it is the innermost whose body holds all of the code's instructions.
+    body: Any = node.body
+    spans = [((a, c), (b, d)) for a, b, c, d in code.co_positions() if c is not None and (c, d) != (0, 0)]
+    start, end = (body.lineno, body.col_offset), (body.end_lineno, body.end_col_offset)
+    return bool(spans) and all(start <= first and last <= end for first, last in spans)
+
+
+def compiled(tree: Function, like: types.CodeType, free: set[str], remember: bool = False) -> types.CodeType:
+    """The code of a function that stands where `like` does, and finds the `free` names in its closure.
+
+    Its defaults and decorators are left out. With `remember`, `tree_of` will find it.
+    """
+    bare = copy.copy(tree)
+    bare.args = copy.deepcopy(tree.args)
+    bare.args.defaults, bare.args.kw_defaults = [], [None] * len(tree.args.kwonlyargs)
+    for each in parameters(bare.args):
+        each.annotation = None
+    if isinstance(bare, ast.FunctionDef):
+        bare.decorator_list, bare.returns, bare.name = [], None, "__made__"
+    outer: Any = ast.parse(f"def outer({', '.join(sorted(free))}): pass").body[0]
+    outer.body = [bare if isinstance(bare, ast.FunctionDef) else ast.Expr(bare)]
+    path = like.co_qualname.split(".")
+    classes = [name for name, inner in zip(path, path[1:]) if "<locals>" not in (name, inner) and name.isidentifier()]  # noqa: RUF007
+    if classes:  # private names are mangled by the name of the class
+        holder: Any = ast.parse(f"class {classes[-1]}: pass").body[0]
+        holder.body, outer = [outer], holder
+    module = ast.fix_missing_locations(ast.Module([outer], []))
+    with warnings.catch_warnings(action="ignore"):
+        whole = compile(module, like.co_filename, "exec", like.co_flags & _FUTURE, dont_inherit=True)
+    code = next(each for each in nested(whole) if each.co_name in ("__made__", "<lambda>"))
+    code = code.replace(co_name=like.co_name, co_qualname=like.co_qualname)
+    if remember:
+        _made[code] = tree
+    return code
+
+
+def parameters(args: ast.arguments) -> list[ast.arg]:
+    return [each for each in (*args.posonlyargs, *args.args, args.vararg, *args.kwonlyargs, args.kwarg) if each]
+
+
+def in_scope(nodes: Any) -> Iterator[ast.AST]:
+    """These nodes and all in them, but for the bodies of functions and classes, and a comprehension's own targets."""
+    pending = list(nodes)
+    while pending:
+        yield (node := pending.pop())
+        if isinstance(node, ast.comprehension):
+            pending += [node.iter, *node.ifs]
+        elif isinstance(node, ast.FunctionDef | ast.Lambda):
+            pending += [*node.args.defaults, *filter(None, node.args.kw_defaults), *getattr(node, "decorator_list", ())]
+        elif not isinstance(node, SCOPES):
+            pending += ast.iter_child_nodes(node)
+
+
+def assigned(nodes: Any) -> set[str]:
+    """The names that these statements bind or delete."""
+    names: set[str | None] = set()
+    for node in in_scope(nodes):
+        if isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Load):
+            names.add(node.id)
+        elif isinstance(node, ast.alias):
+            names.add(node.asname or node.name.partition(".")[0])
+        elif isinstance(node, ast.MatchMapping):
+            names.add(node.rest)
+        elif isinstance(node, (*SCOPES, ast.ExceptHandler, ast.MatchAs, ast.MatchStar)):
+            names.add(getattr(node, "name", None))
+    return {name for name in names if name}
+
+
+def declared(body: list[ast.stmt], kind: type[ast.Global | ast.Nonlocal]) -> set[str]:
+    return {name for node in in_scope(body) if isinstance(node, kind) for name in node.names}
+
+
+def suspends(nodes: Any) -> bool:
+    """Whether this is a generator's or a coroutine's code, whose statements can't be moved into another function."""
+    return any(isinstance(node, ast.Yield | ast.YieldFrom | ast.Await) for node in in_scope(nodes))
