@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from stridewise.layout.formats import BlockType
-from stridewise.layout.layout import Layout
+from stridewise.layout.placement import Placement
 
 ROWS, COLUMNS, PANELS, SLOTS = 8, 12, 3, 48  # the most that are drawn without abridging
 _SEARCH = 2000  # steps spent finding the elements in one slot
@@ -53,7 +53,7 @@ def axis_names(rank: int, innermost_first: bool) -> list[str]:
     return [f"dim {rank - 1 - axis}" if innermost_first else f"axis {axis}" for axis in range(rank)]
 
 
-def draw(layout: Layout, title: str, innermost_first: bool = False) -> Picture:
+def draw(layout: Placement, title: str, innermost_first: bool = False) -> Picture:
     """`innermost_first` numbers the axes and writes indices as ggml does."""
     names, turn = axis_names(layout.ndim, innermost_first), -1 if innermost_first else 1
     if not layout.size:
@@ -82,7 +82,7 @@ def draw(layout: Layout, title: str, innermost_first: bool = False) -> Picture:
     )
 
 
-def _drawn_axes(layout: Layout) -> list[int | None]:
+def _drawn_axes(layout: Placement) -> list[int | None]:
     """The axes for the panels, the rows and the columns: blocked ones if there are any, and else the last."""
     axes = sorted(
         (a for a, size in enumerate(layout.padded_shape) if size > 1), key=lambda a: layout.block_shape[a] > 1
@@ -90,8 +90,10 @@ def _drawn_axes(layout: Layout) -> list[int | None]:
     return [None, None, None, *axes[-3:-2], *sorted(axes[-2:])][-3:]
 
 
-def _grids(layout: Layout, axes: Sequence[int | None], scale: int, turn: int) -> Iterator[Grid]:
-    padded = Layout(layout.padded_shape, layout.strides, layout.dtype, layout.offset - layout.bounds[0], layout.blocks)
+def _grids(layout: Placement, axes: Sequence[int | None], scale: int, turn: int) -> Iterator[Grid]:
+    padded = Placement(
+        layout.padded_shape, layout.strides, layout.dtype, layout.offset - layout.bounds[0], layout.blocks
+    )
 
     def shown(axis: int | None, most: int) -> list[int | None]:
         if axis is None:
@@ -132,7 +134,7 @@ def _grids(layout: Layout, axes: Sequence[int | None], scale: int, turn: int) ->
         )
 
 
-def _strip(layout: Layout, slot: int, scale: int, turn: int) -> Iterator[Cell]:
+def _strip(layout: Placement, slot: int, scale: int, turn: int) -> Iterator[Cell]:
     storage, itemsize = layout.storage, layout.dtype.itemsize
     total = layout.extent // slot
     wanted = set(range(min(total, SLOTS)))
@@ -160,7 +162,7 @@ def _strip(layout: Layout, slot: int, scale: int, turn: int) -> Iterator[Cell]:
             yield Cell("padding", "pad", address, "", edge) if found else Cell("gap", "gap", address)
 
 
-def _holders(storage: Layout, byte: int) -> tuple[list[list[int]], bool]:
+def _holders(storage: Placement, byte: int) -> tuple[list[list[int]], bool]:
     """The indices whose item covers a byte (counted from the lowest), and whether those are all of them.
 
     Axes of stride 0 stay at 0.
@@ -189,7 +191,7 @@ def _holders(storage: Layout, byte: int) -> tuple[list[list[int]], bool]:
     return found, budget >= 0
 
 
-def _logical(layout: Layout, stored: Sequence[int]) -> list[int]:
+def _logical(layout: Placement, stored: Sequence[int]) -> list[int]:
     index = list(stored[: layout.ndim])
     for (axis, size), within in zip(layout.blocks, stored[layout.ndim :]):
         index[axis] = index[axis] * size + within
