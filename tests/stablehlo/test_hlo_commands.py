@@ -115,6 +115,6 @@ def test_run_names_an_input_that_holds_no_arrays(tmp_path, monkeypatch, capsys):
     (tmp_path / "a.mlir").write_text(LAYERS)
     with zipfile.ZipFile("a.zip", "w") as archive:
         archive.write("a.mlir")
-    for name, cause in [("a.mlir", "it is neither"), ("a.zip", "it is an archive of other files")]:
+    for name, cause in [("a.mlir", "it is none of those"), ("a.zip", "it is an archive of other files")]:
         assert main(["run", "a.mlir", name]) == 2
-        assert f"can't read {name} as .npy or .npz: {cause}" in capsys.readouterr().err
+        assert f"can't read {name} as .npy, .npz or .safetensors: {cause}" in capsys.readouterr().err

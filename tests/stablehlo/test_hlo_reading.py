@@ -2,7 +2,6 @@
 
 import random
 import re
-import sys
 import tracemalloc
 from contextlib import suppress
 
@@ -53,12 +52,6 @@ def test_a_file_with_crlf_and_a_bom(tmp_path):
 def test_a_missing_file():
     with pytest.raises(ModuleError, match=r"can't read nowhere\.mlir: No such file"):
         load("nowhere.mlir")
-
-
-def test_bytecode_without_jax(monkeypatch):
-    monkeypatch.setitem(sys.modules, "jax.interpreters.mlir", None)
-    with pytest.raises(ModuleError, match=r"is MLIR bytecode.*mlir_module\(\)"):
-        load(b"ML\xefR\x0d")
 
 
 X = whole(2, 3)

@@ -8,12 +8,13 @@ from stridewise.backends.table import BACKENDS
 from stridewise.cli.tally import Tally, Verdict, with_progress
 from stridewise.errors import Error
 from stridewise.frontends import stablehlo
-from stridewise.frontends.stablehlo import Module, ModuleError, from_jax
+from stridewise.frontends.stablehlo import Module, ModuleError, files
 from stridewise.frontends.stablehlo.syntax import NeedsMore
 from stridewise.graph.nodes import Host, all_nodes
 from stridewise.planner.steps import HostCall
 from stridewise.runtime.machine import runtime
 
+_SUFFIXES = ".mlir", ".mlirbc"
 _SEPARATOR = re.compile(rb"// -----(?!-)")
 _DISABLED = re.compile(rb"^// RUN-DISABLED(?:\(([^)\n]*)\))?", re.MULTILINE)
 
@@ -21,7 +22,7 @@ _DISABLED = re.compile(rb"^// RUN-DISABLED(?:\(([^)\n]*)\))?", re.MULTILINE)
 def run(paths: list[str], backend: str) -> int:
     tally = Tally()
     for file in with_progress([file for path in paths for file in _files(Path(path))]):
-        verdict, reason = _outcome(file, backend)
+        verdict, reason = outcome(file, backend)
         placed = reason if reason.startswith(f"{file}:") else f"{file}: {reason}"
         tally.add(verdict, reason and f"{verdict.upper()} {placed}")
     return tally.close()
@@ -30,20 +31,20 @@ def run(paths: list[str], backend: str) -> int:
 def _files(path: Path) -> list[Path]:
     if not path.exists():
         raise Error(f"there is no file or folder {path}")
-    found = sorted(file for file in path.rglob("*.mlir") if not file.is_dir()) if path.is_dir() else [path]
+    found = sorted(x for x in path.rglob("*") if x.suffix in _SUFFIXES and not x.is_dir()) if path.is_dir() else [path]
     if not found:
-        raise Error(f"there is no .mlir file in {path}")
+        raise Error(f"there is no .mlir file, and no .mlirbc file, in {path}")
     return found
 
 
-def _outcome(file: Path, backend: str) -> tuple[Verdict, str]:
+def outcome(file: Path, backend: str) -> tuple[Verdict, str]:
     """A file passes if no part of it fails, and at least one checks something."""
     checked, excuse = False, "it checks nothing"
     try:
-        text = from_jax.as_text(file.read_bytes(), str(file))
-        if disabled := _DISABLED.search(text):
+        is_text = files.is_text(data := file.read_bytes())
+        if disabled := is_text and _DISABLED.search(data):
             return "skipped", f"upstream disables it ({(disabled[1] or b'no reason given').decode(errors='replace')})"
-        for module in _modules(text, str(file)):
+        for module in _modules(data, str(file)) if is_text else files.read(data, str(file))[:1]:
             try:
                 checked |= _check(module, backend)
             except NeedsMore as error:

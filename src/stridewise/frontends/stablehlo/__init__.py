@@ -62,7 +62,6 @@ def import_call(module: Module, args: Sequence[Any]) -> tuple[Program, dict[Symb
     main = module.functions[module.entry]
     importer = Importer(module, b := Builder(main.at, assuming=False))
     b.subject = f"@{module.entry}"
-    b.require(len(args) == len(main.arguments), f"it takes {len(main.arguments)} arguments, not {len(args)}")
     source = sources.Arguments(False, label="args")
     b.guards.log.append(sources.HasLength(source, len(args)))
     arguments = [

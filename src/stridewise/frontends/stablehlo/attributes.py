@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import math
 import re
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 from stridewise.frontends.stablehlo import dense, types
 from stridewise.frontends.stablehlo.scanner import WORD, Scanner
@@ -15,16 +13,24 @@ from stridewise.frontends.stablehlo.syntax import MOST_RANK, Literal, ModuleErro
 from stridewise.frontends.stablehlo.types import Element, FunctionType, Quantization, TensorType, TupleType, Type
 from stridewise.graph.nodes import Origin
 
+T = TypeVar("T")
+
 ALIAS = re.compile(rb"[#!][\w$.\-]+")
 _SYMBOL = re.compile(rb"[\w$.\-]+")
 _PLAIN_TENSOR = re.compile(rb"tensor<[\w?]*>")
 _SIZE = re.compile(rb"(\d{1,18}|\?)\s*x")
 _ELEMENT = re.compile(rb"complex<\s*(\w+)\s*>|[A-Za-z]\w*")
 _REAL = re.compile(rb"[-+]?\d+(?:\.\d*(?:[eE][-+]?\d+)?|[eE][-+]?\d+)")
-_NUMBER_TYPE = re.compile(rb":\s*(?:[su]?i\d+|index|b?f\d\w*)\b")
+_SCALAR_TYPE = re.compile(rb"(?:[su]?i\d+|index|b?f\d\w*)\b")
+_NUMBER_TYPE = re.compile(rb":\s*(?=%s)" % _SCALAR_TYPE.pattern)
 _ENUM = re.compile(rb"<\s*\w+\s+(\w+)\s*>")
 _LOCATION = re.compile(rb"loc\s*(?=\()")
 _TYPES = (b"tensor<", b"tuple<", b"!")
+SHAPE_TYPES = {
+    b"!shape.shape": TensorType((None,), types.INDEX),
+    b"!shape.size": TensorType((), types.INDEX),
+    b"!shape.witness": TensorType((), types.PRED),
+}
 
 
 class Reader(Scanner):
@@ -50,8 +56,10 @@ class Reader(Scanner):
             return TupleType(tuple(self.until(b">", self.type)))
         if self.take(b"!stablehlo.token"):
             return TensorType((), types.TOKEN)
+        if _SCALAR_TYPE.match(self.data, self.position):
+            return TensorType((), self._element())
         name = self.need(ALIAS, "a type")[0]
-        found = self.aliases.get(name)
+        found = self.aliases.get(name, SHAPE_TYPES.get(name))
         return found if isinstance(found, TensorType) else self.fail(f"unknown type {name.decode()}")
 
     def function_type(self) -> FunctionType:
@@ -70,19 +78,18 @@ class Reader(Scanner):
             shape.append(None if size[1] == b"?" else int(size[1]))
         if len(shape) > MOST_RANK:
             self.fail(f"a tensor may have {MOST_RANK} dimensions, not {len(shape)}")
-        element = self._quantized(shape) if self.take(b"!quant.uniform") else self._element()
+        element = self._quantized() if self.take(b"!quant.uniform") else self._element()
         if self.take(b","):
             self.attribute()  # bounds on the dynamic sizes, which need none here
         self.expect(b">")
-        return TensorType(tuple(shape), element)
+        return self._valid(types.tensor, shape, element)
 
     def _element(self) -> Element:
         found = self.need(_ELEMENT, "an element type")
-        name = f"complex<{found[1].decode()}>" if found[1] else re.sub(r"^si|^(u)(?=\d)", r"\1i", found[0].decode())
-        name = {"index": "i64", "tf32": "f32"}.get(name, name)
-        return types.element(name) if types.is_element(name) else self.fail(f"unknown element type {name}")
+        name = f"complex<{found[1].decode()}>" if found[1] else found[0].decode()
+        return _element_named(name) or self.fail(f"unknown element type {name}")
 
-    def _quantized(self, shape: list[int | None]) -> Element:
+    def _quantized(self) -> Element:
         def pair() -> tuple[float, int]:
             return float(self._number()), self.integer() if self.take(b":") else 0
 
@@ -97,18 +104,14 @@ class Reader(Scanner):
         self.expect(b",")
         pairs = self.until(b"}", pair) if self.take(b"{") else [pair()]
         self.expect(b">")
-        if storage.kind not in "iu" or expressed.kind != "f":
-            self.fail("a quantized type stores integers and expresses floats")
-        if not storage.limits[0] <= low <= high <= storage.limits[1]:
-            self.fail(f"the limits {low} and {high} do not fit in {storage}")
-        if not all(0 < scale < math.inf and low <= zero <= high for scale, zero in pairs):
-            self.fail("scales must be positive and finite, and zero points within the storage limits")
-        if axis is not None and not 0 <= axis < len(shape):
-            self.fail(f"the quantization dimension {axis} is out of range")
-        if not pairs or (1 if axis is None else shape[axis]) not in (None, len(pairs)):
-            self.fail(f"{len(pairs)} scales do not fit the quantization dimension")
-        scales, zeros = zip(*pairs)
-        return replace(storage, quantization=Quantization(expressed, scales, zeros, axis, (low, high)))
+        scales, zeros = tuple(scale for scale, _ in pairs), tuple(zero for _, zero in pairs)
+        return self._valid(types.quantized, storage, Quantization(expressed, scales, zeros, axis, (low, high)))
+
+    def _valid(self, make: Callable[..., T], *parts: Any) -> T:
+        try:
+            return make(*parts)
+        except ValueError as error:
+            self.fail(str(error))
 
     # Attributes
 
@@ -147,10 +150,17 @@ class Reader(Scanner):
             return self.type()
         if found := self.match(WORD):
             return self._after_word(found[0].decode())
-        number = self._number()
-        if typed:
-            self.match(_NUMBER_TYPE)
-        return number
+        return self.typed_number()[0] if typed else self._number()
+
+    def typed_number(self) -> tuple[float, Element | None]:
+        """A float in hexadecimal, such as ``0x7F800000 : f32``, is its bits."""
+        is_hexadecimal, number = self.at(b"0x"), self._number()
+        name = self.match(_NUMBER_TYPE) and self.need(_SCALAR_TYPE, "a type")[0].decode()
+        of = _element_named(name) if name else None
+        if of and of.kind == "f" and is_hexadecimal:
+            text = b"%#x" % int(number)
+            return float(self._valid(dense.from_text, text, 0, len(text), TensorType((), of))), of
+        return number, of
 
     def _number(self) -> float:
         return float(real[0]) if (real := self.match(_REAL)) else self.integer()
@@ -174,6 +184,13 @@ class Reader(Scanner):
             return self.aliases.get(name, name.decode())
         if enum := self.match(_ENUM):
             return enum[1].decode()
+        if name == b"#complex.number":  # <:f32 1.0, 0.0> : complex<f32>
+            self.expect(b"<", b":")
+            self._element()
+            parts = self.until(b">", self._number)
+            if self.take(b":"):
+                self._element()
+            return complex(*parts) if len(parts) == 2 else self.fail("a complex number has two parts")
         if name == b"#stablehlo.conv":
             self.expect(b"<")
             if self.take(b"raw"):
@@ -249,6 +266,11 @@ class Reader(Scanner):
             if first is literal:  # a resource starts with its alignment
                 _fill(literal, partial(dense.from_hex, self.data, *self._resources[name], header=4), at)
             literal.array = first.array
+
+
+def _element_named(name: str) -> Element | None:
+    name = {"index": "i64", "tf32": "f32"}.get(name, re.sub(r"^si|^(u)(?=\d)", r"\1i", name))
+    return types.element(name) if types.is_element(name) else None
 
 
 def _fill(literal: Literal, read: Callable[[TensorType], Any], at: Origin) -> None:

@@ -44,12 +44,13 @@ class Subgraph:
 class Builder:
     """With `assuming`, the sizes are made up: what an op demands of them is taken to hold, unless it never can."""
 
-    def __init__(self, at: Origin, assuming: bool) -> None:
-        self.guards, self.assuming = TraceGuards(), assuming
+    def __init__(self, at: Origin, assuming: bool, within: tuple[Graph, TraceGuards] | None = None) -> None:
+        graph, self.guards = within or (Graph(), TraceGuards())
+        self.assuming = assuming
         self.at, self.subject = at, ""  # the line and the op that an error is put down to
         self.outer: dict[Node, Node] = {}  # what each read-only parameter stands for
         self.joined: dict[object, Node] = {}  # concatenations: an export builds each of its shapes many times over
-        self._scopes = [Subgraph()]
+        self._scopes = [Subgraph(graph)]
         self._literals: dict[int, Node] = {}
 
     @property

@@ -33,7 +33,12 @@ def from_hex(data: bytes, start: int, stop: int, of: TensorType, header: int = 0
     """From ``0x`` and then little-endian raw data, of which the first `header` bytes are not elements."""
     if not data.startswith(b"0x", start):
         raise ValueError("a string of elements must start with 0x")
-    raw: Any = np.frombuffer(binascii.a2b_hex(memoryview(data)[start + 2 + 2 * header : stop]), np.uint8)
+    return from_bytes(binascii.a2b_hex(memoryview(data)[start + 2 + 2 * header : stop]), of)
+
+
+def from_bytes(data: bytes | memoryview, of: TensorType) -> Any:
+    """A view of little-endian raw data, unless its elements are smaller than a byte. One may stand for all."""
+    raw: Any = np.frombuffer(data, np.uint8)
     shape, item = _shape(of), of.element
     count, size = math.prod(shape), item.stored.itemsize
     if item.kind == "b":  # a bit each, or in newer files a byte each

@@ -117,6 +117,8 @@ def _meant(module: Module, op: Operation) -> tuple[str, Operation]:
     match op.name, op.attributes:
         case "composite", {"name": "chlo.top_k", "composite_attributes": {"k": k}}:  # its decomposition sorts it all
             return "chlo.top_k", replace(op, attributes={"k": k})
+        case "composite", {"name": str(name)} if name.startswith("chlo.") and name in RULES and RULES[name].pointwise:
+            return name, op  # an artifact wraps CHLO's ops so, and should give what its text gives
     return op.name, op
 
 

@@ -8,18 +8,23 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from stridewise.frontends.stablehlo.attributes import ALIAS, Reader
+from stridewise.frontends.stablehlo.attributes import ALIAS, SHAPE_TYPES, Reader
 from stridewise.frontends.stablehlo.scanner import WORD
-from stridewise.frontends.stablehlo.syntax import Literal, Module, ModuleError, Name, Operation, Region
-from stridewise.frontends.stablehlo.types import FunctionType, TensorType, Type
+from stridewise.frontends.stablehlo.syntax import Literal, Module, ModuleError, Name, Operation, Region, listed
+from stridewise.frontends.stablehlo.types import PRED, FunctionType, TensorType, Type
 from stridewise.graph.nodes import Origin
 
 _USE = re.compile(rb"(%[\w$.\-]+)(?:#(\d{1,9}))?")
 _DEFINITION = re.compile(rb"(%[\w$.\-]+)(?:\s*:\s*(\d{1,9}))?")
 _KEY = re.compile(rb"(\w+)\s*=")
 _LABEL = re.compile(rb"\^[\w$.\-]+")
+_NAMED_LOCATION = re.compile(rb'loc\(\s*"([^"\\\n]*)"\s*[()]')
 _VISIBILITY = re.compile(rb"(?:public|private|nested)\b")
 _FORMAT = re.compile(r"e(\d{1,9})m(\d{1,9})")
+_FLAGS = re.compile(rb"(?:overflow|fastmath)(?=<)")
+_GIVES = re.compile(rb"->|to\b")
+_UPSTREAM = "arith.", "tensor.", "shape."  # dialects with a short syntax of their own
+_BARE = {"arith.cmpi": "predicate", "shape.const_shape": "shape", "shape.cstr_require": "msg"}
 
 # What the short syntax calls an attribute, and its real name. Numbers stand for values that come with no key.
 _RENAMED: dict[str, dict[str | int, str]] = {
@@ -43,6 +48,7 @@ _RENAMED: dict[str, dict[str | int, str]] = {
     "dynamic_broadcast_in_dim": {"dims": "broadcast_dimensions"},
     "dynamic_iota": {"dim": "iota_dimension"},
     "dynamic_slice": {"sizes": "slice_sizes"},
+    "einsum": {"config": "einsum_config"},
     "fft": {"type": "fft_type", "length": "fft_length"},
     "get_dimension_size": {"dim": "dimension"},
     "iota": {"dim": "iota_dimension"},
@@ -54,8 +60,9 @@ _RENAMED: dict[str, dict[str | int, str]] = {
     "transpose": {"dims": "permutation"},
 }
 _RENAMED["dynamic_conv"] = _RENAMED["convolution"]
+_RENAMED["unary_einsum"] = _RENAMED["einsum"]
 
-Arguments = Sequence[tuple[bytes, Type]]
+Arguments = Sequence[tuple[bytes, Type, str]]  # the name in the text, the type, and the label
 
 
 @dataclass
@@ -79,6 +86,7 @@ class _Parser(Reader):
     def module(self) -> Module:
         self._module = Module(self.origin)
         self._names: ChainMap[bytes, list[Name]] = ChainMap()
+        self._labels: dict[Name, str] = {}
         while self.position < len(self.data):
             if self.take(b"{-#"):
                 self.resources()
@@ -88,7 +96,7 @@ class _Parser(Reader):
             else:
                 self._declaration()
         self.fill_resources()
-        return self._module
+        return self._module.labelled(self._labels)
 
     # Modules and functions
 
@@ -130,7 +138,7 @@ class _Parser(Reader):
             symbol, signature = attributes.get("sym_name"), attributes.get("function_type")
             if not isinstance(symbol, str) or not isinstance(signature, FunctionType):
                 raise ModuleError("a function needs a sym_name and a function_type", at)
-            self._define_function(symbol, body, signature.results)
+            self._module.define(symbol, body, signature.results)
 
     def _function(self, at: Origin) -> None:
         def result() -> Type:
@@ -142,14 +150,7 @@ class _Parser(Reader):
         symbol, arguments = self.symbol(), self._arguments()
         results = self.result_types(result) if self.take(b"->") else []
         self._keyword_attributes()
-        self._define_function(symbol, self._region(arguments, at), results)
-
-    def _define_function(self, symbol: str, body: Region, results: Sequence[Type]) -> None:
-        if symbol in self._module.functions:
-            raise ModuleError(f"@{symbol} is defined twice", body.at)
-        if (returned := [name.type for name in body.returned]) != list(results):
-            raise ModuleError(f"@{symbol} returns {_listed(returned)}, but declares {_listed(results)}", body.at)
-        self._module.functions[symbol] = body
+        self._module.define(symbol, self._region(arguments, at), results)
 
     def _keyword_attributes(self) -> dict[str, Any]:
         return self.optional_dictionary() if self.take(b"attributes") else {}
@@ -164,13 +165,14 @@ class _Parser(Reader):
     # Regions and values
 
     def _arguments(self) -> Arguments:
-        def argument() -> tuple[bytes, Type]:
+        def argument() -> tuple[bytes, Type, str]:
             name = self.need(_USE, "an argument")[0]
             self.expect(b":")
             found = self.type()
             self.optional_dictionary()
+            located = _NAMED_LOCATION.match(self.data, self.position)  # as JAX names them: loc("params['w']")
             self.skip_location()
-            return name, found
+            return name, found, (located[1] if located else name[1:] * name[1:2].isalpha()).decode(errors="replace")
 
         self.expect(b"(")
         return self.until(b")", argument)
@@ -182,7 +184,8 @@ class _Parser(Reader):
             arguments = self._arguments() if self.at(b"(") else arguments
             self.expect(b":")
         self._names = self._names.new_child()
-        names = [self._define(name, [each], at)[0] for name, each in arguments]
+        names = [self._define(name, [each], at)[0] for name, each, _ in arguments]
+        self._labels.update(zip(names, (label for *_, label in arguments)))
         operations: list[Operation] = []
         with self.nested():
             while (operation := self._operation()).name != "return":
@@ -220,7 +223,8 @@ class _Parser(Reader):
             self.expect(b"=")
         generic, name = self.at(b'"'), self.word("an operation")
         op = _Parts(_unprefixed(name), sum(count for _, count in groups), at)
-        (_Parser._generic if generic else _FORMS.get(op.name, _Parser._short))(self, op)
+        usual = _Parser._upstream if op.name.startswith(_UPSTREAM) else _Parser._short
+        (_Parser._generic if generic else _FORMS.get(op.name, usual))(self, op)
         self.skip_location()
         if groups and op.count != len(op.types):
             raise ModuleError(f"{op.name} has {len(op.types)} results, but {op.count} names for them", at)
@@ -250,7 +254,7 @@ class _Parser(Reader):
                 if op.name in ("complex", "tuple") or len(inputs) != len(op.operands):
                     return
         if (given := [name.type for name in op.operands]) != inputs:
-            raise ModuleError(f"the operands of {op.name} are {_listed(given)}, not {_listed(inputs)}", op.at)
+            raise ModuleError(f"the operands of {op.name} are {listed(given)}, not {listed(inputs)}", op.at)
 
     def _short(self, op: _Parts) -> None:
         """Most short forms are a run of operands, ``key = value`` pairs and bare values."""
@@ -299,6 +303,35 @@ class _Parser(Reader):
         op.attributes = self.optional_dictionary()
         op.attributes["value"] = value = self.attribute()
         op.types = [value.type if isinstance(value, Literal) else self.fail("a constant must be dense or a resource")]
+
+    def _arith_constant(self, op: _Parts) -> None:
+        if self.at((b"dense", b"{")):
+            return self._constant(op)
+        value, of = (self.attribute(), PRED) if self.at((b"true", b"false")) else self.typed_number()
+        op.attributes["value"], op.types = value, [TensorType((), of or self.expected("a type"))]
+
+    def _upstream(self, op: _Parts) -> None:
+        """``%x, %i : T``, ``slt, %a, %b : T``, ``%x[%i] : T`` or ``%x : T to U``. A result's type may go unsaid."""
+
+        def item() -> None:
+            if self.at(b"%"):
+                op.operands.append(self._use())
+                op.operands += self.until(b"]", self._use) if self.take(b"[") else []
+            else:
+                op.attributes[_BARE.get(op.name, "value")] = self.attribute(typed=False)
+
+        if not self.at(b":"):
+            self.several(item)
+        if self.match(_FLAGS):
+            self.skip_brackets()
+        op.attributes |= self.optional_dictionary()
+        stated = self.several(self.type) if self.take(b":") else []
+        op.types = [self.type()] if self.match(_GIVES) else _implied(op.name, stated)
+
+    def _assuming(self, op: _Parts) -> None:
+        op.operands = [self._use()]
+        op.types = self.result_types(self.type) if self.take(b"->") else []
+        op.regions = [self._region()]
 
     def _dot_general(self, op: _Parts) -> None:
         self._short(op)
@@ -369,7 +402,7 @@ class _Parser(Reader):
         op.attributes = self._keyword_attributes()
         for keyword in (b"cond", b"do"):
             self.expect(keyword)
-            op.regions.append(self._region(list(zip(names, op.types))))
+            op.regions.append(self._region([(name, each, "") for name, each in zip(names, op.types)]))
 
     def _scan(self, op: _Parts) -> None:
         op.operands = self._uses()
@@ -383,6 +416,7 @@ class _Parser(Reader):
 
 
 _FORMS: dict[str, Callable[[_Parser, _Parts], None]] = {
+    "arith.constant": _Parser._arith_constant,
     "chlo.constant": _Parser._constant,
     "chlo.scan": _Parser._scan,
     "constant": _Parser._constant,
@@ -392,14 +426,25 @@ _FORMS: dict[str, Callable[[_Parser, _Parts], None]] = {
     "return": _Parser._return,
     "sdy.reshard": _Parser._sharding,
     "sdy.sharding_constraint": _Parser._sharding,
+    "shape.assuming": _Parser._assuming,
     "slice": _Parser._slice,
     "while": _Parser._while,
 }
 
 
 def _unprefixed(name: str) -> str:
-    return name.removeprefix("stablehlo.").removeprefix("func.")
+    return "return" if name == "shape.assuming_yield" else name.removeprefix("stablehlo.").removeprefix("func.")
 
 
-def _listed(types: Sequence[Type]) -> str:
-    return f"({', '.join(map(str, types))})"
+def _implied(name: str, stated: Sequence[Type]) -> Sequence[Type]:
+    match name, stated:
+        case "tensor.extract", [TensorType(element=of)]:
+            return [TensorType((), of)]
+        case "arith.cmpi", [TensorType(shape=shape)]:
+            return [TensorType(shape, PRED)]
+        case "shape.from_extents" | "shape.from_extent_tensor", _:
+            return [SHAPE_TYPES[b"!shape.shape"]]
+        case "tensor.dim" | "shape.const_size" | "shape.index_to_size" | "shape.size_to_index", _:
+            return [SHAPE_TYPES[b"!shape.size"]]
+    is_witness = name.startswith(("shape.cstr_", "shape.const_witness", "shape.assuming_all"))
+    return [SHAPE_TYPES[b"!shape.witness"]] if is_witness else stated[-1:]

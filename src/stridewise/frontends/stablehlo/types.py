@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import importlib
-from dataclasses import dataclass
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any, TypeAlias
 
@@ -124,3 +126,28 @@ class FunctionType:
 
 
 Type: TypeAlias = TensorType | TupleType
+
+
+# Both readers make types through these, which raise ValueError for one that breaks the specification.
+
+
+def quantized(storage: Element, how: Quantization) -> Element:
+    low, high = how.limits
+    if storage.kind not in "iu" or how.expressed.kind != "f":
+        raise ValueError("a quantized type stores integers and expresses floats")
+    if not storage.limits[0] <= low <= high <= storage.limits[1]:
+        raise ValueError(f"the limits {low} and {high} do not fit in {storage}")
+    if not all(0 < scale < math.inf for scale in how.scales) or not all(low <= z <= high for z in how.zero_points):
+        raise ValueError("scales must be positive and finite, and zero points within the storage limits")
+    if len(how.scales) != len(how.zero_points):
+        raise ValueError("each scale needs a zero point")
+    return replace(storage, quantization=how)
+
+
+def tensor(shape: Sequence[int | None], of: Element) -> TensorType:
+    if how := of.quantization:
+        if how.axis is not None and not 0 <= how.axis < len(shape):
+            raise ValueError(f"the quantization dimension {how.axis} is out of range")
+        if not how.scales or (1 if how.axis is None else shape[how.axis]) not in (None, len(how.scales)):
+            raise ValueError(f"{len(how.scales)} scales do not fit the quantization dimension")
+    return TensorType(tuple(shape), of)
