@@ -63,6 +63,8 @@ class Folding:
         result: Any = np.empty(shape, object)
         if any(arg is None for arg in args):
             args = []
+        elif isinstance(node, Update) and node.is_whole and len(args) == 3 and not node.op:
+            return args[2]
         elif isinstance(node, Update) and isinstance(region := node.operands[1], View) and self._is_fixed(region):
             result[...] = args[0]
             for index in np.ndindex(args[2].shape):

@@ -15,6 +15,7 @@ from stridewise.frontends.stablehlo.ops import (
     shapes,
     sorting,
     special,
+    upstream,
 )
 from stridewise.frontends.stablehlo.site import RULES
 
@@ -34,4 +35,5 @@ __all__ = [
     "shapes",
     "sorting",
     "special",
+    "upstream",
 ]

@@ -167,10 +167,17 @@ def process_id(site: Site) -> Tensor:
     return Tensor.full(site.b, 0, element("ui32"))
 
 
-@rule("all_gather", "all_reduce", "all_to_all", "collective_broadcast", "reduce_scatter", regions=None, moves=True)
+_COLLECTIVES = "all_gather", "all_reduce", "all_to_all", "collective_broadcast", "collective_reduce", "reduce_scatter"
+
+
+@rule(*_COLLECTIVES, regions=None, moves=True)
 def collective(site: Site, *operands: Tensor) -> list[Tensor]:
     if any(site.integers("replica_groups")):
         several_processes(site)
+    if site.get("has_dynamic_root", int, False):  # the last operand picks a process for each other, and there is one
+        site.require(operands and operands[-1].element == element("i32"), "the last operand must hold roots in i32")
+        site.agree(operands[-1].shape, [len(operands) - 1], "the shape of the roots and the number of other operands")
+        operands = operands[:-1]
     return [converted(x, site.result(i).element) for i, x in enumerate(operands)]
 
 

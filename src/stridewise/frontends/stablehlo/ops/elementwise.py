@@ -124,11 +124,13 @@ define(
         "ceil": ("f", ufunc(np.ceil)),
         "cosine": ("fc", widely(ufunc(np.cos))),
         "count_leading_zeros": ("iu", _leading_zeros),
+        "exp2": ("fc", widely(ufunc(np.exp2))),
         "exponential": ("fc", widely(ufunc(np.exp))),
         "exponential_minus_one": ("fc", widely(ufunc(np.expm1))),
         "floor": ("f", ufunc(np.floor)),
         "is_finite": ("f", ufunc(np.isfinite, PRED)),
         "log": ("fc", widely(ufunc(np.log))),
+        "log2": ("fc", widely(ufunc(np.log2))),
         "log_plus_one": ("fc", widely(ufunc(np.log1p))),
         "logistic": ("fc", widely(_logistic)),
         "negate": ("iufc", operator.neg),
@@ -165,7 +167,7 @@ define(
 
 # Choosing
 
-_RELATIONS: dict[str, Function] = {
+RELATIONS: dict[str, Function] = {
     "EQ": Tensor.equals,
     "NE": Tensor.differs,
     "LT": operator.lt,
@@ -185,7 +187,7 @@ def total_order(x: Tensor) -> Tensor:
 @rule("compare", pointwise=True)
 def compare(site: Site, a: Tensor, b: Tensor) -> Tensor:
     site.alike(a, b)
-    relation = _RELATIONS[site.choice("comparison_direction", *_RELATIONS)]
+    relation = RELATIONS[site.choice("comparison_direction", *RELATIONS)]
     if site.choice("compare_type", *_COMPARE_TYPES[a.kind], "NOTYPE", default="NOTYPE") == "TOTALORDER":
         a, b = total_order(a), total_order(b)
     return relation(a, b)

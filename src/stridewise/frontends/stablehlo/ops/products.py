@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 
 from stridewise.frontends.stablehlo.ops.conversion import converted
@@ -13,6 +14,9 @@ from stridewise.frontends.stablehlo.types import INDEX, Element
 from stridewise.graph import ops
 from stridewise.graph.nodes import Scan
 from stridewise.symbolic.sizes import Size
+
+_TERM = r"[A-Za-z]*+(?:\.\.\.[A-Za-z]*+)?"
+_EINSUM = re.compile(rf"{_TERM}(?:,{_TERM})?(?:->{_TERM})?")
 
 Pair = tuple[Sequence[int], Sequence[int]]  # axes of the left operand, and the matching ones of the right
 
@@ -53,6 +57,52 @@ def dot_general(site: Site, a: Tensor, b: Tensor) -> Tensor:
 def dot(site: Site, a: Tensor, b: Tensor) -> Tensor:
     site.require({a.rank, b.rank} <= {1, 2}, "it takes vectors and matrices")
     return _product(site, a, b, ([], []), ([a.rank - 1], [0]))
+
+
+@rule("einsum", "unary_einsum")
+def einsum(site: Site, first: Tensor, *others: Tensor) -> Tensor:
+    """As in NumPy, but for a size of 1, which does not broadcast."""
+    site.require(len(others) == (site.op.name == "einsum"), f"it takes {1 + (site.op.name == 'einsum')} operands")
+    site.alike(first, *others)
+    operands = [first, *others]
+    labels, output = _subscripts(site, [x.rank for x in operands])
+    sizes: dict[str, Size] = {}
+    for x, own in zip(operands, labels):
+        site.agree(x.shape, [sizes.setdefault(label, n) for label, n in zip(own, x.shape)], "the sizes of one label")
+    for i, (x, own) in enumerate(zip(operands, labels)):
+        wanted = output + "".join(labels[:i] + labels[i + 1 :])
+        labels[i] = "".join(label for label in dict.fromkeys(own) if label in wanted)
+        order = labels[i] + "".join(label for label in dict.fromkeys(own) if label not in wanted)
+        steps = [tuple(int(each == label) for each in own) for label in order]  # a repeated label walks a diagonal
+        operands[i] = x = x.view([sizes[label] for label in order], [0] * x.rank, steps)
+        if order != labels[i]:
+            operands[i] = folded(ops.OR if x.kind == "b" else ops.ADD, x.widened(), range(len(labels[i]), x.rank))
+    result, order = operands[0], labels[0]
+    if others:
+        left, right = labels
+        batch, inner = ([k for k in left if k in right and (k in output) == kept] for kept in (True, False))
+        pairs = [([left.index(k) for k in each], [right.index(k) for k in each]) for each in (batch, inner)]
+        result = _product(site, operands[0], operands[1], pairs[0], pairs[1])
+        order = "".join([*batch, *(k for k in left + right if k not in (*batch, *inner))])
+    return result.transpose([order.index(label) for label in output]).to(site.element)
+
+
+def _subscripts(site: Site, ranks: Sequence[int]) -> tuple[list[str], str]:
+    """A label for each axis of the operands and of the result. An ellipsis becomes labels that no text can have."""
+    config = site.get("einsum_config", str).replace(" ", "")
+    site.require(_EINSUM.fullmatch(config), f"{config!r} is not of the form 'ab,bc->ac'")
+    inputs, arrow, output = config.partition("->")
+    terms = inputs.split(",")
+    site.require(len(terms) == len(ranks), f"{config!r} must have {len(ranks)} operands")
+    unnamed = ["".join(map(chr, range(rank - len(term.replace("...", "")))))[::-1] for term, rank in zip(terms, ranks)]
+    if not arrow:
+        output = "..." + "".join(sorted(label for label in inputs if label.isalpha() and inputs.count(label) == 1))
+    labels = [term.replace("...", dots) for term, dots in zip(terms, unnamed)]
+    output = output.replace("...", max(unnamed, key=len))
+    site.require([*map(len, labels)] == list(ranks), f"{config!r} must have a label for each dimension")
+    is_sound = len(set(output)) == len(output) and set(output) <= set("".join(labels))
+    site.require(is_sound, f"each label of the result in {config!r} must be an operand's, and must not repeat")
+    return labels, output
 
 
 @rule("chlo.ragged_dot")

@@ -128,11 +128,11 @@ def concatenate(site: Site, first: Tensor, *others: Tensor) -> Tensor:
         return first
     key = axis, *(x.node for x in (first, *others))
     if key not in site.b.joined:
-        site.b.joined[key] = _joined([first, *others], axis).node
+        site.b.joined[key] = joined([first, *others], axis).node
     return first.holding(site.b.joined[key])
 
 
-def _joined(parts: Sequence[Tensor], axis: int) -> Tensor:
+def joined(parts: Sequence[Tensor], axis: int) -> Tensor:
     first = parts[0]
     shape, start = list(first.shape), [0 * n for n in first.shape]
     shape[axis] = sum((x.shape[axis] for x in parts[1:]), shape[axis])

@@ -9,6 +9,7 @@ import numpy as np
 from stridewise.frontends.stablehlo import flow
 from stridewise.frontends.stablehlo.ops.elementwise import total_order
 from stridewise.frontends.stablehlo.site import Site, rule
+from stridewise.frontends.stablehlo.syntax import Operation
 from stridewise.frontends.stablehlo.tensor import Tensor
 from stridewise.frontends.stablehlo.types import INDEX, element
 from stridewise.graph import ops
@@ -70,7 +71,25 @@ def approximate_top_k(site: Site, x: Tensor, indices: Tensor, *others: Tensor) -
     dynamic = "top_k" not in options.attributes and len(others) > 2
     [k] = site.sizes(others[2], 1, "k") if dynamic else [options.get("top_k", int)]
     site.require(options.get("aggregate_to_topk", int), "only aggregate_to_topk = true is supported")
-    return _first(site, k, _sorted_by_region(site, [x, indices], axis), axis)
+    order = [*(other for other in range(x.rank) if other != axis), axis]
+    rows = [each.transpose(order) for each in (x, indices)]
+    if (direction := _direction(site)) is None or not _can_pick(site, rows[0], k):
+        return _first(site, k, _sorted_by_region(site, [x, indices], axis), axis)
+    site.agree(x.shape, indices.shape)
+    site.test(0, [each.like(0) for each in (x, x, indices, indices)])  # checks it
+    keys = rows[0] + 0.0 if x.kind == "f" else rows[0]  # to the comparator, -0.0 ties with 0.0
+    places = _picked(keys, site.b.guards.fix(k), least=direction == "LT")
+    return [_at(each, places).transpose([order.index(a) for a in range(x.rank)]) for each in rows]
+
+
+def _direction(site: Site) -> str | None:
+    """GT or LT, if the comparator is no more than that of the two values."""
+    region = site.op.regions[0]
+    match region.operations:
+        case [Operation(name="compare", attributes={"comparison_direction": "GT" | "LT" as direction}) as op]:
+            is_plain = op.operands == region.arguments[:2] and op.results == region.returned
+            return direction if is_plain and op.attributes.get("compare_type") != "TOTALORDER" else None
+    return None
 
 
 def _first(site: Site, k: Size, inputs: Sequence[Tensor], axis: int) -> list[Tensor]:
@@ -97,18 +116,29 @@ def dynamic_top_k(site: Site, x: Tensor, k: Tensor) -> list[Tensor]:
 def _top(site: Site, x: Tensor, k: Size) -> list[Tensor]:
     site.of_kind("biuf", x)
     site.require(x.rank, "the operand can't be a scalar")
-    if isinstance(k, int) and 0 < k <= MOST_PICKS and x.element.bits <= 32 and 0 not in x.shape:
-        site.b.require_order(k, x.shape[-1], 1 << 31, cause="k must be within a last dimension that fits in i32")
-        return _picked(x, k)
+    if _can_pick(site, x, k):
+        places = _picked(x, site.b.guards.fix(k))
+        return [_at(x, places), places.to(element("i32"))]
     key = total_order if x.kind == "f" else lambda x: x
     positions = Tensor.iota(site.b, x.shape, x.rank - 1).to(element("i32"))
     return _first(site, k, _sorted([x, positions], x.rank - 1, lambda a, b: key(a[0]) > key(b[0])), x.rank - 1)
 
 
-def _picked(x: Tensor, k: int) -> list[Tensor]:
-    """Each element gets one integer for its value and its place. A pass finds the greatest that is below the last."""
+def _can_pick(site: Site, x: Tensor, k: Size) -> bool:
+    if not isinstance(k, int) or not 0 < k <= MOST_PICKS or x.element.bits > 32 or 0 in x.shape:
+        return False
+    site.b.require_order(k, x.shape[-1], 1 << 31, cause="k must be within a last dimension that fits in i32")
+    return True
+
+
+def _picked(x: Tensor, k: int, least: bool = False) -> Tensor:
+    """The places of the `k` greatest in each row, or of the `least`.
+
+    Each element gets one integer for its value and its place. A pass finds the greatest that is below the last.
+    """
     b, rows, last = x.b, x.shape[:-1], x.rank - 1
     order = total_order(x).to(INDEX) if x.kind == "f" else x.to(INDEX) - x.element.limits[0]
+    order = 0xFFFFFFFF - order if least else order
     ranks = ((order << 31) + (_LAST_PLACE - Tensor.iota(b, x.shape, last))).stored()
 
     def pick(i: Tensor, state: flow.State) -> flow.State:
@@ -119,5 +149,8 @@ def _picked(x: Tensor, k: int) -> list[Tensor]:
 
     start = [Tensor.full(b, INDEX.limits[1], INDEX, shape) for shape in (rows, (k, *rows))]
     places = _LAST_PLACE - (flow.repeat(b, k, start, pick)[1] & _LAST_PLACE)
-    places = places.transpose([*range(1, x.rank), 0])
-    return [x.take(*(Tensor.iota(b, places.shape, axis) for axis in range(last)), places), places.to(element("i32"))]
+    return places.transpose([*range(1, x.rank), 0])
+
+
+def _at(x: Tensor, places: Tensor) -> Tensor:
+    return x.take(*(Tensor.iota(x.b, places.shape, axis) for axis in range(x.rank - 1)), places)
