@@ -1,4 +1,7 @@
-"""Each way of walking memory, at sizes that reach it: threads, chunks, tiles, unrolling, streaming."""
+"""Each way of walking memory, at sizes that reach it: threads, chunks, tiles, unrolling, streaming.
+
+Each case is judged on this machine, and asserts the schedule that it reaches on the one that `schedules` describes.
+"""
 
 import re
 
@@ -6,6 +9,7 @@ import numpy as np
 import pytest
 import scipy.special
 from judge import judge
+from schedules import code_of, schedule_of, widest
 
 import stridewise as sw
 
@@ -26,13 +30,52 @@ def layer_norm(x):
 
 
 @pytest.mark.parametrize("function", [softmax, layer_norm])
-@pytest.mark.parametrize("order", "CF")
 @pytest.mark.parametrize(
-    "shape", [(7, 9), (20_000, 3), (40_000, 7), (300, 1000), (3, 70_000), (40, 40_000), (9, 11, 130)]
+    ("shape", "order", "first"),
+    [
+        ((7, 9), "C", "along"),
+        ((7, 9), "F", "across"),
+        ((20_000, 3), "C", "pointwise unrolled threads"),
+        ((20_000, 3), "F", "pointwise unrolled"),
+        ((40_000, 7), "C", "across narrow transposed threads"),
+        ((40_000, 7), "F", "across narrow threads"),
+        ((300, 1000), "C", "along threads"),
+        ((300, 1000), "F", "across"),
+        ((3, 70_000), "C", "along chunks threads"),
+        ((3, 70_000), "F", "along chunks unrolled threads"),
+        ((40, 40_000), "C", "along threads"),
+        ((40, 40_000), "F", "across chunks threads"),
+        ((9, 11, 130), "C", "along"),
+        ((9, 11, 130), "F", "across"),
+    ],
 )
-def test_row_kernels(function, order, shape):
+def test_row_kernels(function, shape, order, first):
     x = np.asarray(normal(*shape, dtype=np.float64), order=order)
     judge(function, x, rtol=1e-11)
+    schedule = schedule_of(function, x)
+    assert schedule.startswith(first)
+    assert "|" not in schedule or order == "F" or "chunks" in first
+
+
+def test_a_pass_keeps_what_is_costly_for_the_next():
+    def exponentials(function):
+        return code_of(function, normal(300, 1000)).count("llvm.fma")
+
+    assert exponentials(softmax) == exponentials(lambda x: np.exp(x - x.max(axis=1, keepdims=True)).sum(axis=1)) > 0
+
+
+@pytest.mark.parametrize(
+    ("function", "dtype", "step", "lanes"),
+    [
+        (lambda x: x + x, "float32", 1, 4 * 8),
+        (lambda x: x + x, "float64", 1, 4 * 4),
+        (lambda x: np.sin(x) + x, "float32", 1, 2 * 8),
+        (lambda x: np.tan(np.tan(np.tan(x))), "float32", 1, 8),
+        (lambda x: x + x, "float32", 9, 8),
+    ],
+)
+def test_cheap_loops_take_several_vectors_at_a_time(function, dtype, step, lanes):
+    assert widest("fadd", function, np.ones(9000, dtype)[::step]) == lanes
 
 
 @pytest.mark.parametrize("name", ["sum", "prod", "min", "max", "mean", "var", "std", "any", "all", "argmin", "argmax"])
@@ -70,6 +113,7 @@ def test_no_sum_depends_on_the_number_of_threads(shape):
     finally:
         sw.set_num_threads(before)
     assert len(seen) == 1
+    assert "chunks" in schedule_of(f.__wrapped__, x)
 
 
 @pytest.mark.parametrize("shape", [(211, 301), (5, 77, 403), (1500, 1100)])
@@ -96,6 +140,7 @@ def test_the_kernels_of_a_plan_are_cut_in_equal_shares(shape, monkeypatch):
 def test_transposes(dtype, shape):
     x = rng.integers(0, 100, shape).astype(dtype)
     judge(lambda x, y: (np.ascontiguousarray(x.T), y + x.T), x, np.ones(shape[::-1], dtype))
+    assert "transposed" in schedule_of(lambda x, y: y + x.T, x, np.ones(shape[::-1], dtype))
 
 
 @pytest.mark.parametrize("channels", [2, 3, 4, 5])
@@ -106,7 +151,8 @@ def test_short_inner_axes(channels, dtype):
         return pixels * gains, np.ascontiguousarray(pixels.transpose(2, 0, 1)), interleaved, pixels.argmax(axis=-1)
 
     pixels = rng.integers(0, 50, (131, 149, channels)).astype(dtype)
-    judge(f, pixels, pixels.transpose(2, 0, 1).copy(), np.arange(channels).astype(dtype))
+    judge(f, pixels, pixels.transpose(2, 0, 1).copy(), gains := np.arange(channels).astype(dtype))
+    assert ("unrolled" if channels <= 4 else "narrow") in schedule_of(np.multiply, pixels, gains)
 
 
 @pytest.mark.parametrize("width", [5, 6, 11, 16, 17, 23, 40, 41])
@@ -118,6 +164,7 @@ def test_narrow_rows(width, dtype):
 
     x = rng.integers(0, 50, (7001, width + 2)).astype(dtype)
     judge(f, x[:, 1:-1], x.T[:width].copy(), np.arange(width).astype(dtype))
+    assert schedule_of(lambda x: x.max(axis=-1), x[:, 1:-1]).startswith("across narrow" if width <= 40 else "along")
 
 
 @pytest.mark.parametrize("dtype", ["bool", "int8", "int64", "float16", "float32", "float64"])
@@ -142,26 +189,41 @@ def test_any_and_all_stop_early_but_not_too_early(place):
 
 @pytest.mark.parametrize("name", ["cumsum", "cumprod"])
 def test_scans_down_wide_rows(name):
-    judge(lambda x: getattr(x, name)(axis=0), 1 + normal(9, 1003) / 100)
+    judge(lambda x: getattr(x, name)(axis=0), x := 1 + normal(9, 1003) / 100)
+    assert schedule_of(lambda x: getattr(x, name)(axis=0), x).startswith("across")
 
 
-@pytest.mark.parametrize("width", [3, 8, 50])
-def test_nested_reductions(width):
+@pytest.mark.parametrize(
+    ("width", "schedule"),
+    [(3, "across unrolled threads"), (8, "across narrow transposed threads"), (50, "along threads")],
+)
+def test_nested_reductions(width, schedule):
     def f(points, centres):
         distances = np.sqrt(((points[:, None, :] - centres[None]) ** 2).sum(axis=-1))
         return distances.min(axis=1)
 
     judge(f, normal(1500, width), normal(77, width), rtol=1e-5)
+    assert schedule_of(f, normal(1500, width), normal(77, width)) == schedule
     judge(lambda p, c: softmax(-((p[:, None] - c) ** 2).sum(axis=-1)), normal(99, width), normal(77, width), rtol=1e-4)
 
 
 @pytest.mark.parametrize("n", [20_000, 120_999, 300_000])
 def test_a_long_inner_product(n):
-    judge(lambda x: (x > 1).astype(np.float32) @ (x > 0).astype(np.float32).T, normal(1, n))
+    def f(x):
+        return (x > 1).astype(np.float32) @ (x > 0).astype(np.float32).T
+
+    judge(f, normal(1, n))
+    assert schedule_of(f, normal(1, n)).startswith("along chunks")
 
 
 def test_results_too_large_for_the_caches():
-    judge(lambda u: u[1:, 1:] - u[:-1, :-1], normal(1500, 2047, dtype=np.float64))
+    def f(u):
+        return u[1:, 1:] - u[:-1, :-1]
+
+    judge(f, u := normal(1500, 2047, dtype=np.float64))
+    assert schedule_of(f, u) == "pointwise streamed threads"
+    assert "nontemporal" in code_of(f, u)
+    assert schedule_of(f, u[:150]) == "pointwise threads"
 
 
 def test_scipy_ufuncs():
@@ -246,7 +308,8 @@ def test_updates_that_depend_on_each_other(source, shift):
 
 @pytest.mark.parametrize("step", [-1, 2, -3])
 def test_transposes_of_stepped_rows(step):
-    judge(lambda x: np.ascontiguousarray(x.T), normal(301, 777)[:, ::step])
+    judge(lambda x: np.ascontiguousarray(x.T), x := normal(301, 777)[:, ::step])
+    assert schedule_of(lambda x: np.ascontiguousarray(x.T), x) == "pointwise transposed threads"
 
 
 @pytest.mark.parametrize("threshold", [-9, 0, 3, 9])
@@ -278,6 +341,8 @@ def test_passes_down_columns(shape, dtype):
 
     x = normal(*shape, dtype=dtype)
     judge(f, x, np.asfortranarray(x), rtol=1e-5)
+    schedule = schedule_of(f, x, np.asfortranarray(x))
+    assert re.fullmatch("across( narrow)? transposed threads", schedule) if shape[0] <= 1280 else "chunks" in schedule
 
 
 def test_softmax_of_a_stepped_transpose_is_one_kernel():
@@ -294,7 +359,9 @@ def test_passes_along_long_rows(shape):
         e = np.exp(x - x.max(axis=1, keepdims=True))
         return e / e.sum(axis=1, keepdims=True)
 
-    judge(f, normal(shape[0], 2 * shape[1])[:, ::2], rtol=1e-5)
+    judge(f, x := normal(shape[0], 2 * shape[1])[:, ::2], rtol=1e-5)
+    is_kept = shape[0] >= 4 and shape[1] <= 240_000
+    assert schedule_of(f, x) == "along threads" if is_kept else schedule_of(f, x).startswith("along chunks")
 
 
 @pytest.mark.parametrize("share", [0, 0.1, 1])

@@ -184,6 +184,11 @@ class Kernel:
     def used_loops(self) -> frozenset[int]:
         return frozenset(self.loops).union(*(fold.loops for fold in self.folds.values()))
 
+    def opens_loops(self, number: int) -> bool:
+        """Whether a term is a fold that has loops of its own, or a scan."""
+        fold = self.folds.get(number)
+        return fold is not None and bool(fold.loops or fold.at)
+
     def volume(self, loops: Iterable[int] | None = None) -> Size:
         """The iterations of some loops; by default of all that are used."""
         return product(self.extents[loop] for loop in (self.used_loops if loops is None else loops))

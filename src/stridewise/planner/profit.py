@@ -88,6 +88,7 @@ class Profit:
         return not self._are_few_long_rows(self._elements(node), inside, use.is_outermost(group, index))
 
     def _are_few_long_rows(self, rows: Size, length: Size, outermost: bool) -> bool:
+        """Whether rows would make too few tasks. A softmax of 8 rows still keeps each whole, while it fits in cache."""
         tuning = self._tuning
         is_cached = at_least(rows, 4) & at_least(tuning.kept_row, length)
         return self._guards.decide(at_least(length, tuning.task) & at_least(tuning.few_rows, rows)) and (
@@ -115,7 +116,10 @@ class Profit:
         return False
 
     def has_room_for_update(self, region: Node, group: Group) -> bool:
-        """Whether the kernel is still small, and walks as much memory as the update does, in the same order."""
+        """Whether the kernel is still small, and walks as much memory as the update does, in the same order.
+
+        Then ``m *= 0.9; p -= m`` reads `m` once, and not twice.
+        """
         if len(group.roots) >= MOST_UPDATES or len(group.recipes) > KERNEL_LIMIT // 2:
             return False
         is_as_large = [*map(self._guards.value, region.shape)] == [*map(self._guards.value, group.shape)]

@@ -97,6 +97,10 @@ def _may_interleave(kernels: list[Kernel], made: list[Buffer], inner: list[Buffe
 
 
 def _chain(kernels: list[Kernel], inner: list[Buffer], guards: Guards) -> Chain | None:
+    """A chain saves the inner buffers' trips through memory, and packs a product's other operand for each block.
+
+    Attention with heads of 64 gains. Two layers of width 4,096 do so much work for each element that they would lose.
+    """
     largest = max(inner, key=lambda buffer: guards.value(buffer.nbytes or 0))
     # Its axes, but the fastest, are those of the chain. Some kernels have merged them, so ask the one with the most.
     accesses = [(kernel, x) for kernel in kernels for x in kernel.accesses() if _touches(x.at, largest)]

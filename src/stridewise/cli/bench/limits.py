@@ -11,7 +11,7 @@ from numpy.lib.array_utils import byte_bounds
 
 import stridewise
 from stridewise.backends.cpu.chaining import Chain
-from stridewise.backends.cpu.loops.terms import cost_of, lanes_for
+from stridewise.backends.cpu.loops.choices import cost_of, lanes_for
 from stridewise.backends.protocol import Scheduled
 from stridewise.cli.bench.timing import seconds_per_call
 from stridewise.codegen import Module, fma

@@ -31,7 +31,7 @@ UNROLL_LIMIT = 400  # terms
 TRANSPOSED, SINGLY = 3, 8  # the effort of filling a vector in these ways, if a plain load's is 1
 DEEP = 1 << 14  # terms in each sum of a product, from which it may be cut in chunks
 LONGEST = 1 << 24  # terms in a chunk, since Ctrl-C is seen only between tasks
-PARTIALS = 1 << 16  # results that the chunks of a split reductions may leave between them
+PARTIALS = 1 << 16  # results that the chunks of a split reduction may leave between them
 
 
 def arrange(kernel: Kernel, split: tuple[int, ...], guards: Guards) -> tuple[list[Kernel], list[Buffer]]:
@@ -50,12 +50,18 @@ def arrange(kernel: Kernel, split: tuple[int, ...], guards: Guards) -> tuple[lis
 
 
 def _is_small(size: Size, limit: int, kernel: Kernel, guards: Guards) -> bool:
-    """A small size earns a kernel of its own only when there is much work."""
+    """Whether to specialise for a small size. That compiles a kernel for each such size, so there must be much work.
+
+    The 3 channels of a photograph earn one. Those of a 5 by 3 array do not.
+    """
     return guards.decide(at_least(limit, size) & at_least(kernel.volume(), LONG))
 
 
 def _is_deep(kernel: Kernel, dot: Fold, guards: Guards) -> bool:
-    """Whether a product has so few results, and so much to sum for each, that threads should share the sums."""
+    """Whether a product has so few results, and so much to sum for each, that threads should share the sums.
+
+    ``x.T @ x`` on a million rows of 8 has 64 results: cut by results, it would be one task.
+    """
     deep = at_least(kernel.volume(dot.loops), DEEP) & at_least(PARTIALS // 4, kernel.volume(kernel.loops))
     for loop in kernel.loops:
         deep &= at_least(256, kernel.extents[loop])
@@ -132,7 +138,7 @@ def unroll(kernel: Kernel, loop: int, count: int) -> Kernel:
 
 
 def split_reduction(kernel: Kernel, split: tuple[int, ...]) -> tuple[list[Kernel], list[Buffer]]:
-    """Split the split reductions in two kernels: one folds chunks, in parallel, and the other their results.
+    """A split reduction as two kernels: one folds chunks, in parallel, and the other their results.
 
     The chunks depend on sizes alone, so the order of a sum never depends on the number of threads.
     """
@@ -181,7 +187,12 @@ def split_reduction(kernel: Kernel, split: tuple[int, ...]) -> tuple[list[Kernel
 
 
 def _with_lanes(kernel: Kernel, guards: Guards) -> Kernel:
-    """Vectorise across results, not along each innermost loop, if that suits the loops and what they read."""
+    """Vectorise across results, not along each innermost loop, if that suits the loops and what they read.
+
+    Each way is weighed by the effort of filling a vector from every load. ``x.sum(axis=0)`` would gather along its
+    fold, and reads neighbours across its results. ``x.sum(axis=1)`` on rows of 7 reads neighbours along its fold, but
+    would leave vectors half empty and add up their lanes for each row, so a transposition costs less.
+    """
     folds = [fold for fold in kernel.folds.values() if fold.loops]
     if any(len(store.args) > 1 for store in kernel.stores):  # a scatter keeps its order, and its lanes could meet
         return kernel
@@ -235,6 +246,7 @@ def _reads(kernel: Kernel, fold: Fold) -> list[Load]:
 
 
 def _effort(load: Load, loop: int, guards: Guards) -> int:
+    """Of filling a vector along the loop: a splat, a load, a few loads and a shuffle, or a load for each lane."""
     step = abs(guards.value(load.at.stride(loop))) / load.stored.itemsize
     return 0 if step == 0 else 1 if step == 1 else 2 if step <= SHORT else SINGLY
 

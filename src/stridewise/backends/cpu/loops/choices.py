@@ -1,64 +1,115 @@
-"""Where a branch saves more than it costs, in kernels that choose with `where`: sparse masks are common."""
+"""How each pass of a kernel goes: its vectors, its unrolling, and what it leaves to the next pass.
+
+These are functions of the kernel and the target alone, and none can change what a term computes. The emitter asks,
+and decides nothing itself. A `cone` is the terms that a pass has yet to compute.
+"""
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Container, Iterable, Sequence
 
-import numpy as np
+from stridewise.backends.cpu.loops.access import is_quick
+from stridewise.codegen import ops
+from stridewise.codegen.target import Target
+from stridewise.layout.dtypes import I64, kind
+from stridewise.loopir.kernel import Affine, Apply, Fold, Index, Kernel, Load
 
-from stridewise.backends.cpu.loops import folds
-from stridewise.loopir.kernel import Affine, Apply, Constant, Fold, Index, Kernel, Load, Term
-
-WORTH_A_BRANCH = 20  # what work must cost, since a branch that is guessed wrong costs as much
-
-
-def _is_choice(term: Term) -> bool:
-    return isinstance(term, Apply) and term.op == "where"
+WORTH_KEEPING = 8  # what a term must cost before a later pass reads it from scratch instead
+RUN = 16  # iterations that are folded in registers, and in the operands' precision, before a row buffer is updated
 
 
-def costly_sides(kernel: Kernel, cost_of: Callable[[Kernel, Iterable[int]], int]) -> set[int]:
-    """The terms that only one `where` uses, and that it would take much work to compute for nothing."""
-    choices = list(filter(_is_choice, kernel.terms))
-    users = Counter([*kernel.roots, *(arg for term in kernel.terms for arg in term.args)] if choices else ())
-    sides = set()
-    for side in (side for choice in choices for side in choice.args[1:] if users[side] == 1):
-        own = kernel.cone([side], lambda number: users[number] > 1 or number in kernel.folds)
-        if cost_of(kernel, own) >= WORTH_A_BRANCH:
-            sides.add(side)
-    return sides
+def cost_of(kernel: Kernel, terms: Iterable[int]) -> int:
+    """Roughly the vector instructions that one element of these terms takes."""
+    total = 0
+    for number in terms:
+        term = kernel.terms[number]
+        if isinstance(term, Apply):
+            total += ops.cost(term.op, kernel.terms[term.args[-1]].dtype)
+        elif kernel.free[number]:
+            total += len(term.args) + 1
+    return total
 
 
-def edges(kernel: Kernel, loop: int, loads: Iterable[Load]) -> dict[int, tuple[Affine, int]]:
-    """The tests ``position < bound`` that decide where these loads read, as in a roll. Each changes once in a loop."""
-    found = {}
-    for number in kernel.cone(arg for load in loads for arg in load.args):
-        match kernel.terms[number]:
-            case Apply(op="less", args=[left, bound]) if isinstance(position := kernel.terms[left], Index):
-                if position.at.stride(loop) == 1 and loop not in kernel.free[bound]:
-                    found[number] = position.at, bound
-    return found
+def lanes_for(kernel: Kernel, vector_bytes: int) -> int:
+    """As many as a register holds of the widest float, or with no floats of the widest integer.
+
+    More would spill the temporaries of the maths, and fewer would leave registers part empty. So ``table[ids]`` on
+    float32 has 8 lanes on AVX2, and its int64 indices take two registers.
+    """
+    offsets = {arg for term in kernel.terms if isinstance(term, Load) for arg in term.args}
+    jumps = {n for n in offsets if not any(isinstance(kernel.terms[each], Load) for each in kernel.cone([n]))}
+    data = kernel.cone(kernel.roots, jumps.__contains__)
+    types = [kernel.terms[n].dtype for n in data if kernel.free[n]] + [store.stored for store in kernel.stores]
+    floats = [max(dtype.itemsize, 4) for dtype in types if kind(dtype) == "f"]
+    return vector_bytes // max(floats or [dtype.itemsize for dtype in types] or [I64.itemsize])
 
 
-def mask_of_stores(kernel: Kernel) -> int | None:
-    """The condition without which every store would only put back what is there, as in ``a[mask] = ...``."""
-    if any(len(store.args) > 1 for store in kernel.stores):
-        return None
-    return _mask(kernel, [(store.args[0], Load(store.stored, store.at)) for store in kernel.stores])
+def unrolling(
+    kernel: Kernel, cone: Sequence[int], loop: int, written: Sequence[Affine], hoisted: Container[int], target: Target
+) -> int:
+    """The vectors in each turn of a loop. Several hide latency, but they take registers and compile time.
+
+    ``x + y`` has four, and a GELU two. What is read or written an element at a time has latency hidden already.
+    """
+    loads = [term for term in map(kernel.terms.__getitem__, cone) if isinstance(term, Load)]
+    gathers = any(arg not in hoisted for load in loads for arg in load.args)
+    strided = any(not is_quick(load.at.stride(loop), load.stored.itemsize) for load in loads)
+    if gathers or strided or any(not isinstance(at.stride(loop), int) for at in written):
+        return 1
+    pressure = cost_of(kernel, cone) * 32 // target.registers
+    return 1 if pressure > 200 else 2 if pressure > 48 else 4
 
 
-def mask_of_folds(kernel: Kernel, group: Sequence[Fold]) -> int | None:
-    """The condition without which no fold would change, as in ``a[mask].sum(axis=0)``."""
-    if any(fold.at or fold.arity > 1 for fold in group):
-        return None
-    idle = {fold: Constant(fold.dtype, np.array(folds.start(fold)).astype(fold.dtype).tobytes()) for fold in group}
-    return _mask(kernel, [(arg, idle[fold]) for fold in group for arg in fold.args])
+def folds_in_runs(kernel: Kernel, cone: Sequence[int], mask: int | None) -> bool:
+    """Whether a fold across a tile should keep each vector of results in a register for `RUN` rows.
+
+    That saves a load and a store for each row of ``x.sum(axis=0)``. But what is the same all along a row is computed
+    again for each vector, so it must be the lesser part: in ``(x * np.exp(w)[:, None]).sum(axis=0)`` it is not.
+    """
+    if mask is not None and kernel.across not in kernel.free[mask]:
+        return False  # whole rows can be left out instead
+    shared = [number for number in cone if kernel.across not in kernel.free[number]]
+    return 2 * cost_of(kernel, shared) <= cost_of(kernel, cone) + 2
 
 
-def _mask(kernel: Kernel, values: Iterable[tuple[int, Term]]) -> int | None:
-    """`c`, if each value is ``where(c, ..., its term)``."""
-    terms = kernel.terms
-    masks = {
-        terms[n].args[0] if _is_choice(terms[n]) and terms[terms[n].args[2]] == idle else None for n, idle in values
-    }
-    return masks.pop() if len(masks) == 1 else None
+def worth_keeping(
+    kernel: Kernel, folds: Sequence[int], opened: Collection[int], tiled: bool, is_known: Callable[[int], bool]
+) -> list[int]:
+    """The terms of a pass that a later one over the same row should read from scratch, and not compute again.
+
+    That costs a store and a load. Softmax keeps its exponentials, and layer norm subtracts its mean twice.
+    """
+    loops = kernel.folds[folds[0]].loops
+    if len(loops) != 1 or loops[0] == kernel.across:
+        return []
+    lane = kernel.across if tiled else loops[0]
+    own = {loops[0], lane}
+    args = [arg for n in folds for arg in kernel.folds[n].args]
+    mine = {n for n in kernel.cone(args, is_known) if own <= kernel.free[n] <= own.union(opened)}
+    later = kernel.cone(kernel.roots, lambda n: n in mine or n in folds or is_known(n))
+
+    def is_costly(number: int) -> bool:
+        cone = kernel.cone([number], is_known)
+        strided = any(isinstance(kernel.terms[n], Load) and not is_plain_load(kernel, n, lane) for n in cone)
+        return strided or any(map(kernel.opens_loops, cone)) or cost_of(kernel, cone) >= WORTH_KEEPING
+
+    return [
+        n for n in sorted(mine & {*kernel.roots, *(a for n in later for a in kernel.terms[n].args)}) if is_costly(n)
+    ]
+
+
+def is_plain_load(kernel: Kernel, number: int, loop: int | None) -> bool:
+    """Whether it reads neighbours along the loop, so that a copy in scratch would be no quicker to read."""
+    term = kernel.terms[number]
+    return isinstance(term, Load) and not term.args and term.at.stride(loop) == term.stored.itemsize
+
+
+def looks_for_records(kernel: Kernel, fold: Fold) -> bool:
+    """Whether an argmax should keep one best value and branch on beating it, rather than a best for each lane.
+
+    In random order, n values hold about log(n) records, so most vectors of ``x.argmax()`` cost one comparison.
+    """
+    if fold.op not in ("argmax", "argmin") or len(fold.loops) != 1 or len(fold.args) != 2:
+        return False
+    position = kernel.terms[fold.args[1]]
+    return isinstance(position, Index) and position.at.stride(fold.loops[0]) == 1

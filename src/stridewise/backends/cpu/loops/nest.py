@@ -1,7 +1,7 @@
 """Emitting the loops of a kernel. Each term is computed at the outermost place where it can be.
 
 Vectors run either along the innermost loop of each pass, or across a tile of results while the loops inside go one
-by one.
+by one. `schedule` has cut the loops, and `choices` and `branches` say how each pass goes.
 """
 
 from __future__ import annotations
@@ -11,16 +11,14 @@ from contextlib import nullcontext
 from dataclasses import dataclass, replace
 
 from stridewise.backends.cpu.job import Frame
-from stridewise.backends.cpu.loops import access, choices, folds
-from stridewise.backends.cpu.loops.terms import SLACK, RowBuffer, Scope, TermEmitter, cost_of, lanes_for
+from stridewise.backends.cpu.loops import access, branches, choices, folds
+from stridewise.backends.cpu.loops.choices import RUN
+from stridewise.backends.cpu.loops.terms import SLACK, RowBuffer, Scope, TermEmitter
 from stridewise.backends.cpu.loops.tiles import Range, Tile, Tiling
 from stridewise.backends.cpu.loops.traffic import Traffic, prefetch_narrow, prefetch_run
 from stridewise.codegen import Vec, minimum, where
-from stridewise.loopir.kernel import Affine, Apply, Fold, Index, Kernel, Load
+from stridewise.loopir.kernel import Affine, Apply, Fold, Kernel, Load
 from stridewise.symbolic.sizes import Size
-
-WORTH_KEEPING = 8  # what a term must cost before a later pass reads it from scratch instead
-RUN = 16  # iterations that are folded in registers, and in the operands' precision, before a row buffer is updated
 
 
 @dataclass(frozen=True)
@@ -65,16 +63,15 @@ class Nest:
     ) -> None:
         self.frame, self.k, self.kernel = frame, frame.k, kernel
         self.terms = TermEmitter(frame, kernel)
-        self.lanes = lanes_for(kernel, frame.k.target.vector_bytes)
+        self.lanes = choices.lanes_for(kernel, frame.k.target.vector_bytes)
         self._ranges, self._tiling, self._row, self._streams = ranges, tiling, row, streams
         self._kept_bytes = 0
         self._tile: Tile | None = None
 
     def emit(self) -> None:
         written = [store.at for store in self.kernel.stores]
-        mask = (
-            choices.mask_of_stores(self.kernel) if self.kernel.across is None else None
-        )  # a tile buffer is stored whole
+        is_tiled = self.kernel.across is not None  # a tile buffer is stored whole
+        mask = None if is_tiled else branches.mask_of_stores(self.kernel)
         self._sweep(self.kernel.loops, Pass(self.terms.store, self.kernel.roots, written, True, mask), Scope())
 
     # Loops
@@ -125,12 +122,8 @@ class Nest:
         merging = [store for store in self.kernel.stores if work.is_root and store.merges]
         if any(loop in self.kernel.free[store.args[1]] or store.at.stride(loop) == 0 for store in merging):
             return False  # two lanes could meet at one element
-        inside = (n for n in self.kernel.cone(work.needs, scope.knows) if self._loops_inside(n))
+        inside = (n for n in self.kernel.cone(work.needs, scope.knows) if self.kernel.opens_loops(n))
         return not work.scans and not any(loop in self.kernel.free[n] for n in inside)
-
-    def _loops_inside(self, number: int) -> bool:
-        fold = self.kernel.folds.get(number)
-        return fold is not None and bool(fold.loops or fold.at)
 
     def _loads(self, needs: list[int], scope: Scope) -> list[Load]:
         terms = map(self.kernel.terms.__getitem__, self.kernel.cone(needs, scope.knows))
@@ -141,7 +134,7 @@ class Nest:
         kernel, loads = self.kernel, self._loads(needs, scope)
         cuts = {
             edge: self.terms.values([bound], scope)[0] - self.terms.address(position, scope)
-            for edge, (position, bound) in choices.edges(kernel, loop, loads).items()
+            for edge, (position, bound) in branches.edges(kernel, loop, loads).items()
         }
         if not cuts:
             yield bounds, scope
@@ -163,15 +156,9 @@ class Nest:
     def _along(
         self, loop: int, bounds: Range, scope: Scope, needs: list[int], work: Pass | None = None
     ) -> Iterator[Scope]:
-        cone = self.kernel.cone(needs, scope.knows)
         written = [at for at in work.written if at not in scope.staged] if work else []
-        # Several vectors at once hide latency, while they fit the registers and are quick to compile.
-        cost = cost_of(self.kernel, cone) * 32 // self.k.target.registers
-        loads = self._loads(needs, scope)
-        singly = any(arg not in scope.values for load in loads for arg in load.args)
-        singly |= any(not access.is_quick(load.at.stride(loop), load.stored.itemsize) for load in loads)
-        singly |= any(not isinstance(at.stride(loop), int) for at in written)
-        unroll = 1 if singly or cost > 200 else 2 if cost > 48 else 4
+        cone, loads = self.kernel.cone(needs, scope.knows), self._loads(needs, scope)
+        unroll = choices.unrolling(self.kernel, cone, loop, written, scope.values, self.k.target)
         scope = self.terms.along(scope, loop, needs, written)
         read = [load.at for load in loads if not load.args and not scope.run]
         if loop in self.kernel.narrow:  # over so few iterations, nothing else pays for its setting up
@@ -190,14 +177,8 @@ class Nest:
         return self._along(self._tile.loop, self._tile.bounds, scope, needs, work)
 
     def _folds_in_runs(self, loop: int, work: Pass, scope: Scope) -> bool:
-        """Runs compute again for each vector what is the same for all of the tile, so that must be cheap."""
-        if work.mask is not None and self.kernel.across not in self.kernel.free[work.mask]:
-            return False  # whole rows can be left out instead
         cone = self.kernel.cone(work.needs, scope.knows)
-        shared = [number for number in cone if self.kernel.across not in self.kernel.free[number]]
-        return (
-            self._is_innermost(loop, work, scope) and 2 * cost_of(self.kernel, shared) <= cost_of(self.kernel, cone) + 2
-        )
+        return self._is_innermost(loop, work, scope) and choices.folds_in_runs(self.kernel, cone, work.mask)
 
     # Hoisting
 
@@ -209,7 +190,7 @@ class Nest:
         if tile:
             tile.fetch(kernel.cone(needs, scope.knows), scope)
 
-        waiting = [n for n in kernel.cone(needs, scope.knows) if self._loops_inside(n) and free[n] <= bound]
+        waiting = [n for n in kernel.cone(needs, scope.knows) if kernel.opens_loops(n) and free[n] <= bound]
         while waiting:
             first = waiting[0]
             together = [
@@ -226,9 +207,8 @@ class Nest:
         if tile and inside:
             wanted = {*needs, *(arg for n in pending if not free[n] <= bound for arg in kernel.terms[n].args)}
             buffers = [n for n in pending if n in wanted and free[n] <= bound and tiled & free[n]]
-            made = {
-                n: tile.row_buffer(kernel.terms[n].dtype) for n in buffers if not _is_plain_load(kernel, n, tile.loop)
-            }
+            buffers = [n for n in buffers if not choices.is_plain_load(kernel, n, tile.loop)]
+            made = {n: tile.row_buffer(kernel.terms[n].dtype) for n in buffers}
             for inner in self._across(scope, list(made)) if made else ():
                 self._keep(made, inner)
             scope.buffers |= {n: [buffer] for n, buffer in made.items()}
@@ -237,24 +217,14 @@ class Nest:
         for value, buffer in zip(self.terms.values(buffers, scope), buffers.values()):
             self.terms.keep(value, buffer, scope)
 
-    def _worth_keeping(self, numbers: list[int], scope: Scope) -> dict[int, RowBuffer]:
-        """Scratch for the costly terms of this pass that a later pass over the same row needs too."""
+    def _buffers_to_keep(self, numbers: list[int], scope: Scope) -> dict[int, RowBuffer]:
+        """Scratch for the terms that the pass of these folds leaves to a later one, while there is room."""
         kernel, tile = self.kernel, self._tile
-        loops = kernel.folds[numbers[0]].loops
-        if len(loops) != 1 or loops[0] == kernel.across:
-            return {}
-        args = [arg for n in numbers for arg in kernel.folds[n].args]
-        own = {*loops, tile.loop} if tile else {*loops}
-        mine = {n for n in kernel.cone(args, scope.knows) if own <= kernel.free[n] <= own.union(scope.index)}
-        later = kernel.cone(kernel.roots, lambda n: n in mine or n in numbers or scope.knows(n))
-        kept = {}
-        for number in sorted(mine & {*kernel.roots, *(arg for n in later for arg in kernel.terms[n].args)}):
-            cone, dtype = kernel.cone([number], scope.knows), kernel.terms[number].dtype
-            lane = tile.loop if tile else loops[0]
-            strided = any(isinstance(kernel.terms[n], Load) and not _is_plain_load(kernel, n, lane) for n in cone)
-            costly = strided or any(map(self._loops_inside, cone)) or cost_of(kernel, cone) >= WORTH_KEEPING
-            if not costly or (number in kernel.folds and len(folds.state_types(kernel.folds[number])) > 1):
-                continue
+        loops, kept = kernel.folds[numbers[0]].loops, {}
+        for number in choices.worth_keeping(kernel, numbers, scope.index, tile is not None, scope.knows):
+            dtype = kernel.terms[number].dtype
+            if number in kernel.folds and len(folds.state_types(kernel.folds[number])) > 1:
+                continue  # a buffer holds one part
             if tile and (buffer := tile.tile_buffer(dtype, loops[0])):
                 kept[number] = buffer
             elif not tile and loops[0] in self._row.loops and self._kept_bytes + dtype.itemsize <= self._row.nbytes:
@@ -281,7 +251,7 @@ class Nest:
         self._hoist(work.needs, scope, inside=True)
         lanes = self.lanes if loops and self._is_innermost(loops[-1], work, scope) else 1
         states = [self._state(fold, lanes) for fold in group]
-        kept = self._worth_keeping(numbers, scope)
+        kept = self._buffers_to_keep(numbers, scope)
         with self.k.forever() as leave_if:
             self._sweep(loops, work, scope)
             leave_if(self.k.const(1) != 0)
@@ -290,10 +260,8 @@ class Nest:
         scope.values |= {number: state.result() for number, state in zip(numbers, states)}
 
     def _state(self, fold: Fold, lanes: int) -> folds.State:
-        if fold.op in folds.SEARCHES and lanes > 1 and len(fold.loops) == 1 and len(fold.args) == 2:
-            position = self.kernel.terms[fold.args[1]]
-            if isinstance(position, Index) and position.at.stride(fold.loops[0]) == 1:
-                return folds.Search(self.k, fold)
+        if lanes > 1 and choices.looks_for_records(self.kernel, fold):
+            return folds.Search(self.k, fold)
         return folds.State(self.k, fold, folds.state_types(fold), lanes)
 
     def _take(self, state: folds.State, scope: Scope) -> None:
@@ -309,7 +277,7 @@ class Nest:
         assert self._tile is not None
         group = [self.kernel.folds[n] for n in numbers]
         totals = [[self._tile.row_buffer(dtype) for dtype in folds.state_types(fold)] for fold in group]
-        kept = self._worth_keeping(numbers, scope)
+        kept = self._buffers_to_keep(numbers, scope)
         for inner in self._across(scope, []):
             for fold, buffers in zip(group, totals):
                 for part, buffer in zip(folds.identity(self.k, fold, folds.state_types(fold), 1), buffers):
@@ -323,7 +291,7 @@ class Nest:
                 for part, buffer in zip(parts, buffers):
                     self.terms.keep(part, buffer, inner)
 
-        mask = None if kept else choices.mask_of_folds(self.kernel, group)
+        mask = None if kept else branches.mask_of_folds(self.kernel, group)
         self._sweep(group[0].loops, replace(Pass.of(group, body), mask=mask), scope)
         scope.buffers |= dict(zip(numbers, totals)) | {n: [buffer] for n, buffer in kept.items()}
 
@@ -345,8 +313,3 @@ class Nest:
             for state in states:
                 state.take(self.terms.values(state.fold.args, inner), None)
         return [state.parts for state in states]
-
-
-def _is_plain_load(kernel: Kernel, number: int, loop: int) -> bool:
-    term = kernel.terms[number]
-    return isinstance(term, Load) and not term.args and term.at.stride(loop) == term.stored.itemsize

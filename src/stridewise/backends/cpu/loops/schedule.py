@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 
 from stridewise.backends.cpu.job import Frame, Job, Parameters
 from stridewise.backends.cpu.loops import traffic
+from stridewise.backends.cpu.loops.choices import cost_of
 from stridewise.backends.cpu.loops.nest import Nest, RowRoom
-from stridewise.backends.cpu.loops.terms import cost_of
 from stridewise.backends.cpu.loops.tiles import Range, Tiling, is_crosswise
 from stridewise.backends.cpu.tuning import KEPT_COLUMN, KEPT_ROW, NARROW
 from stridewise.codegen import minimum
@@ -118,7 +118,11 @@ def _repeated_loops(kernel: Kernel) -> tuple[int, ...]:
 
 
 def _tiled(kernel: Kernel) -> tuple[Kernel, Tiling]:
-    """If some loads run along another loop than the stores do, go down that one inside tiles of the stores' loop."""
+    """If some loads run along another loop than the stores do, go down that one inside tiles of the stores' loop.
+
+    In ``a + b.T``, each element of `b` would otherwise bring in a cache line of its own. A tile is as tall as 1 KB of
+    those loads, which is enough for the hardware to prefetch, and as wide as the second-level cache then allows.
+    """
     if kernel.narrow and kernel.across is not None:
         return kernel, Tiling(NARROW_TILE, kernel.narrow, NARROW)
     if len(kernel.loops) < 2 or kernel.parallel != kernel.loops or any(f.loops or f.at for f in kernel.folds.values()):
@@ -147,7 +151,11 @@ def _shares(elements: Size, cost: Size, team: int) -> Size:
 
 
 def _cuts(kernel: Kernel, tiling: Tiling, team: int) -> list[Cut]:
-    """A task has at least a tile. From the innermost parallel loop outwards, it gains iterations until it has work."""
+    """A task has at least a tile. From the innermost parallel loop outwards, it gains iterations until it has work.
+
+    Small tasks balance the threads, and each costs an atomic add. ``x + y`` takes 27,000 elements at a time, and a
+    softmax of rows of 1,000 takes a dozen rows.
+    """
     loops = kernel.parallel
     cost = cost_of(kernel, range(len(kernel.terms))) + 4 * len(list(kernel.accesses()))
     work = max(cost, 1) * kernel.volume(kernel.used_loops.difference(loops))

@@ -10,10 +10,10 @@ import numpy as np
 
 from stridewise.backends.cpu.blocks.reader import BlockReader
 from stridewise.backends.cpu.job import Frame
-from stridewise.backends.cpu.loops import access, choices, folds
+from stridewise.backends.cpu.loops import access, branches, folds
 from stridewise.backends.cpu.loops.access import Span
 from stridewise.codegen import Vec, ops, where
-from stridewise.layout.dtypes import BOOL, I64, DType, integer, is_half, kind
+from stridewise.layout.dtypes import BOOL, DType, integer, is_half
 from stridewise.loopir.kernel import (
     SHORT,
     Affine,
@@ -79,7 +79,7 @@ class TermEmitter:
         sizes = [*kernel.extents, *(s for at in kernel.affines() for s in (at.base, *dict(at.strides).values()))]
         self._sizes = {size: frame.size(size) for size in dict.fromkeys(sizes)}
         self._readers = {term: BlockReader(self.k, term.type) for term in kernel.terms if isinstance(term, Decode)}
-        self._costly_sides = choices.costly_sides(kernel, cost_of)
+        self._costly_sides = branches.costly_sides(kernel)
         # Accesses that walk side by side, and that between them may cover whole records.
         self._fields: dict[tuple[type, DType, Affine], set[int]] = defaultdict(set)
         for item in kernel.accesses():
@@ -252,25 +252,3 @@ class TermEmitter:
 def _folded(base: Vec, extra: Vec | None) -> tuple[Vec, Vec | None]:
     """An offset that is the same in every lane belongs in the base."""
     return (base + extra, None) if extra is not None and extra.lanes == 1 else (base, extra)
-
-
-def cost_of(kernel: Kernel, terms: Iterable[int]) -> int:
-    """Roughly the vector instructions that one element of these terms takes."""
-    total = 0
-    for number in terms:
-        term = kernel.terms[number]
-        if isinstance(term, Apply):
-            total += ops.cost(term.op, kernel.terms[term.args[-1]].dtype)
-        elif kernel.free[number]:
-            total += len(term.args) + 1
-    return total
-
-
-def lanes_for(kernel: Kernel, vector_bytes: int) -> int:
-    """As many as the widest float has. Wider integers, which are mostly indices, take two registers."""
-    offsets = {arg for term in kernel.terms if isinstance(term, Load) for arg in term.args}
-    jumps = {n for n in offsets if not any(isinstance(kernel.terms[each], Load) for each in kernel.cone([n]))}
-    data = kernel.cone(kernel.roots, jumps.__contains__)
-    types = [kernel.terms[n].dtype for n in data if kernel.free[n]] + [store.stored for store in kernel.stores]
-    floats = [max(dtype.itemsize, 4) for dtype in types if kind(dtype) == "f"]
-    return vector_bytes // max(floats or [dtype.itemsize for dtype in types] or [I64.itemsize])

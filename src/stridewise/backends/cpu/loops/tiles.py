@@ -1,7 +1,7 @@
 """A tile: some iterations of the loop that vectors run across, and their values in scratch.
 
-What would be a scalar in a register, such as a row's maximum, is a line. An operand whose fast axis is another loop
-is transposed into a tile buffer of lines, or out of one, so that the vectors never gather or scatter.
+What would be a scalar in a register, such as a row's maximum, is a row buffer. An operand whose fast axis is another
+loop is transposed into a tile buffer, or out of one, so that the vectors never gather or scatter.
 """
 
 from __future__ import annotations
@@ -25,7 +25,7 @@ TILE_BUFFER_BYTES = 3 << 18  # of all the tile buffers of a kernel, so that scra
 @dataclass(frozen=True)
 class Tiling:
     width: int = 1024  # iterations that are worked on side by side
-    down: tuple[int, ...] = ()  # the loops that a tile buffer may have a line for each iteration of
+    down: tuple[int, ...] = ()  # the loops that a tile buffer may have a row for each iteration of
     height: int = 0  # the most iterations of those in one task
 
 
@@ -52,7 +52,7 @@ class Tile:
         return RowBuffer(address - self.bounds[0] * dtype.itemsize, dtype, self.loop)
 
     def tile_buffer(self, dtype: DType, down: int) -> RowBuffer | None:
-        """A line for each iteration of `down`, if there is room for so many."""
+        """A row for each iteration of `down`, if there is room for so many."""
         pitch = self._tiling.width * dtype.itemsize | 64  # an odd number of cache lines
         nbytes = (self._tiling.height + SIDE) * pitch + SLACK
         if down not in self._tiling.down or nbytes > self._room:

@@ -22,7 +22,11 @@ STREAMING_BYTES = 44 << 20  # of traffic in one kernel, by when its results have
 
 
 def streaming(kernel: Kernel) -> Size | None:
-    """Nonzero if the results should bypass the caches; None if they never should."""
+    """Nonzero if the results should bypass the caches; None if they never should.
+
+    That saves reading each line before it is overwritten, and costs whoever reads the result a trip to memory. So a
+    copy of 100 MB streams, and one of 1 MB does not. Nor does ``x += 1``, which has read its lines anyway.
+    """
     loads = [term for term in kernel.terms if isinstance(term, Load)]
     if not kernel.loops or {store.at.base for store in kernel.stores} & {load.at.base for load in loads}:
         return None

@@ -1,0 +1,68 @@
+"""Where a branch saves more than it costs, in kernels that choose with `where`: sparse masks are common."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from stridewise.backends.cpu.loops import folds
+from stridewise.backends.cpu.loops.choices import cost_of
+from stridewise.loopir.kernel import Affine, Apply, Constant, Fold, Index, Kernel, Load, Term
+
+WORTH_A_BRANCH = 20  # what work must cost, since a branch that is guessed wrong costs as much
+
+
+def _is_choice(term: Term) -> bool:
+    return isinstance(term, Apply) and term.op == "where"
+
+
+def costly_sides(kernel: Kernel) -> set[int]:
+    """The terms that only one `where` uses, and that cost more than a branch round them.
+
+    ``np.where(x > 3, np.sin(x), x)`` takes no sine of a vector in which nothing is above 3.
+    """
+    choices = list(filter(_is_choice, kernel.terms))
+    users = Counter([*kernel.roots, *(arg for term in kernel.terms for arg in term.args)] if choices else ())
+    sides = set()
+    for side in (side for choice in choices for side in choice.args[1:] if users[side] == 1):
+        own = kernel.cone([side], lambda number: users[number] > 1 or number in kernel.folds)
+        if cost_of(kernel, own) >= WORTH_A_BRANCH:
+            sides.add(side)
+    return sides
+
+
+def edges(kernel: Kernel, loop: int, loads: Iterable[Load]) -> dict[int, tuple[Affine, int]]:
+    """The tests ``position < bound`` that decide where these loads read, as in a roll. Each changes once in a loop."""
+    found = {}
+    for number in kernel.cone(arg for load in loads for arg in load.args):
+        match kernel.terms[number]:
+            case Apply(op="less", args=[left, bound]) if isinstance(position := kernel.terms[left], Index):
+                if position.at.stride(loop) == 1 and loop not in kernel.free[bound]:
+                    found[number] = position.at, bound
+    return found
+
+
+def mask_of_stores(kernel: Kernel) -> int | None:
+    """The condition without which every store would only put back what is there, as in ``a[mask] = ...``."""
+    if any(len(store.args) > 1 for store in kernel.stores):
+        return None
+    return _mask(kernel, [(store.args[0], Load(store.stored, store.at)) for store in kernel.stores])
+
+
+def mask_of_folds(kernel: Kernel, group: Sequence[Fold]) -> int | None:
+    """The condition without which no fold would change, as in ``a[mask].sum(axis=0)``."""
+    if any(fold.at or fold.arity > 1 for fold in group):
+        return None
+    idle = {fold: Constant(fold.dtype, np.array(folds.start(fold)).astype(fold.dtype).tobytes()) for fold in group}
+    return _mask(kernel, [(arg, idle[fold]) for fold in group for arg in fold.args])
+
+
+def _mask(kernel: Kernel, values: Iterable[tuple[int, Term]]) -> int | None:
+    """`c`, if each value is ``where(c, ..., its term)``."""
+    terms = kernel.terms
+    masks = {
+        terms[n].args[0] if _is_choice(terms[n]) and terms[terms[n].args[2]] == idle else None for n, idle in values
+    }
+    return masks.pop() if len(masks) == 1 else None
