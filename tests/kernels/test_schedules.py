@@ -88,6 +88,20 @@ def test_reductions_over_any_axes(name, shape):
     judge(lambda x: [getattr(np, name)(x, axis) for axis in axes], x.transpose(1, 2, 0)[:, ::-1], rtol=1e-10)
 
 
+@pytest.mark.parametrize(
+    ("shape", "axis"), [((8, 16, 88, 88), (0, 2, 3)), ((6, 40_000), 1), ((5, 6, 9000), (0, 2)), ((900, 300), 0)]
+)
+def test_a_fold_inside_a_split_one_sees_all_of_its_axis(shape, axis):
+    x = normal(*shape, dtype=np.float64) + 3
+    for f in (
+        lambda x: x.var(axis),
+        lambda x: np.exp(x - x.max(axis, keepdims=True)).sum(axis),
+        lambda x: (x > x.mean(axis, keepdims=True)).sum(axis) + x.min(axis),
+    ):
+        judge(f, x, rtol=1e-10)
+        assert "chunks" in schedule_of(f, x)
+
+
 @pytest.mark.parametrize("width", [2, 7, 100])
 def test_negative_zeros_sum_as_in_numpy(width):
     judge(lambda x: (x.sum(axis=0), x.sum(axis=1)), np.full((20_000, width), -0.0))

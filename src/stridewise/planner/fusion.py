@@ -104,6 +104,8 @@ class Fusion:
         [((group, index), use)] = demands.items()
         if self._profit.should_split(node, use.is_outermost(group, index)):
             return not legality.may_split(self._fold_variables(node, group, index), group, index, use)
+        if group.split and not legality.may_stay_whole(self._fold_variables(node, group, index), group, use):
+            return True
         return not self._profit.keeps_kernel_parallel(node, group, index, use)
 
     # Storing

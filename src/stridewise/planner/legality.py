@@ -36,6 +36,12 @@ def may_split(over: tuple[Symbol, ...], group: Group, index: Shape, use: Use) ->
     return use.is_outermost(group, index) and group.split in (None, over)
 
 
+def may_stay_whole(over: tuple[Symbol, ...], group: Group, use: Use) -> bool:
+    """Inside a split reduction, a loop covers one chunk. The mean under ``x.var()`` needs all of it."""
+    chunked = set(group.leaves(group.split or ()))
+    return chunked.isdisjoint(group.leaves(use.folded)) or chunked.isdisjoint(group.leaves(over))
+
+
 def may_store_too(node: Node, order: list[int], group: Group, demands: Demands) -> bool:
     """Whether a kernel's loops suit this node too, and each iteration wants only the element that it would store."""
     if node.shape != group.shape or group.variables(group.index[axis] for axis in order) != group.loops:

@@ -150,8 +150,9 @@ def split_reduction(kernel: Kernel, split: tuple[int, ...]) -> tuple[list[Kernel
     folds = {n: replace(fold, op="add") if fold.op == "dot" else fold for n, fold in folds.items()}  # of the chunks
     nest = next(iter(folds.values())).loops
     loop, chunk_loop = nest[0], len(kernel.extents)
-    if loop in kernel.loops:
-        return [kernel], []
+    inside = kernel.cone(arg for fold in folds.values() for arg in fold.args)
+    if loop in kernel.loops or any(loop in kernel.folds[n].loops for n in inside if n in kernel.folds):
+        return [kernel], []  # something else needs the whole loop
     results, total = kernel.volume(kernel.loops), kernel.extents[loop]
     work = kernel.volume(nest) * results
     wanted = sizes.minimum(sizes.minimum(sizes.maximum(64, work // LONGEST), PARTIALS // results), work // LONG)
