@@ -39,3 +39,9 @@ def test_the_tightest_cgroup_quota_counts(tmp_path):
         (tmp_path / path).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / path).write_text(text)
     assert quota(tmp_path) == 3
+    (tmp_path / "proc/self/cgroup").write_text("5:cpuset:/\n4:cpu,cpuacct:/jobs/7\n0::/pod/box\n")
+    for folder, microseconds in ("jobs", 150_000), ("jobs/7", -1):  # as version 1 has it
+        (folder := tmp_path / "sys/fs/cgroup/cpu" / folder).mkdir(parents=True)
+        (folder / "cpu.cfs_quota_us").write_text(f"{microseconds}\n")
+        (folder / "cpu.cfs_period_us").write_text("100000\n")
+    assert quota(tmp_path) == 2

@@ -1,6 +1,7 @@
 """Huge arrays, allocations that fail, and memory that must not grow."""
 
 import gc
+import os
 import sys
 
 import fresh
@@ -103,3 +104,21 @@ def test_under_a_limit_the_pool_gives_way_and_threads_are_done_without():
             print(fill(ones(1)).min())
     """
     assert fresh.output(code, STRIDEWISE_NUM_THREADS=1) == "2\n2"
+
+
+@linux
+@pytest.mark.parametrize("megabytes", [20, 70, 130])
+def test_compiling_close_to_a_memory_cap_never_aborts(megabytes):
+    code = f"""
+        import resource
+        x = np.ones((300, 300))
+        want = np.tanh(x @ x).sum()
+        used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+        resource.setrlimit(resource.RLIMIT_AS, (used + {megabytes} * 2**20,) * 2)
+        try:
+            print(sw.jit(lambda a: np.tanh(a @ a).sum(), strict=True)(x) == want)
+        except MemoryError as error:
+            print(error)
+    """
+    said = fresh.output(code, STRIDEWISE_CACHE_DIR=os.devnull)
+    assert said == "True" or (megabytes < 100 and "to compile" in said)

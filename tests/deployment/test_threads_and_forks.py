@@ -72,6 +72,31 @@ def test_caches_and_the_thread_count_may_change_under_running_calls():
 
 
 @linux
+def test_no_worker_is_left_at_a_fork_for_python_to_warn_of():
+    code = """
+        os.register_at_fork(after_in_parent=lambda: print(len(os.listdir("/proc/self/task"))))
+        for _ in range(20):
+            in_child(lambda: True)
+            assert sines(x).any() and len(os.listdir("/proc/self/task")) == 3
+    """
+    done = fresh.run(THREADED, code, OPENBLAS_NUM_THREADS=1, PYTHONWARNINGS="always")
+    assert (done.stdout.split(), done.stderr) == (["1", "0"] * 20, "")
+
+
+def test_workers_flush_subnormals_if_their_caller_does():
+    pytest.importorskip("torch")
+    code = """
+        import torch
+        small = np.full(1 << 22, 1e-20, np.float32)
+        squares = sw.jit(lambda x: np.sin(x) * x, strict=True)
+        for flush in False, True, False:
+            flush &= torch.set_flush_denormal(flush)
+            assert all(np.count_nonzero(squares(small).view("i4")) == small.size * (not flush) for _ in range(5))
+    """
+    fresh.output(THREADED, code)
+
+
+@linux
 def test_a_child_of_any_thread_has_a_pool_of_its_own():
     code = """
         def check():

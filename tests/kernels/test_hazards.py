@@ -247,3 +247,14 @@ def test_a_negative_integer_power_leaves_earlier_writes_done_and_later_ones_undo
 
     judge(f, np.arange(40), np.arange(40), np.arange(40) % 5)
     judge(f, np.arange(40), np.arange(40), 38 - np.arange(40), raises=True)
+
+
+@pytest.mark.parametrize("dtype", ["f2", "f4", "f8"])
+@pytest.mark.parametrize("order", "CF")
+def test_a_product_takes_its_terms_in_order(dtype, order):
+    def products(a):
+        return a.prod(), a.prod(0), a.prod(-1, initial=0.3), a[::-1].prod((0, 2), keepdims=True, where=a > 0.9)
+
+    a = np.random.default_rng(0).lognormal(0, 0.1, (5, 37, 21)).astype(dtype, order)
+    judge(products if dtype != "f2" else lambda a: products(a)[:3], a)
+    judge(lambda a: a.prod(), np.tile(np.array([2, 0.5], dtype), 50_000))

@@ -4,6 +4,7 @@ import itertools
 
 import numpy as np
 import pytest
+from judge import judge
 
 import stridewise as sw
 
@@ -59,3 +60,25 @@ def test_a_complex64_power_is_rounded_once():
     z, w = np.meshgrid(numbers([1, -0.3, 2.5, -40], np.complex64), numbers([2, -1, 0.5, 7.7], np.complex64))
     got, want = sw.jit(np.power, strict=True)(z, w), z.astype(complex) ** w
     assert (abs(got - want) <= np.finfo(np.float32).eps * abs(want)).all()
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("step", [1, 2, -1])
+def test_products_and_sizes_of_arrays_round_as_numpys_do(dtype, step):
+    def f(z, w):
+        return z * w, w * z, z**2, (0.3 + 0.7j) * z, z**3, z**6, abs(z)
+
+    z, w = np.random.default_rng(0).standard_normal((2, 600)).view(complex).astype(dtype)
+    judge(f, z[::step], w[::step])
+    judge(lambda z: abs(z), numbers([0.0, 3e-40, 3e38, -np.inf, np.nan], dtype))
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_products_and_sizes_of_scalars_round_as_numpys_do(dtype):
+    def f(z):
+        z[2:] *= z[0]
+        return z[0] * z[1], z[0] * (0.3 + 0.7j), z[0] ** 2, abs(z[0]), np.abs(z[0]), np.multiply(z[0], z[1])
+
+    compiled = sw.jit(f, strict=True)
+    for z in np.random.default_rng(0).standard_normal((40, 6)).view(complex).astype(dtype):
+        judge(f, z, compiled=compiled)

@@ -4,6 +4,7 @@ Code generation is most of LLVM's work, and can run on other threads while Pytho
 """
 
 import ctypes
+import mmap
 import sys
 import threading
 from collections import defaultdict
@@ -22,11 +23,30 @@ from stridewise.errors import Error
 PASSES = "sroa", "simplify_cfg"  # the IR is already vectorised and hoisted, so few passes pay for their time
 MOST_THREADS = 4  # Python builds kernels no faster than so many compile them
 
+# LLVM aborts the process if it runs out of memory, so room is tested for first.
+ROOM, ROOM_PER_CHARACTER = 48 << 20, 200  # bytes: for any module, and for each character of its text
+THREAD_ROOM = 256 << 20  # the C library reserves a stack and a heap for each thread
+
+
+def _has_room(nbytes: int) -> bool:
+    """The pages are never touched, so this costs microseconds."""
+    try:
+        mmap.mmap(-1, nbytes, access=mmap.ACCESS_COPY).close()
+    except OSError:
+        return False
+    return True
+
+
+def require_room(characters: int = 0) -> None:
+    if not _has_room(ROOM + ROOM_PER_CHARACTER * characters):
+        raise MemoryError("there is too little memory left to compile")
+
 
 class _LlvmContext:
     """A context and a target machine. One module at a time has them, so LLVM needs no lock to work on it."""
 
     def __init__(self, target: Target) -> None:
+        require_room()
         initialise()
         self.context = llvm.create_context()
         self.machine = llvm.Target.from_triple(_triple(target)).create_target_machine(**_options(target))
@@ -37,7 +57,8 @@ class _LlvmContext:
         return _free[target].pop() if _free[target] else _LlvmContext(target)
 
     def optimised(self, module: Module) -> Any:
-        parsed = llvm.parse_assembly(str(module), self.context)
+        require_room(len(text := str(module)))
+        parsed = llvm.parse_assembly(text, self.context)
         parsed.triple, parsed.data_layout = self.machine.triple, str(self.machine.target_data)
         parsed.verify()
         options = llvm.create_pipeline_tuning_options(speed_level=1)
@@ -66,7 +87,7 @@ class Emission:
         self._parsed, self._error = self._llvm_context.optimised(module), ffi.OutputString()
         self._buffer, self._code, self._reason = None, b"", ""
         self._done = False
-        if not (threads > 1 and self._started()):
+        if not (threads > 1 and _has_room(MOST_THREADS * THREAD_ROOM) and self._started()):
             self._emit()
         _under_way.append(self)
 

@@ -115,6 +115,8 @@ TABLE: dict[str, Impl] = {
     "radians": _angle(pi, 180),
     "rad2deg": _angle(180, pi),
     "degrees": _angle(180, pi),
+    "fma": Impl(exact.fused_multiply_add),
+    "c_hypot": Impl(partial(floats.each_lane, "hypot"), cost=100),  # to the bit, as the `abs` of a complex scalar
     # Order
     "maximum": Impl(_extreme(greatest=True), maximum, operator.or_, cost=2, on_bits=True),
     "minimum": Impl(_extreme(greatest=False), minimum, operator.and_, cost=2, on_bits=True),

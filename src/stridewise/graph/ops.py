@@ -1,6 +1,7 @@
 """Scalar ops. NumPy defines them: any ufunc is an op, and a few more are named here."""
 
 import math
+import operator
 import sys
 from functools import cache
 from typing import Any
@@ -29,6 +30,10 @@ def _complex(real: Any, imag: Any) -> Any:
     result = np.empty(real.shape, np.result_type(real, np.complex64))
     result.real, result.imag = real, imag
     return result
+
+
+def _on_scalars(operation: Any) -> Any:
+    return lambda *args: np.array([*map(operation, *(np.ravel(x) for x in args))]).reshape(np.shape(args[0]))
 
 
 def _quotient(a: Any, b: Any) -> Any:
@@ -60,6 +65,9 @@ QUOTIENT = Op("quotient", _quotient)  # of integers, rounded towards zero; every
 LEADING_ZEROS = Op("leading_zeros", _leading_zeros)
 ERF, EXPIT = Op("scipy.erf", _erf), Op("scipy.expit", _expit)  # SciPy's ufuncs, without SciPy
 ADD, SUBTRACT, MULTIPLY = of(np.add), of(np.subtract), of(np.multiply)
+# Of complex numbers. NumPy's scalars, and Python's, round these otherwise than its loops over arrays do.
+SCALAR_MULTIPLY = Op("scalar_multiply", _on_scalars(operator.mul))
+SCALAR_ABSOLUTE = Op("scalar_absolute", _on_scalars(abs))
 AND, OR = of(np.logical_and), of(np.logical_or)
 
 # These fold (value, index) pairs. A NaN wins, and of equals the one with the least index.

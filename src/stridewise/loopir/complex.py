@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 
-from stridewise.graph.nodes import Dot, Map, Node, Reduce, Scan
+from stridewise.graph import ops
+from stridewise.graph.nodes import Dot, Map, Node, Op, Reduce, Scan
 from stridewise.layout.dtypes import BOOL, F64, DType
 from stridewise.loopir.kernel import Affine, Apply, Constant, Fold, Kernel, Load, Store, Term, Terms, pruned, with_args
 
@@ -65,8 +66,35 @@ class Real:
 Parts = Sequence[Real]
 
 
-def _multiply(a: Real, b: Real, c: Real, d: Real) -> Parts:
-    return a * c - b * d, a * d + b * c
+def _multiply(op: Op, a: Real, b: Real, c: Real, d: Real) -> Parts:
+    """As this NumPy rounds it on this CPU, since an iteration such as ``z * z + c`` magnifies the last bit."""
+    ac, bd, ad, bc = _unrounded_products(op, a.dtype)
+    real = a("fma", c, -(b * d)) if ac else (-b)("fma", d, a * c) if bd else a * c - b * d
+    imag = a("fma", d, b * c) if ad else b("fma", c, a * d) if bc else a * d + b * c
+    return real, imag
+
+
+@cache
+def _unrounded_products(op: Op, part: DType) -> tuple[bool, ...]:
+    """Which of ac, bd, ad and bc go into a fused multiply-add. ``(1 + eps) * (1 - eps) - 1`` is 0 unless one does."""
+    up, down = 1 + float(np.finfo(part).eps), 1 - float(np.finfo(part).eps)
+    left, right = [up + 1j, 1 + up * 1j] * 2, [down + 1j, 1 + down * 1j, -1 + down * 1j, down - 1j]
+    found = op.function(*(np.array(x, np.result_type(part, 1j)) for x in (left, right)))
+    return tuple(bool(x) for x in (*found.real[:2], *found.imag[2:]))
+
+
+def _absolute(a: Real, b: Real) -> Parts:
+    """NumPy's loop scales by the larger part. An infinite one wins, even beside a NaN."""
+    larger, smaller = abs(a)("maximum", abs(b)), abs(a)("minimum", abs(b))
+    ratio = larger.test("equal", 0).choose(larger, smaller / larger)
+    square = ratio("fma", ratio, 1) if _absolute_fuses(a.dtype) else ratio * ratio + 1
+    return [(a.test("isinf") | b.test("isinf")).choose(a.like(np.inf), square("sqrt") * larger)]
+
+
+@cache
+def _absolute_fuses(part: DType) -> bool:
+    ratios = np.linspace(0, 1, 200, dtype=part)
+    return not np.array_equal(abs(1 + 1j * ratios), np.sqrt(ratios * ratios + 1))
 
 
 def _divide(a: Real, b: Real, c: Real, d: Real) -> Parts:
@@ -157,7 +185,7 @@ def _power(a: Real, b: Real, c: Real, d: Real) -> Parts:
     """exp(w log z), as the C library has it, with NumPy's answers where z or w is zero."""
     if a.dtype != F64:  # exp magnifies the error of its argument, so work that out with digits to spare
         return [part("cast", dtype=a.dtype) for part in _power(*(x("cast", dtype=F64) for x in (a, b, c, d)))]
-    real, imag = _exp(*_multiply(c, d, *_log(a, b)))
+    real, imag = _exp(*_multiply(ops.SCALAR_MULTIPLY, c, d, *_log(a, b)))
     one, zero = c.test("equal", 0) & d.test("equal", 0), a.test("equal", 0) & b.test("equal", 0)
     edge = c.test("greater", 0).choose(a.like(0), a.like(np.nan))
     return one.choose(a.like(1), zero.choose(edge, real)), one.choose(a.like(0), zero.choose(edge, imag))
@@ -167,14 +195,16 @@ def _power(a: Real, b: Real, c: Real, d: Real) -> Parts:
 RULES: dict[str, tuple[Callable[..., Parts], int]] = {
     "add": (lambda a, b, c, d: (a + c, b + d), 2),
     "subtract": (lambda a, b, c, d: (a - c, b - d), 2),
-    "multiply": (_multiply, 6),
-    "square": (lambda a, b: _multiply(a, b, a, b), 5),
+    "multiply": (partial(_multiply, ops.MULTIPLY), 6),
+    "scalar_multiply": (partial(_multiply, ops.SCALAR_MULTIPLY), 6),
+    "square": (lambda a, b: _multiply(ops.MULTIPLY, a, b, a, b), 5),
     "divide": (_divide, 30),
     "reciprocal": (lambda a, b: _divide(a.like(1), a.like(0), a, b), 30),
     "negative": (lambda a, b: (-a, -b), 2),
     "positive": (lambda a, b: (a, b), 0),
     "conjugate": (lambda a, b: (a, -b), 1),
-    "absolute": (lambda a, b: (a("hypot", b),), 20),
+    "absolute": (_absolute, 24),
+    "scalar_absolute": (lambda a, b: (a("c_hypot", b),), 100),
     "exp": (_exp, 90),
     "sqrt": (_sqrt, 70),
     "log": (_log, 150),

@@ -85,7 +85,7 @@ class Fusion:
             self._inline(node, demands)
         elif node in self._wanted_whole or (demands and self._must_store(node, demands)):
             order = list(range(node.rank)) if isinstance(node, Reshape) else self.facts[node].order
-            self.arrays[node] = Array.new(node.dtype, node.shape, order)
+            self.arrays[node] = self._new_array(node, order, demands)
             self._store(node, order, demands)
         else:
             self._inline(node, demands)
@@ -109,6 +109,15 @@ class Fusion:
         return not self._profit.keeps_kernel_parallel(node, group, index, use)
 
     # Storing
+
+    def _new_array(self, node: Node, order: list[int], demands: Demands) -> Array:
+        """If only the end of a scan is read, as for a product, each running value overwrites the one before."""
+        if isinstance(node, Scan) and node not in self._wanted_whole:  # noqa: SIM102
+            if all(index[node.axis] == node.shape[node.axis] - 1 for _, index in demands):
+                ends = Array.new(node.dtype, tuple(1 if k == node.axis else n for k, n in enumerate(node.shape)), order)
+                strides = tuple(0 if k == node.axis else stride for k, stride in enumerate(ends.strides))
+                return Array(ends.buffer, node.dtype, node.shape, strides)
+        return Array.new(node.dtype, node.shape, order)
 
     def _alloc(self, node: Alloc, demands: Demands) -> None:
         [value] = node.operands

@@ -52,6 +52,7 @@ class Library:
         self.from_disk = isinstance(self._code, bytes)
 
     def _link(self) -> None:
+        emit.require_room()
         while _unused:
             _unused.pop().close()
         if isinstance(self._code, emit.Emission):

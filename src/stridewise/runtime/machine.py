@@ -61,7 +61,7 @@ class Runtime:
             "PyCFunction_NewEx", cpython.immortal(method) + cpython.BYTES_DATA, 0, 0
         )  # type: ignore[assignment]
         if hasattr(os, "register_at_fork"):
-            os.register_at_fork(after_in_child=self._after_fork)
+            os.register_at_fork(before=lambda: threads.dismiss(library), after_in_child=self._after_fork)
 
     def _after_fork(self) -> None:
         ctypes.memset(self.library["pool"], 0, threads.STATE_BYTES)  # a child has no workers, and starts its own

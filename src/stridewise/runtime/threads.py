@@ -4,24 +4,27 @@ A worker is IDLE (spinning), OFFERED a job, RUNNING it, or ASLEEP on its lock. T
 to wake: when the tasks run out, it takes back any offer that is still open.
 """
 
+import ctypes
 import math
 import os
 import sys
+import time
 from pathlib import Path
 
 from stridewise import settings
 from stridewise.codegen import Builder, Module, Vec, minimum, where
 from stridewise.layout.dtypes import I32, I64
-from stridewise.runtime import caller
+from stridewise.runtime import caller, cpython
+from stridewise.runtime.link import Library
 
 MOST = 256
 IDLE, OFFERED, RUNNING, ASLEEP = range(4)
 SPINS = 1 << 13  # pauses before a worker sleeps: some hundred microseconds
 
 # The pool's state: these words, then a seat for each thread. Seat 0 is the caller's.
-BUSY, STARTED, KERNEL, PARAMETERS, SCRATCH, SCRATCH_EACH, SHARES = range(0, 56, 8)
+BUSY, STARTED, KERNEL, PARAMETERS, SCRATCH, SCRATCH_EACH, SHARES, FLOAT_MODES = range(0, 64, 8)  # the last is a fenv_t
 SEAT = 256
-STATE, LOCK, NEXT, STOP = 0, 8, 128, 136
+STATE, LOCK, NATIVE_ID, NEXT, STOP = 0, 8, 16, 128, 136
 STATE_BYTES = SEAT * (MOST + 1)
 
 
@@ -33,10 +36,15 @@ def default_count() -> int:
 
 def quota(root: Path) -> int:
     """The tightest CPU quota of this process's cgroup and those above it, rounded up."""
-    base, own = root / "sys/fs/cgroup", _words(root / "proc/self/cgroup")
-    path = Path(next((line[4:] for line in own if line.startswith("0::/")), ""))
-    limits = [_words(base / folder / "cpu.max") for folder in (path, *path.parents)]
-    limits.append(_words(base / "cpu/cpu.cfs_quota_us") + _words(base / "cpu/cpu.cfs_period_us"))
+    base, own = root / "sys/fs/cgroup", [line.split(":", 2) for line in _words(root / "proc/self/cgroup")]
+
+    def folders(controller: str) -> list[Path]:
+        """Version 2 has one tree, whose line names no controller. Version 1 has a tree for each."""
+        path = Path(next((x[2].lstrip("/") for x in own if len(x) == 3 and controller in x[1].split(",")), ""))
+        return [base / controller / folder for folder in (path, *path.parents)]
+
+    limits = [_words(folder / "cpu.max") for folder in folders("")]
+    limits += [_words(folder / "cpu.cfs_quota_us") + _words(folder / "cpu.cfs_period_us") for folder in folders("cpu")]
     shares = [int(x[0]) / int(x[1]) for x in limits if len(x) == 2 and all(w.isdecimal() and int(w) for w in x)]
     return math.ceil(min(shares, default=MOST))
 
@@ -52,6 +60,16 @@ def define(module: Module) -> None:
     _work(module.function("work", I64, I64, export=False))
     _worker(module.function("worker", I64, export=False))
     _launch(module.function("launch", *[I64] * 4))
+    _dismiss(module.function("dismiss_workers"))
+
+
+def dismiss(library: Library) -> None:
+    """End the workers, unless another thread is using them. Python warns of a fork while there are other threads."""
+    count = ctypes.PYFUNCTYPE(ctypes.c_int64)(library["dismiss_workers"])()
+    for thread in range(1, count + 1):
+        task = Path(f"/proc/self/task/{cpython.word(library['pool'] + (thread + 1) * SEAT + NATIVE_ID).value}")
+        while task.exists():  # they can't be joined
+            time.sleep(0)
 
 
 def _pool(k: Builder) -> Vec:
@@ -95,6 +113,11 @@ def _worker(k: Builder) -> None:
                 k.call("PyThread_acquire_lock", k.load(seat, LOCK), k.const(1, I32), returns=I32)
                 spins.value = 0
         with k.when(k.swap_if(OFFERED, RUNNING, seat, STATE)):
+            with k.when(k.load(_pool(k), KERNEL) == 0):
+                k.store(k.call("PyThread_get_thread_native_id"), seat, NATIVE_ID)
+                k.atomic_store(IDLE, seat, STATE)
+                k.ret()
+            k.call("fesetenv", _pool(k) + FLOAT_MODES, returns=I32)  # the caller may flush subnormals to zero
             k.call("work", me, 0)
             k.atomic_store(IDLE, seat, STATE)
 
@@ -111,14 +134,14 @@ def _launch(k: Builder) -> None:
             (KERNEL, PARAMETERS, SCRATCH, SCRATCH_EACH, SHARES), (kernel, parameters, scratch, each, shares)
         ):
             k.store(value, pool, field)
+        k.call("fegetenv", pool + FLOAT_MODES, returns=I32)
         with k.loop(0, shares) as thread:
             k.store((tasks * thread).quotient(shares), _seat(k, thread), NEXT)
             k.store((tasks * (thread + 1)).quotient(shares), _seat(k, thread), STOP)
-        with k.loop(1, shares) as thread, k.when(k.atomic("xchg", OFFERED, seat := _seat(k, thread), STATE) == ASLEEP):
-            k.run("PyThread_release_lock", k.load(seat, LOCK))
+        _offer(k, shares)
         finished = k.call("work", 0, call)
         with k.loop(1, shares) as thread, k.when(~k.swap_if(OFFERED, IDLE, seat := _seat(k, thread), STATE)):
-            _wait_for(k, seat)
+            _wait_while(k, seat, RUNNING)
         k.atomic_store(0, pool, BUSY)
         k.ret(finished)
     with k.loop(0, tasks) as task:  # little work, or another caller has the pool
@@ -126,6 +149,28 @@ def _launch(k: Builder) -> None:
             k.ret(0)
         k.run(kernel, parameters, task, scratch)
     k.ret(1)
+
+
+def _offer(k: Builder, shares: Vec) -> None:
+    with k.loop(1, shares) as thread, k.when(k.atomic("xchg", OFFERED, seat := _seat(k, thread), STATE) == ASLEEP):
+        k.run("PyThread_release_lock", k.load(seat, LOCK))
+
+
+def _dismiss(k: Builder) -> None:
+    """A worker ends when it is offered no kernel. Returns how many did."""
+    pool = _pool(k)
+    with k.when(~k.swap_if(0, 1, pool, BUSY)):
+        k.ret(0)
+    count = k.load(pool, STARTED)
+    k.store(0, pool, KERNEL)
+    _offer(k, count + 1)
+    with k.loop(1, count + 1) as thread:
+        _wait_while(k, seat := _seat(k, thread), OFFERED)
+        _wait_while(k, seat, RUNNING)
+        k.run("PyThread_free_lock", k.load(seat, LOCK))
+    k.store(0, pool, STARTED)
+    k.atomic_store(0, pool, BUSY)
+    k.ret(count)
 
 
 def _start_workers(k: Builder, wanted: Vec) -> None:
@@ -145,10 +190,10 @@ def _start_workers(k: Builder, wanted: Vec) -> None:
         k.store(thread, pool, STARTED)
 
 
-def _wait_for(k: Builder, seat: Vec) -> None:
+def _wait_while(k: Builder, seat: Vec, state: int) -> None:
     spins = k.var(0)
     with k.forever() as leave_if:
-        leave_if(k.atomic_load(seat, STATE) != RUNNING)
+        leave_if(k.atomic_load(seat, STATE) != state)
         k.pause()
         spins.value += 1
         if sys.platform != "win32":

@@ -9,8 +9,10 @@ from stridewise.codegen.convert import cast, computable
 from stridewise.codegen.vmath.exponential import clamp
 from stridewise.codegen.vmath.floats import (
     bias,
+    builder,
     copysign,
     decompose,
+    each_lane,
     flip_sign,
     floor,
     fraction_bits,
@@ -100,3 +102,8 @@ def floor_divide(x: Vec, y: Vec) -> Vec:
     whole = floor(near)
     snapped = where(near - whole > 0.5, whole + 1, whole)
     return where(y == 0, x / y, copysign(snapped, (x.bits() ^ y.bits()).view(x.dtype)))
+
+
+def fused_multiply_add(a: Vec, b: Vec, c: Vec) -> Vec:
+    """Rounded once, even where that takes a call."""
+    return a.apply("fma", b, c) if builder(a).target.fma else each_lane("fma", a, b, c)

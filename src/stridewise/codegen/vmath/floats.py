@@ -6,7 +6,7 @@ from math import inf, nan
 from typing import cast
 
 from stridewise.codegen import Builder, Operand, Vec, concatenate, fma, where
-from stridewise.layout.dtypes import U8, integer
+from stridewise.layout.dtypes import BOOL, U8, integer
 
 
 def fraction_bits(x: Vec) -> int:
@@ -145,6 +145,14 @@ def _avx512(name: str, *args: Vec, control: int | None = None) -> Vec:
 def libm(name: str, *args: Vec) -> Vec:
     """A function of the C library, on one lane."""
     return builder(args[0]).call(name + "f" * (args[0].dtype.itemsize == 4), *args, returns=args[0].dtype)
+
+
+def each_lane(name: str, *args: Vec) -> Vec:
+    """A function of the C library, on all lanes in turn."""
+    x = args[0]
+    if x.lanes == 1:
+        return libm(name, *args)
+    return patch(x, builder(x).const(True, BOOL, x.lanes), lambda *scalars: libm(name, *scalars), *args)
 
 
 def patch(result: Vec, rare: Vec, scalar: Callable[..., Vec], *args: Vec) -> Vec:

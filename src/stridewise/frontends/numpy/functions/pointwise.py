@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial, reduce
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -26,8 +27,9 @@ from stridewise.frontends.numpy.operands import (
 from stridewise.frontends.numpy.trace import IMPLEMENTATIONS, abandon, current, implements, traced
 from stridewise.frontends.numpy.tracer import Tracer
 from stridewise.graph import ops
-from stridewise.graph.nodes import Node
+from stridewise.graph.nodes import Node, Op
 from stridewise.layout.dtypes import BOOL, I64, U64, DType, kind, native
+from stridewise.symbolic.guards import at_least
 
 COMPARISONS = {
     "eq": np.equal,
@@ -54,6 +56,12 @@ ARITHMETIC = {
     "xor": np.bitwise_xor,
 }
 UNARY = {"neg": np.negative, "pos": np.positive, "abs": np.absolute, "invert": np.invert}
+# For complex numbers, with the times that the operands are repeated.
+_ON_SCALARS: dict[np.ufunc, tuple[Op, int]] = {
+    np.multiply: (ops.SCALAR_MULTIPLY, 1),
+    np.square: (ops.SCALAR_MULTIPLY, 2),
+    np.absolute: (ops.SCALAR_ABSOLUTE, 1),
+}
 SPECIAL_EXPONENTS = frozenset((-2, -1, 0, 0.5, 1, 2, 3, 4))  # worth a trace each: they need no pow
 
 
@@ -90,7 +98,7 @@ def call(
     order: Any = "K",
     dtype: Any = None,
     subok: bool = True,
-    exact_power: bool = False,
+    on_scalars: bool = False,
 ) -> Any:
     graph, args = current().graph, operands(*inputs)
     if ufunc in COMPARISONS.values():
@@ -100,14 +108,39 @@ def call(
     shape = broadcast_shapes(*map(dims_of, (*args, *mask, out)))
     order = None if out is not None else result_order([*args, *mask], len(shape), order)
     if ufunc is np.power:
-        node = _power(args[0], inputs[1], args[1], result, shape, exact_power)
+        node = _power(args[0], inputs[1], args[1], result, shape, on_scalars)
     else:
-        node = graph.map(ops.of(ufunc), result, *(node_of(x, t, shape) for x, t in zip(args, types)))
+        op = ops.of(ufunc)
+        if ufunc in _ON_SCALARS and types[0].kind == "c" and (on_scalars or _leaves_its_loop(ufunc, args, out, types)):
+            op, copies = _ON_SCALARS[ufunc]
+            args, types = args * copies, types * copies
+        node = graph.map(op, result, *(node_of(x, t, shape) for x, t in zip(args, types)))
     if mask:
         if out is None or mask[0].dtype != BOOL or out.dtype != result or (ufunc is np.power and kind(result) == "i"):
             abandon("`where` is compiled only as a bool array, with an `out` of the result's dtype")
         node = graph.map(ops.WHERE, result, node_of(mask[0], BOOL, shape), node, out.node)
     return deliver(node, order, out, "unsafe")
+
+
+def _leaves_its_loop(ufunc: np.ufunc, args: list[Any], out: Any, types: list[DType]) -> bool:
+    """Whether NumPy takes complex elements one at a time: in a product in place of just one, or in a reversed row."""
+    arrays = [x for x in (*args, out) if type(x) is Tracer]
+    if type(out) is Tracer and set(out.dims) <= {1}:
+        return any(x is out for x in args) and _rounds_as_scalars(ufunc, types[0], in_place=True)
+    rows = [x for x in arrays if set(x.dims) - {1}]
+    if any(set(x.dims[:-1]) - {1} for x in rows) or not _rounds_as_scalars(ufunc, types[0], in_place=False):
+        return False
+    backwards = [not current().guards.decide(at_least(x.steps[-1], 0)) for x in rows if x.dtype.char in types[0].char]
+    return any(backwards) and not (out is not None and all(backwards))  # then NumPy walks them all from the other end
+
+
+@cache
+def _rounds_as_scalars(ufunc: np.ufunc, dtype: DType, in_place: bool) -> bool:
+    z, (op, copies) = np.exp(np.arange(64) * (0.1 + 1j)).astype(dtype)[::-1], _ON_SCALARS[ufunc]
+    want = op.function(*[z] * ufunc.nin * copies)
+    if in_place:
+        return all(ufunc(*[x] * ufunc.nin, out=x)[0] == y for x, y in zip(z.copy()[:, None], want))
+    return np.array_equal(ufunc(*[z] * ufunc.nin), want)
 
 
 def _comparable(a: Any, b: Any) -> list[Any]:
@@ -141,11 +174,10 @@ def _power(base: Any, given: Any, exponent: Any, dtype: DType, shape: Any, exact
 
 
 def _multiplied(x: Node, count: int) -> Node:
-    if count == 1:
-        return x
-    graph, half = current().graph, _multiplied(x, count // 2)
-    square = graph.map(ops.MULTIPLY, x.dtype, half, half)
-    return graph.map(ops.MULTIPLY, x.dtype, x, square) if count % 2 else square
+    """By repeated squaring, from the lowest bit of the count."""
+    times = partial(current().graph.map, ops.SCALAR_MULTIPLY, x.dtype)
+    squares = accumulate(range(count.bit_length() - 1), lambda square, _: times(square, square), initial=x)
+    return reduce(times, (square for bit, square in enumerate(squares) if count >> bit & 1))
 
 
 def _negative_power() -> Exception:
@@ -236,9 +268,11 @@ def _operate(ufunc: np.ufunc, a: Any, b: Any, **options: Any) -> Any:
             return NotImplemented
     if weak_type(a) is complex and b.is_scalar and b.dtype.type is np.float64:  # it is a float to complex.__mul__
         abandon("this gives a Python complex that depends on the values in an array", "put the NumPy scalar first")
+    if ufunc is np.multiply and all(x.is_scalar if type(x) is Tracer else is_scalar(x) for x in (a, b)):
+        options["on_scalars"] = True
     if ufunc is np.power and type(a) is Tracer:
         if a.is_scalar and not dims_of(b):
-            options["exact_power"] = True
+            options["on_scalars"] = True
         elif weak_type(b) in (int, float):  # the operator has short cuts, and some change the dtype
             inexact = a.dtype.kind in "fc"
             if weak_type(b) is int and (b == 2 or (inexact and b == -1)):
@@ -267,4 +301,4 @@ for _name, _ufunc in ARITHMETIC.items():
 for _name, _ufunc in COMPARISONS.items():
     setattr(Tracer, f"__{_name}__", _methods(_ufunc)[0])
 for _name, _ufunc in UNARY.items():
-    setattr(Tracer, f"__{_name}__", traced(lambda self, ufunc=_ufunc: call(ufunc, self)))
+    setattr(Tracer, f"__{_name}__", traced(lambda self, ufunc=_ufunc: call(ufunc, self, on_scalars=self.is_scalar)))

@@ -21,10 +21,10 @@ from stridewise.frontends.numpy.operands import (
 from stridewise.frontends.numpy.trace import abandon, current, implements
 from stridewise.frontends.numpy.tracer import Tracer
 from stridewise.graph import ops
-from stridewise.graph.nodes import Node
-from stridewise.layout.dtypes import BOOL, F32, DType, is_half, kind, native
+from stridewise.graph.nodes import Node, Scan
+from stridewise.layout.dtypes import BOOL, F16, F32, DType, is_half, kind, native
 from stridewise.symbolic import sizes
-from stridewise.symbolic.indexing import dense_strides
+from stridewise.symbolic.indexing import IndexMap, dense_strides, unit
 
 ON_BOOLS = {np.add: np.logical_or, np.maximum: np.logical_or, np.multiply: np.logical_and, np.minimum: np.logical_and}
 UNSET: Any = np._NoValue
@@ -86,10 +86,30 @@ def reduce(
     shape = tuple(n for axis, n in enumerate(x.dims) if axis not in axes)
     if start and any(x.dims[axis] == 0 for axis in axes):
         node = graph.broadcast(start, shape)
+    elif op is ops.MULTIPLY and kind(dtype) == "f" and 0 not in x.dims and any(x.dims[k] != 1 for k in axes):
+        node = _product_in_order(node, start, x, axes, dtype)
     else:
         node = graph.reduce(op, [node], axes)
         node = graph.map(op, node.dtype, graph.broadcast(start, shape), node) if start else node
     return finish(graph.cast(node, dtype), x, axes, keepdims, out)
+
+
+def _product_in_order(terms: Node, start: Node | None, x: Tracer, axes: tuple[int, ...], dtype: DType) -> Node:
+    """The last of the running products. In another order, 2, 0.5, 2, 0.5, ... could give infinity times zero."""
+    graph, order = current().graph, [axis for axis in result_order([x], x.ndim) if x.dims[axis] != 1]
+    kept, folded = [axis for axis in range(x.ndim) if axis not in axes], [axis for axis in order if axis in axes]
+    if dtype != F16 or order[-1] not in axes:  # only along a row of float16 does NumPy keep a wider product
+        terms = graph.cast(terms, dtype)
+    rows = Tracer.new(graph.merge(graph.transpose(terms, kept + folded), (*[1] * len(kept), len(folded))))
+    if start:
+        rows[..., 0] *= Tracer.new(graph.cast(start, terms.dtype))
+    running = graph.add(Scan(terms.dtype, rows.dims, (rows.node,), ops.MULTIPLY, len(kept)))
+    return graph.view(
+        running,
+        IndexMap.of(
+            rows.dims[:-1], [*[0] * len(kept), rows.dims[-1] - 1], [unit(k, rows.ndim) for k in range(len(kept))]
+        ),
+    )
 
 
 def _register(ufunc: np.ufunc, *names: str) -> None:
