@@ -7,7 +7,7 @@ import numpy as np
 
 from stridewise.codegen import Vec, minimum, where
 from stridewise.codegen.vec import constant, type_of
-from stridewise.layout.dtypes import BOOL, F16, F32, F64, I32, U16, U32, DType, integer, is_half, kind
+from stridewise.layout.dtypes import BOOL, F16, F32, F64, I32, U8, U16, U32, DType, integer, is_half, kind, native
 
 _REBIAS = (127 - 15) << 23  # from a float16's exponent field to a float32's
 
@@ -96,3 +96,23 @@ def _to_float16(x: Vec) -> Vec:
 
 def _to_bfloat16(x: Vec, dtype: DType) -> Vec:
     return where(x != x, 0x7FC0, shift_to_even(x.bits(), 16)).to(U16).view(dtype)
+
+
+# To and from memory
+
+
+def carrier(stored: DType) -> DType:
+    """The type in which elements travel to and from memory."""
+    return U8 if stored == BOOL else native(stored)
+
+
+def decode(raw: Vec, stored: DType) -> Vec:
+    return raw != 0 if stored == BOOL else _swapped(raw, stored)
+
+
+def encode(value: Vec, stored: DType) -> Vec:
+    return value.to(U8) if stored == BOOL else _swapped(value, stored)
+
+
+def _swapped(value: Vec, stored: DType) -> Vec:
+    return value if stored.isnative else value.bits().apply("bswap").view(value.dtype)

@@ -160,11 +160,15 @@ def initialise() -> None:
 
 
 def _triple(target: Target) -> str:
+    if target.is_gpu:
+        return "nvptx64-nvidia-cuda"
     native = target.architecture in (available()[0].architecture, GENERIC.architecture)
     return str(llvm.get_process_triple()) if native else f"{target.architecture}-unknown-linux-gnu"
 
 
 def _options(target: Target) -> dict[str, Any]:
+    if target.is_gpu:
+        return {"cpu": target.name, "features": ",".join(f"+{feature}" for feature in target.features), "opt": 2}
     return {
         "cpu": "x86-64" if target.architecture == "x86_64" else "generic",
         "features": ",".join(f"+{feature}" for feature in sorted(target.features)),

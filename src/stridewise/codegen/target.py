@@ -23,6 +23,10 @@ class Target:
     converts_half: bool = False  # so is float16 to and from float32
     masked_sizes: tuple[int, ...] = ()  # item sizes that have masked loads and stores
 
+    @property
+    def is_gpu(self) -> bool:
+        return self.architecture == "nvptx64"
+
     def has(self, feature: str) -> bool:
         return feature in self.features
 
@@ -47,6 +51,8 @@ LEVELS = (
     Target("neon", "aarch64", 16, 32, _names("neon"), _names("dotprod"), True, True, True),
 )
 GENERIC = Target("generic", "generic", 16, 16)  # for any other architecture: plain IR, which LLVM lowers as it can
+# The driver compiles this PTX for any later GPU too. Version 8.1 is the first to allow more than 4 KB of parameters.
+CUDA = Target("sm_75", "nvptx64", 16, 255, _names("ptx81"), fma=True, rounds=True, converts_half=True)
 
 
 @cache

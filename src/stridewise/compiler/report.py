@@ -57,7 +57,7 @@ class Report:
         return "\n\n".join(f"; {title}\n{module}" for title, module in self._modules())
 
     def assembly(self) -> str:
-        return "\n".join(f"# {title}\n{link.assembly(module)}" for title, module in self._modules())
+        return "\n".join(f"// {title}\n{link.assembly(module)}" for title, module in self._modules())
 
     def _modules(self) -> Iterator[tuple[str, Module]]:
         for number, job in enumerate(self._kernels.values(), 1):

@@ -34,7 +34,7 @@ def bind_literal(graph: Graph, guards: TraceGuards, array: Any) -> Input:
 
 
 def _input(graph: Graph, guards: TraceGuards, source: Source, array: Any, shape: Shape, strides: Shape) -> Input:
-    address = guards.symbol(f"address({source})", 0, Field(source, "address"))
+    address = guards.symbol(f"address({source})", array.ctypes.data, Field(source, "address"))
     return graph.add(Input(native(array.dtype), shape, (), source.label, address, strides, array.dtype))
 
 

@@ -7,8 +7,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from stridewise.backends.cpu.chaining import Chain
-from stridewise.backends.cpu.job import Frame, Job, Parameters, Schedule, number_of
+from stridewise.backends.cpu.job import Frame, Job, Schedule
 from stridewise.backends.cpu.loops.schedule import Cut, task_ranges
+from stridewise.backends.parameters import Parameters, number_of
 from stridewise.codegen import Vec, minimum
 from stridewise.layout.dtypes import I64
 from stridewise.symbolic import sizes

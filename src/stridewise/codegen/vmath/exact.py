@@ -6,6 +6,7 @@ from math import inf, nan
 from stridewise import codegen
 from stridewise.codegen import Vec, where
 from stridewise.codegen.convert import cast, computable
+from stridewise.codegen.vmath import freestanding
 from stridewise.codegen.vmath.exponential import clamp
 from stridewise.codegen.vmath.floats import (
     bias,
@@ -83,7 +84,7 @@ def fmod(x: Vec, y: Vec) -> Vec:
     result = copysign(where(rest < 0, rest + b, rest), x)
     reach = 2.0 ** (fraction_bits(x) if x.k.target.fma else fraction_bits(x) // 2)
     rare = (quotient >= reach) | (codegen.maximum(a, b) >= 2.0 ** bias(x))
-    return patch(result, rare, partial(libm, "fmod"), x, y)
+    return patch(result, rare, freestanding.fmod if x.k.target.is_gpu else partial(libm, "fmod"), x, y)
 
 
 def _disagree(rest: Vec, y: Vec) -> Vec:

@@ -158,6 +158,10 @@ def each_lane(name: str, *args: Vec) -> Vec:
 def patch(result: Vec, rare: Vec, scalar: Callable[..., Vec], *args: Vec) -> Vec:
     """`result`, with each `rare` lane replaced by ``scalar(*args)``, in a loop that is off the hot path."""
     k, patched = builder(result), builder(result).var(result)
+    if result.lanes == 1:
+        with k.when(rare, likely=False):
+            patched.value = scalar(*args)
+        return patched.value
     with k.when(rare.any(), likely=False):
         values = [result, rare.to(U8), *args]
         slots = [k.stack(x.lanes * x.dtype.itemsize) for x in values]

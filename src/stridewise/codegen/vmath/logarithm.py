@@ -17,6 +17,7 @@ from stridewise.codegen.vmath.floats import (
     polynomial,
     power_of_two,
 )
+from stridewise.layout.dtypes import F64
 
 
 def _series(f: Vec) -> tuple[Vec, Vec]:
@@ -99,6 +100,8 @@ def _log_of_sum(a: Vec, b: Vec, power: Callable[[Vec], Vec], c_name: str, unit: 
     top, gap = maximum(a, b), where(a == b, 0, -abs(a - b))
     rise = log1p(power(gap)) * unit
     cancels = (abs(top + rise) < rise) & (gap != 0)
+    if a.k.target.is_gpu:  # it has no C library, but float64 gives the correctly rounded float32 steps of a good one
+        return top + patch(rise, cancels, lambda x: log1p(power(x.to(F64)).to(x.dtype).to(F64)).to(x.dtype) * unit, gap)
     return top + patch(rise, cancels, lambda x: libm("log1p", libm(c_name, x)) * unit, gap)
 
 

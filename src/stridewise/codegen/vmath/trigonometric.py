@@ -7,6 +7,7 @@ from math import pi
 from stridewise.codegen import Vec, fma, minimum, where
 from stridewise.codegen.vmath.constants import ARCSIN, ARCTAN, COS, HALF_PI, HALF_PI_SHORT, SIN
 from stridewise.codegen.vmath.floats import flip_sign, libm, patch, polynomial, shifter, signbit
+from stridewise.codegen.vmath.freestanding import quarter_turns
 from stridewise.codegen.vmath.pairs import Pair
 from stridewise.layout.dtypes import F32, F64
 
@@ -14,7 +15,7 @@ from stridewise.layout.dtypes import F32, F64
 def _periodic(x: Vec, c_name: str, finish: Callable[[Vec, Vec], Vec]) -> Vec:
     """``finish(n, r)`` for ``|x| = n pi/2 + r``; only the low bits of the integer `n` are meant.
 
-    Multiples of pi/2 are taken away in parts (Cody and Waite). Past the reach of that, the C library takes over.
+    Multiples of pi/2 are taken away in parts (Cody and Waite). Past the reach of that, a slow path takes over.
     """
     size = abs(x)
     shifted = fma(size, 2 / pi, shifter(x))
@@ -27,7 +28,8 @@ def _periodic(x: Vec, c_name: str, finish: Callable[[Vec, Vec], Vec]) -> Vec:
             r, n, parts = r.to(F64), n.to(F64), (parts[0], sum(parts[1:]))
     for part in parts:
         r = fma(n, -part, r)
-    return patch(finish(shifted.bits(), r.to(x.dtype)), size > reach, partial(libm, c_name), x)
+    slow = (lambda x: finish(*quarter_turns(abs(x)))) if x.k.target.is_gpu else partial(libm, c_name)
+    return patch(finish(shifted.bits(), r.to(x.dtype)), size > reach, slow, x)
 
 
 def _bit(n: Vec, index: int) -> Vec:

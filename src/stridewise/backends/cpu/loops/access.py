@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from stridewise.codegen import Builder, Vec, concatenate, maximum, minimum
 from stridewise.codegen.vec import constant
-from stridewise.layout.dtypes import BOOL, I32, U8, DType, integer, native
+from stridewise.layout.dtypes import I32, DType, integer
 from stridewise.loopir.kernel import SHORT
 from stridewise.symbolic.sizes import Size
 
@@ -49,23 +49,6 @@ def spans(k: Builder, start: Vec, stop: Vec, lanes: int, unroll: int = 1, head: 
         with k.loop(first, middle, wide) as i:
             yield Span(i, wide)
         low.value, high.value = middle, stop
-
-
-def carrier(stored: DType) -> DType:
-    """The type in which elements travel to and from memory."""
-    return U8 if stored == BOOL else native(stored)
-
-
-def decode(raw: Vec, stored: DType) -> Vec:
-    return raw != 0 if stored == BOOL else _swapped(raw, stored)
-
-
-def encode(value: Vec, stored: DType) -> Vec:
-    return value.to(U8) if stored == BOOL else _swapped(value, stored)
-
-
-def _swapped(value: Vec, stored: DType) -> Vec:
-    return value if stored.isnative else value.bits().apply("bswap").view(value.dtype)
 
 
 def read(k: Builder, base: Vec, step: Step, dtype: DType, span: Span, extra: Vec | None = None) -> Vec:

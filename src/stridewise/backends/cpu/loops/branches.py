@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from stridewise.backends.cpu.loops import folds
+from stridewise.backends import folds
 from stridewise.backends.cpu.loops.choices import cost_of
 from stridewise.loopir.kernel import Affine, Apply, Constant, Fold, Index, Kernel, Load, Term
 

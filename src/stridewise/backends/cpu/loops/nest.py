@@ -10,13 +10,16 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 
+from stridewise.backends import folds
 from stridewise.backends.cpu.job import Frame
-from stridewise.backends.cpu.loops import access, branches, choices, folds
+from stridewise.backends.cpu.loops import access, branches, choices
 from stridewise.backends.cpu.loops.choices import RUN
+from stridewise.backends.cpu.loops.folds import Search, State
 from stridewise.backends.cpu.loops.terms import SLACK, RowBuffer, Scope, TermEmitter
 from stridewise.backends.cpu.loops.tiles import Range, Tile, Tiling
 from stridewise.backends.cpu.loops.traffic import Traffic, prefetch_narrow, prefetch_run
 from stridewise.codegen import Vec, minimum, where
+from stridewise.codegen.convert import encode
 from stridewise.loopir.kernel import Affine, Apply, Fold, Kernel, Load
 from stridewise.symbolic.sizes import Size
 
@@ -259,18 +262,18 @@ class Nest:
         scope.buffers |= {n: [buffer] for n, buffer in kept.items()}
         scope.values |= {number: state.result() for number, state in zip(numbers, states)}
 
-    def _state(self, fold: Fold, lanes: int) -> folds.State:
+    def _state(self, fold: Fold, lanes: int) -> State:
         if lanes > 1 and choices.looks_for_records(self.kernel, fold):
-            return folds.Search(self.k, fold)
-        return folds.State(self.k, fold, folds.state_types(fold), lanes)
+            return Search(self.k, fold)
+        return State(self.k, fold, folds.state_types(fold), lanes)
 
-    def _take(self, state: folds.State, scope: Scope) -> None:
+    def _take(self, state: State, scope: Scope) -> None:
         state.take(self.terms.values(state.fold.args, scope), scope.span)
         self._write_running(state.fold, state.parts, scope)
 
     def _write_running(self, fold: Fold, parts: folds.Parts, scope: Scope) -> None:
         if fold.at:
-            self.terms.write(access.encode(parts[0], fold.dtype), fold.at, scope)
+            self.terms.write(encode(parts[0], fold.dtype), fold.at, scope)
 
     def _fold_across(self, numbers: list[int], scope: Scope) -> None:
         """One pass for folds over the same loops, for a tile of results at once, each in a row buffer."""
@@ -305,7 +308,7 @@ class Nest:
         cone = kernel.cone([arg for fold in group for arg in fold.args], scope.knows)
         steady = {arg for n in cone for arg in kernel.terms[n].args if loop not in kernel.free[arg]}
         self.terms.values(sorted(steady), scope)
-        states = [folds.State(self.k, fold, folds.operand_types(fold), scope.span.lanes) for fold in group]
+        states = [State(self.k, fold, folds.operand_types(fold), scope.span.lanes) for fold in group]
         with self.k.loop(*scope.run) as index:
             inner = scope.at(loop, index).inner(rows={})
             prefetch_run(self.terms, [kernel.terms[n] for n in cone], loop, inner)

@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from stridewise.backends.cpu.job import Frame, Job, Parameters
+from stridewise.backends.cpu.job import Frame, Job
 from stridewise.backends.cpu.loops import traffic
 from stridewise.backends.cpu.loops.choices import cost_of
 from stridewise.backends.cpu.loops.nest import Nest, RowRoom
 from stridewise.backends.cpu.loops.tiles import Range, Tiling, is_crosswise
 from stridewise.backends.cpu.tuning import KEPT_COLUMN, KEPT_ROW, NARROW
+from stridewise.backends.parameters import Parameters
 from stridewise.codegen import minimum
 from stridewise.loopir.kernel import Kernel, Load
 from stridewise.symbolic import sizes

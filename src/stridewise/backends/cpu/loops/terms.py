@@ -8,11 +8,13 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from stridewise.backends import folds
 from stridewise.backends.cpu.blocks.reader import BlockReader
 from stridewise.backends.cpu.job import Frame
-from stridewise.backends.cpu.loops import access, branches, folds
+from stridewise.backends.cpu.loops import access, branches
 from stridewise.backends.cpu.loops.access import Span
 from stridewise.codegen import Vec, ops, where
+from stridewise.codegen.convert import carrier, decode, encode
 from stridewise.layout.dtypes import BOOL, DType, integer, is_half
 from stridewise.loopir.kernel import (
     SHORT,
@@ -140,7 +142,7 @@ class TermEmitter:
             case Index():
                 return [self._index(term, scope)]
             case Load():
-                return [access.decode(self._load(term, args[0] if args else None, scope), term.stored)]
+                return [decode(self._load(term, args[0] if args else None, scope), term.stored)]
             case Decode():
                 column = self.kernel.terms[term.args[1]]
                 adjacent = args[0].lanes == 1 and isinstance(column, Index) and (scope.lane, 1) in column.at.strides
@@ -171,7 +173,7 @@ class TermEmitter:
         return value.to(BOOL) if term.dtype == BOOL else value.to(integer(term.dtype.itemsize)).view(term.dtype)
 
     def _load(self, load: Load, extra: Vec | None, scope: Scope) -> Vec:
-        dtype = access.carrier(load.stored)
+        dtype = carrier(load.stored)
         if not scope.span or (scope.lane not in dict(load.at.strides) and (extra is None or extra.lanes == 1)):
             return self.k.load(self.address(load.at, scope), 0 if extra is None else extra, dtype)
         if record := self._record(load, scope):
@@ -194,7 +196,7 @@ class TermEmitter:
         """Do all of the kernel's stores, after all of its reads."""
         stores, span = self.kernel.stores, scope.span
         self.values([arg for store in stores for arg in store.args], scope)
-        encoded = {store.at: access.encode(self.values(store.args[:1], scope)[0], store.stored) for store in stores}
+        encoded = {store.at: encode(self.values(store.args[:1], scope)[0], store.stored) for store in stores}
         for store in stores:
             extra = self._parts(store.args[1], scope)[0] if store.args[1:] else None
             if store.at in scope.staged:
@@ -212,9 +214,9 @@ class TermEmitter:
         """Read, combine and write back. No two lanes have one address, since the loops see to that."""
         value, _, *mask = self.values(store.args, scope)
         extra = self._parts(store.args[1], scope)[0]
-        old = access.decode(self._load(Load(store.stored, store.at, (0,)), extra, scope), store.stored)
+        old = decode(self._load(Load(store.stored, store.at, (0,)), extra, scope), store.stored)
         new = ops.apply(store.op, old.dtype, old, value) if store.op else value
-        self.write(access.encode(where(mask[0], new, old) if mask else new, store.stored), store.at, scope, extra)
+        self.write(encode(where(mask[0], new, old) if mask else new, store.stored), store.at, scope, extra)
 
     def write(self, raw: Vec, at: Affine, scope: Scope, extra: Vec | None = None) -> None:
         k, span, step = self.k, scope.span, self.step(at, scope.lane)
@@ -236,11 +238,11 @@ class TermEmitter:
 
     def recall(self, buffer: RowBuffer, scope: Scope) -> Vec:
         origin, offset, lanes = self._place(buffer, scope)
-        return access.decode(self.k.load(origin, offset, access.carrier(buffer.stored), lanes), buffer.stored)
+        return decode(self.k.load(origin, offset, carrier(buffer.stored), lanes), buffer.stored)
 
     def keep(self, value: Vec, buffer: RowBuffer, scope: Scope) -> None:
         origin, offset, lanes = self._place(buffer, scope)
-        self.k.store(access.encode(value.splat(lanes), buffer.stored), origin, offset)
+        self.k.store(encode(value.splat(lanes), buffer.stored), origin, offset)
 
     def _place(self, buffer: RowBuffer, scope: Scope) -> tuple[Vec, Vec, int]:
         origin = buffer.origin if buffer.down is None else buffer.origin + scope.index[buffer.down] * buffer.pitch

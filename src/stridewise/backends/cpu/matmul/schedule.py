@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from stridewise.backends.cpu.blocks import int8
-from stridewise.backends.cpu.job import Job, Parameters
+from stridewise.backends.cpu.job import Job
 from stridewise.backends.cpu.loops import schedule as loops
 from stridewise.backends.cpu.loops.arrange import arrange
 from stridewise.backends.cpu.loops.schedule import Cut
@@ -17,6 +17,7 @@ from stridewise.backends.cpu.matmul.nest import ProductSchedule
 from stridewise.backends.cpu.matmul.product import NO_LOOP, Product
 from stridewise.backends.cpu.matmul.quantized import Int8Dots, Int8Panels, dots_for
 from stridewise.backends.cpu.tuning import LONG, NARROW
+from stridewise.backends.parameters import Parameters
 from stridewise.codegen.target import Target
 from stridewise.layout.dtypes import BOOL
 from stridewise.loopir.kernel import SHORT, Apply, Kernel, Load, with_args
