@@ -26,6 +26,8 @@ TITLES = {
 def name_of(original):
     if isinstance(original, str):
         return original if "." in original else f".{original}"
+    if getattr(original, "__objclass__", None) is np.ufunc:
+        return original.__qualname__
     grids = {np.mgrid: "np.mgrid", np.ogrid: "np.ogrid"}
     return grids.get(original) or public_name(original)
 
@@ -35,7 +37,7 @@ def table():
     for original, implementation in IMPLEMENTATIONS.items():
         function = inspect.unwrap(implementation)
         module = getattr(function, "func", function).__module__
-        if ".functions." in module and original is not np.ufunc and not name_of(original).startswith(".__"):
+        if ".functions." in module and not name_of(original).startswith(".__"):
             names[module.rpartition(".")[2]].add(name_of(original))
     rows = {
         title: sorted(name for module in modules for name in names.pop(module)) for title, modules in TITLES.items()

@@ -13,7 +13,7 @@ from stridewise.frontends.numpy.constants import constant
 from stridewise.frontends.numpy.numbers import Limited, are_numbers, derive, fixed, leaves, mapped
 from stridewise.frontends.numpy.operands import holds_symbols, lift, sample
 from stridewise.frontends.numpy.sequences import Deferred
-from stridewise.frontends.numpy.trace import IMPLEMENTATIONS, abandon, current, implements, public_name, traced
+from stridewise.frontends.numpy.trace import IMPLEMENTATIONS, abandon, current, public_name, traced
 from stridewise.frontends.numpy.tracer import Choice, Extracted, Tracer
 from stridewise.layout.dtypes import kind
 
@@ -26,7 +26,7 @@ _ON_NUMBERS = (
 )
 
 
-@implements(np.ndarray.__array_function__)
+@traced
 def call_numpy(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     """One that we lack runs now, if its arguments are the same in every call. If not, NumPy's own source is traced."""
     name = function.__name__

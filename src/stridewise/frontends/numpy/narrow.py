@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from stridewise.frontends.numpy.numbers import Limited
-from stridewise.frontends.numpy.trace import IMPLEMENTATIONS, current, traced
+from stridewise.frontends.numpy.trace import current, traced
 from stridewise.frontends.numpy.tracer import Cell, Tracer
 from stridewise.graph.narrow import decoded, encoded
 from stridewise.layout.dtypes import DType, kind
@@ -96,7 +96,7 @@ class Narrow(Limited):
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
         if ufunc is not np.matmul or method != "__call__":
             self.refuse()
-        return IMPLEMENTATIONS[np.ufunc](ufunc, method, *inputs, **options)
+        return current().library.call_ufunc(ufunc, method, *inputs, **options)
 
     def __matmul__(self, other: Any) -> Any:
         return self.__array_ufunc__(np.matmul, "__call__", self, other)

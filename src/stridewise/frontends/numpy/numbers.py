@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
-from stridewise.frontends.numpy.trace import IMPLEMENTATIONS, abandon, current, traced
+from stridewise.frontends.numpy.trace import abandon, current, traced
 from stridewise.frontends.numpy.veil import Veiled, instances_have, no_attribute
 from stridewise.graph.sources import Call, Equals, Field, Fits, HasType, Integer, Is, Known, Source
 from stridewise.layout.dtypes import kind
@@ -44,10 +44,10 @@ class Symbolic:
         __lt__ = __le__ = __gt__ = __ge__ = __eq__ = __ne__ = _operator
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
-        return IMPLEMENTATIONS[np.ufunc](ufunc, method, *inputs, **options)
+        return current().library.call_ufunc(ufunc, method, *inputs, **options)
 
     def __array_function__(self, function: Any, _: Any, args: Any, kwargs: Any) -> Any:
-        return IMPLEMENTATIONS[np.ndarray.__array_function__](function, *args, **kwargs)
+        return current().library.call_numpy(function, *args, **kwargs)
 
 
 class Limited(Veiled):

@@ -15,7 +15,7 @@ from stridewise.frontends.numpy.alarms import discard_imaginary_part
 from stridewise.frontends.numpy.inputs import literal_input, scalar_input
 from stridewise.frontends.numpy.numbers import Number, Symbolic, as_size, fixed
 from stridewise.frontends.numpy.sequences import Deferred
-from stridewise.frontends.numpy.trace import IMPLEMENTATIONS, abandon, current
+from stridewise.frontends.numpy.trace import abandon, current
 from stridewise.frontends.numpy.tracer import Choice, Extracted, Tracer, require_dtype
 from stridewise.graph.nodes import Check, Node
 from stridewise.layout.dtypes import BOOL, F64, DType, kind, native
@@ -55,7 +55,7 @@ def lift(x: Any) -> Tracer:
     if type(x) is Extracted:
         return Tracer.new(node_of(x.array, np.dtype(x.cls)), scalar=True) if x.cls in (float, bool) else x.refuse()
     if holds_symbols(x):
-        return IMPLEMENTATIONS[np.asarray](x)  # type: ignore[no-any-return]
+        return current().library.call_numpy(np.asarray, x)  # type: ignore[no-any-return]
     array = np.asanyarray(x)
     if type(array) is not np.ndarray or not kind(array.dtype):
         abandon(f"a {type(x).__name__} of dtype {array.dtype} is not an array that stridewise computes with")

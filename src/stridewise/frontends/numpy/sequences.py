@@ -10,7 +10,7 @@ import numpy as np
 
 from stridewise.frontends.numpy.inputs import Binding
 from stridewise.frontends.numpy.numbers import Number, as_size, fixed, of_size
-from stridewise.frontends.numpy.trace import IMPLEMENTATIONS, abandon, current, traced
+from stridewise.frontends.numpy.trace import abandon, current, traced
 from stridewise.frontends.numpy.tracer import Tracer, is_plain_dtype
 from stridewise.frontends.numpy.veil import Veiled, instances_have, no_attribute
 from stridewise.graph.sources import Call, Source
@@ -61,8 +61,9 @@ class Range(Deferred):
         return range
 
     def as_array(self, dtype: Any = None) -> Tracer:
-        if dtype is not None or not (numbers := IMPLEMENTATIONS[np.arange](*self._bounds)).length():
-            numbers = IMPLEMENTATIONS[np.array](self.plain(), dtype)  # if it is empty, NumPy makes floats
+        call = current().library.call_numpy
+        if dtype is not None or not (numbers := call(np.arange, *self._bounds)).length():
+            numbers = call(np.array, self.plain(), dtype)  # if it is empty, NumPy makes floats
         return numbers  # type: ignore[no-any-return]
 
     def plain(self) -> range:

@@ -43,6 +43,14 @@ class Surroundings(Protocol):
     def heed_error_state(self) -> None: ...
 
 
+class Library(Protocol):
+    """NumPy's functions on stand-ins. They are built on the stand-ins, which reach them only through this."""
+
+    def call_numpy(self, function: Any, /, *args: Any, **kwargs: Any) -> Any: ...
+
+    def call_ufunc(self, ufunc: np.ufunc, method: str, /, *inputs: Any, **options: Any) -> Any: ...
+
+
 @dataclass
 class History:
     """What earlier traces of a function found out."""
@@ -62,8 +70,10 @@ class History:
 
 
 class Trace:
+    library: Library
     surroundings: Surroundings
     home = ""  # the file of the function
+    base: FrameType | None = None  # of the call that is tracing
 
     def __init__(self, static_sizes: bool, history: History, evaluate: Callable[[Program], Any]) -> None:
         self.static_sizes, self.history = static_sizes, history
@@ -145,11 +155,12 @@ class Trace:
     @contextmanager
     def active(self) -> Iterator[None]:
         outer, _local.trace = getattr(_local, "trace", None), self
+        self.base = sys._getframe(2)
         try:
             with self.cleanups:
                 yield
         finally:
-            _local.trace = outer
+            _local.trace, self.base = outer, None
 
 
 class _Ended(TraceError, GeneratorExit):
@@ -192,7 +203,7 @@ def public_name(function: Any) -> str:
 def user_frame() -> FrameType:
     """The innermost frame of the traced code."""
     frame, trace = sys._getframe(1), current()
-    while frame.f_back and not trace.is_users(frame.f_code.co_filename) and frame.f_code.co_name != "trace_call":
+    while frame.f_back and not trace.is_users(frame.f_code.co_filename) and frame is not trace.base:
         frame = frame.f_back
     return frame
 

@@ -217,7 +217,7 @@ class Tracer(Symbolic):
     def shape(self, shape: Any) -> None:
         if self.cell.owner and not self.is_view:
             abandon("setting the shape of the caller's array is not compiled", "use reshape()")
-        view = IMPLEMENTATIONS[np.reshape](self, shape, copy=False)
+        view = self.reshape(shape, copy=False)
         for name in Tracer.__slots__:
             setattr(self, name, getattr(view, name))
 
@@ -352,7 +352,7 @@ class Choice(Limited):
         """As an operand. Next to an array of the scalar's dtype, both come to the same."""
         if {x.dtype for x in others if type(x) is Tracer} != {self.scalar.dtype}:
             self.refuse()
-        return IMPLEMENTATIONS[np.where](self.condition, self.scalar, self.number)[()]
+        return np.where(self.condition, self.scalar, self.number)[()]
 
 
 def _extended(path: tuple[Step, ...], step: Step) -> tuple[Step, ...]:

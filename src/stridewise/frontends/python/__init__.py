@@ -30,6 +30,7 @@ def trace_call(
     evaluate: Callable[[Program], Any],
 ) -> Traced | Refusal:
     trace, restarts = Trace(static_sizes, history, evaluate), history.restarts
+    trace.library = functions
     trace.home, _ = start_of(function) or ("", 0)
     with trace.active():
         try:

@@ -18,7 +18,8 @@ from typing import Any
 import numpy as np
 
 from stridewise.frontends.numpy.alarms import QUIET_MODES
-from stridewise.frontends.numpy.dispatch import as_traced
+from stridewise.frontends.numpy.dispatch import as_traced, call_numpy
+from stridewise.frontends.numpy.functions import call_ufunc
 from stridewise.frontends.numpy.numbers import Number, derive, is_scalar, mapped
 from stridewise.frontends.numpy.operands import holds_symbols, weak_type
 from stridewise.frontends.numpy.sequences import Deferred, range_of
@@ -78,7 +79,7 @@ def require_unpatched() -> None:
 
 def _call_function(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     args, kwargs = mapped((args, kwargs), unwrapped)
-    return IMPLEMENTATIONS[np.ndarray.__array_function__](function, *args, **kwargs)
+    return call_numpy(function, *args, **kwargs)
 
 
 def _call_ufunc(ufunc: np.ufunc, method: str, /, *args: Any, **kwargs: Any) -> Any:
@@ -87,7 +88,7 @@ def _call_ufunc(ufunc: np.ufunc, method: str, /, *args: Any, **kwargs: Any) -> A
     if any(
         isinstance(x, Deferred) or (type(x) in (list, tuple) and holds_symbols(x)) for x in args
     ):  # NumPy does not look inside these
-        return IMPLEMENTATIONS[np.ufunc](ufunc, method, *args, **kwargs)
+        return call_ufunc(ufunc, method, *args, **kwargs)
     return as_traced(getattr(ufunc, method)(*args, **kwargs))
 
 

@@ -31,7 +31,7 @@ from stridewise.layout.dtypes import BOOL, native
 # Running folds and differences
 
 
-@implements("ufunc.accumulate")
+@implements(np.ufunc.accumulate)
 def accumulate(ufunc: Any, array: Any, axis: Any = 0, dtype: Any = None, out: Any = None) -> Any:
     x = lift(array)
     axis = axis_of(axis, x.ndim)
@@ -70,7 +70,7 @@ def diff(a: Any, n: Any = 1, axis: Any = -1, **ends: Any) -> Any:
     return x
 
 
-@implements("ufunc.outer")
+@implements(np.ufunc.outer)
 def outer(ufunc: Any, a: Any, b: Any, **options: Any) -> Any:
     a, b = asarray(a), asarray(b)
     return ufunc(a[(..., *[None] * b.ndim)], b, **options)

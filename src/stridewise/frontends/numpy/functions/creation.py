@@ -21,7 +21,7 @@ from stridewise.frontends.numpy.operands import (
     shape_of,
 )
 from stridewise.frontends.numpy.sequences import Deferred, Exporter
-from stridewise.frontends.numpy.trace import IMPLEMENTATIONS, current, implements
+from stridewise.frontends.numpy.trace import current, implements
 from stridewise.frontends.numpy.tracer import Tracer, require_dtype
 from stridewise.graph.nodes import Alloc
 from stridewise.layout.dtypes import DType, native
@@ -130,7 +130,9 @@ def array(
         for item in object:
             require_range(item, np.dtype(dtype))
         x = astype(
-            IMPLEMENTATIONS[np.stack]([asarray(item, dtype) for item in object]), dtype, "F" if order == "F" else "C"
+            current().library.call_numpy(np.stack, [asarray(item, dtype) for item in object]),
+            dtype,
+            "F" if order == "F" else "C",
         )
     else:
         dtype = np.asarray(sample(object)).dtype if dtype is None else np.dtype(dtype)

@@ -285,7 +285,7 @@ def _scatter(index: _Index, value: Any, op: Op | None = None) -> None:
     region.write(current().graph.transpose(node, [axes.index(axis) for axis in range(len(axes))]), op)
 
 
-@implements("ufunc.at")
+@implements(np.ufunc.at)
 def apply_at(ufunc: np.ufunc, a: Tracer, indices: Any, *values: Any) -> None:
     index, operands = _parse(a, indices), [x if weak_type(x) else lift(x) for x in values]
     if ufunc not in _COMBINING or not index.arrays or _mask(index) or kind(a.dtype) not in "iuf":

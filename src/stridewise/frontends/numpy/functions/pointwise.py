@@ -65,14 +65,14 @@ _ON_SCALARS: dict[np.ufunc, tuple[Op, int]] = {
 SPECIAL_EXPONENTS = frozenset((-2, -1, 0, 0.5, 1, 2, 3, 4))  # worth a trace each: they need no pow
 
 
-@implements(np.ufunc)
-def dispatch(ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+@traced
+def call_ufunc(ufunc: np.ufunc, method: str, /, *inputs: Any, **options: Any) -> Any:
     if type(out := options.get("out")) is tuple and len(out) == 1:
         options["out"] = out[0]
     if method != "__call__":
-        if f"ufunc.{method}" not in IMPLEMENTATIONS:
+        if getattr(np.ufunc, method) not in IMPLEMENTATIONS:
             abandon(f"{ufunc.__name__}.{method} is not compiled")
-        return IMPLEMENTATIONS[f"ufunc.{method}"](ufunc, *inputs, **options)
+        return IMPLEMENTATIONS[getattr(np.ufunc, method)](ufunc, *inputs, **options)
     if not options and all(map(is_scalar, inputs)):
         return derive(ufunc, *inputs)
     if ufunc in IMPLEMENTATIONS:
@@ -199,7 +199,7 @@ def divmod_(a: Any, b: Any) -> tuple[Any, Any]:
 @implements(np.where)
 def where(condition: Any, *choices: Any) -> Tracer:
     if not choices:
-        return IMPLEMENTATIONS[np.nonzero](condition)  # type: ignore[no-any-return]
+        return lift(condition).nonzero()  # type: ignore[no-any-return]
     (a, b), condition = operands(*choices), lift(condition)
     dtype = native(np.result_type(sample(a), sample(b)))
     # Unlike a ufunc, np.where wraps a Python int that does not fit.
@@ -279,7 +279,7 @@ def _operate(ufunc: np.ufunc, a: Any, b: Any, **options: Any) -> Any:
                 return call(np.square if b == 2 else np.reciprocal, a, **options)
             if inexact and weak_type(b) is float and b == 0.5:
                 return call(np.sqrt, a, **options)
-    return dispatch(ufunc, "__call__", a, b, **options)
+    return call_ufunc(ufunc, "__call__", a, b, **options)
 
 
 def _methods(ufunc: np.ufunc) -> tuple[Callable[..., Any], ...]:

@@ -55,7 +55,7 @@ def finish(node: Node, x: Tracer, axes: tuple[int, ...], keepdims: Any, out: Any
     return deliver(node, order, out, "unsafe")
 
 
-@implements("ufunc.reduce")
+@implements(np.ufunc.reduce)
 def reduce(
     ufunc: Any,
     array: Any,
