@@ -19,12 +19,14 @@ SEARCHES = ("argmax", "argmin")
 
 
 def operand_types(fold: Fold) -> list[DType]:
-    return [fold.dtype, I64] if fold.op in SEARCHES else [fold.dtype]
+    return [fold.dtype, I64] if fold.op in SEARCHES else [fold.dtype if fold.partial is None else fold.partial]
 
 
 def state_types(fold: Fold) -> list[DType]:
     """A float32 sum is kept in float64, so that its error does not grow with its length. A scan must match NumPy."""
-    return [F64] if fold.op in ("add", "dot") and fold.dtype == F32 and not fold.at else operand_types(fold)
+    if fold.op in SEARCHES:
+        return operand_types(fold)
+    return [F64 if fold.op in ("add", "dot") and fold.dtype == F32 and not fold.at else fold.dtype]
 
 
 def start(fold: Fold) -> float:

@@ -99,10 +99,11 @@ def _binary(signed: str = "", unsigned: str = "", floats: str = "", flip: bool =
 class Vec:
     """Lanes of one dtype. Python numbers and one-lane values are splatted; mixing dtypes is an error."""
 
-    __slots__ = ("dtype", "k", "lanes", "name")
+    __slots__ = ("dtype", "k", "lanes", "name", "scalar")
 
-    def __init__(self, k: Emitter, dtype: DType, lanes: int, name: str) -> None:
+    def __init__(self, k: Emitter, dtype: DType, lanes: int, name: str, scalar: Vec | None = None) -> None:
         self.k, self.dtype, self.lanes, self.name = k, dtype, lanes, name
+        self.scalar = scalar  # what every lane holds, if this is a splat
 
     __add__ = __radd__ = _binary("add", floats="fadd")
     __mul__ = __rmul__ = _binary("mul", floats="fmul")
@@ -210,10 +211,12 @@ class Vec:
         if self.lanes != 1:
             raise TypeError(f"mixed lane counts: {self.lanes} and {lanes}")
         if self.is_constant:
-            return Vec(self.k, self.dtype, lanes, f"splat ({self})")
+            return Vec(self.k, self.dtype, lanes, f"splat ({self})", self)
         first = Vec(self.k, self.dtype, lanes, "poison").with_lane(0, self)
         mask = f"<{lanes} x i32> zeroinitializer"
-        return self.k.assign(self.dtype, lanes, f"shufflevector {first}, {first.type} poison, {mask}")
+        return Vec(
+            self.k, self.dtype, lanes, self.k.define(f"shufflevector {first}, {first.type} poison, {mask}"), self
+        )
 
     def with_lane(self, lane: int | Vec, value: Vec) -> Vec:
         if self.lanes == 1:

@@ -17,6 +17,7 @@ from stridewise.layout.formats import BlockType
 from stridewise.symbolic.sizes import Size, product
 
 SHORT = 4  # an axis this short may be unrolled, and a step of this many elements is still read a vector at a time
+PARTIAL_SUM = 128  # the most operands that a fold adds in its `partial` type
 
 
 @dataclass(frozen=True, slots=True)
@@ -90,6 +91,7 @@ class Fold:
     `op` is a binary op, "argmax" or "argmin" on (value, index) pairs, or "dot", which sums the products of pairs.
     The args are one such operand, or several in a row once a loop has been unrolled.
     With `at` it is a scan: it goes in order, and stores each running value there.
+    With `partial`, the args are of that narrower type, in which a sum of up to `PARTIAL_SUM` of them is exact.
     """
 
     dtype: DType
@@ -97,6 +99,7 @@ class Fold:
     args: tuple[int, ...]
     loops: tuple[int, ...]
     at: Affine | None = None
+    partial: DType | None = None
 
     @property
     def arity(self) -> int:

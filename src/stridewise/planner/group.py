@@ -161,6 +161,8 @@ class Group:
             high, low = high + whole * variable.size, low + rest * variable.size
         span = self.span(low)
         if span is None or not (known(at_least(span[0], 0)) and known(at_least(radix - 1, span[1]))):
-            return None
+            if steps:
+                return None
+            high, low = flat // radix, flat % radix  # one element, as in ``a.T.flat[5]``: no loop has to divide
         leading = self.digits(high, radices[:-1])
         return leading and [*leading, low]

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from stridewise.graph.nodes import Alloc, Dot, Memory, Node, Reduce
+from stridewise.graph import ops
+from stridewise.graph.nodes import Alloc, Dot, Memory, Node, Reduce, viewed
+from stridewise.layout.dtypes import BOOL
 from stridewise.planner.device import Tuning
 from stridewise.planner.group import Demands, Group, Use
 from stridewise.planner.survey import Facts
@@ -38,7 +40,21 @@ class Profit:
             return self._is_read_in_windows(node, group, index)
         if use.in_product:  # a factor is packed again for each block of the other one
             return facts.cost > self._tuning.cheap or facts.reduces or facts.multiplies
-        return self._is_repeated_by_broadcast(node, group, index, use)
+        return self._is_a_table(node, group, index) or self._is_repeated_by_broadcast(node, group, index, use)
+
+    def _is_a_table(self, node: Node, group: Group, index: Shape) -> bool:
+        """Whether computing it for each read costs more than for each element, with a trip through memory.
+
+        ``np.exp(table)[ids]`` has 256 elements and a million reads. Windows of 50 read each element 50 times.
+        """
+        variables = group.variables(index)
+        is_gathered = any(symbol in group.gathered for size in index for symbol in sizes.symbols_in(size))
+        if not is_gathered and all(len(group.variables([size])) <= 1 for size in index):
+            return False
+        reads = sizes.product(group.extents[variable] for variable in variables)
+        cost, tuning = self._facts[node].cost, self._tuning
+        stored = (cost + tuning.round_trip) * self._elements(node) + reads + tuning.task  # the last is for its launch
+        return self._guards.decide(at_least(cost * reads, stored))
 
     def _is_read_in_windows(self, node: Node, group: Group, index: Shape) -> bool:
         """Whether its index takes more values than it has elements, as under ``sliding_window_view``."""
@@ -72,6 +88,8 @@ class Profit:
         tuning, x = self._tuning, node.operands[0]
         results, length = self._elements(node), sizes.product(x.shape[axis] for axis in node.axes)
         if self._facts[x].order[-1] in node.axes:
+            if self._stops_early(node):
+                return False
             return self._are_few_long_rows(results, length, outermost)
         is_large = at_least(length, 64) & at_least(length * results, 4 * tuning.task)
         is_cached = (
@@ -79,6 +97,13 @@ class Profit:
         )
         return self._guards.decide(is_large & at_least(tuning.few_columns, results)) and (
             outermost or not self._guards.decide(is_cached)
+        )
+
+    def _stops_early(self, node: Reduce) -> bool:
+        """``mask.any()`` is often settled by its first bytes, and threads would each start on a chunk for nothing."""
+        x = node.operands[0]
+        return (
+            x.dtype == BOOL and isinstance(viewed(x), Memory) and node.op in (ops.OR, ops.AND, ops.ARGMAX, ops.ARGMIN)
         )
 
     def keeps_kernel_parallel(self, node: Reduce, group: Group, index: Shape, use: Use) -> bool:

@@ -2,10 +2,10 @@
 
 from collections.abc import Callable
 
-from stridewise.codegen import Vec, minimum, where
+from stridewise.codegen import Vec, maximum, minimum, where
 from stridewise.codegen.vec import suffix_of
 from stridewise.codegen.vmath.floats import builder, patch, shifter, trunc
-from stridewise.layout.dtypes import BOOL, F32, F64, U8, kind
+from stridewise.layout.dtypes import BOOL, F32, F64, U8, integer, kind
 
 
 def _signed(x: Vec) -> bool:
@@ -65,6 +65,42 @@ def _quotient(a: Vec, b: Vec) -> Vec:
     return patch(near, rare, Vec.quotient, a, b)
 
 
+def _high_product(a: Vec, b: Vec) -> Vec:
+    """The upper half of an unsigned product. Vector units multiply 64 bits only by halves."""
+    if (size := a.dtype.itemsize) < 8:
+        wide = integer(2 * size, signed=False)
+        return ((a.to(wide) * b.to(wide)) >> 8 * size).to(a.dtype)
+    (a0, a1), (b0, b1) = ((x & 0xFFFFFFFF, x >> 32) for x in (a, b))
+    middle = a1 * b0 + ((a0 * b0) >> 32)
+    return a1 * b1 + (middle >> 32) + ((a0 * b1 + (middle & 0xFFFFFFFF)) >> 32)
+
+
+def _by_one_number(a: Vec, b: Vec) -> tuple[Vec, Vec]:
+    """Floor quotient and remainder, for a divisor with one lane: a multiplication by its reciprocal.
+
+    With n bits, ``(2**n - 1) // d`` falls short of ``2**n / d`` by at most 1, so the quotient is short by at most 1.
+    A negative dividend is complemented first: ``a // d == ~(~a // d)``.
+    """
+    size = maximum(abs(b).bits(signed=False), 1)
+    reciprocal = size.like(-1).quotient(size).splat(a.lanes)
+    flip, x = a.like(0), a
+    if _signed(a):  # a // -d is -a // d, and the least integer is its own negation but counts as positive
+        minus = b >> (8 * a.dtype.itemsize - 1)
+        x = (a ^ minus) - minus
+        flip = (x & ~(a & minus)) >> (8 * a.dtype.itemsize - 1)
+    x = (x ^ flip).bits(signed=False)
+    short = _high_product(x, reciprocal)
+    quotient = where(x - short * size >= size, short + 1, short).view(a.dtype) ^ flip
+    keep = where(b == 0, b, -1)
+    return quotient & keep, (a - quotient * b) & keep
+
+
+def _one_divisor(a: Vec, b: Vec) -> Vec | None:
+    """LLVM multiplies for a constant by itself, but for 64 bits it does so a lane at a time."""
+    is_wide = a.k.target.lanes(a.dtype.itemsize) > 2
+    return b.scalar if is_wide and (a.dtype.itemsize == 8 or not b.is_constant) else None
+
+
 def _divide(a: Vec, b: Vec) -> tuple[Vec, Vec]:
     """Quotient and remainder as in C; both are 0 for a zero `b`, and the least integer over -1 is itself."""
     minus_one = b == -1 if _signed(b) else b != b
@@ -93,6 +129,8 @@ def fmod(a: Vec, b: Vec) -> Vec:
 def floor_divide(a: Vec, b: Vec) -> Vec:
     if (shift := _exponent_of_two(b)) is not None:
         return a >> shift
+    if (divisor := _one_divisor(a, b)) is not None:
+        return _by_one_number(a, divisor)[0]
     quotient, rest = _divide(a, b)
     return quotient - _disagree(rest, b).to(a.dtype)
 
@@ -100,6 +138,8 @@ def floor_divide(a: Vec, b: Vec) -> Vec:
 def remainder(a: Vec, b: Vec) -> Vec:
     if _exponent_of_two(b) is not None:
         return a & (b - 1)
+    if (divisor := _one_divisor(a, b)) is not None:
+        return _by_one_number(a, divisor)[1]
     rest = fmod(a, b)
     return where(_disagree(rest, b), rest + b, rest)
 

@@ -7,7 +7,8 @@ from collections import defaultdict
 from dataclasses import replace
 
 from stridewise.backends.cpu.tuning import LONG, NARROW
-from stridewise.loopir.kernel import SHORT, Affine, Fold, Kernel, Load
+from stridewise.layout.dtypes import BOOL, I8, I16, I32, U8, U16, holds_every
+from stridewise.loopir.kernel import SHORT, Affine, Apply, Fold, Kernel, Load, Terms, pruned, with_args
 from stridewise.planner.loops import merge, split_reduction, unroll
 from stridewise.planner.storage import Buffer
 from stridewise.symbolic import sizes
@@ -19,6 +20,7 @@ TRANSPOSED, SINGLY = 3, 8  # the effort of filling a vector in these ways, if a 
 DEEP = 1 << 14  # terms in each sum of a product, from which it may be cut in chunks
 LONGEST = 1 << 24  # terms in a chunk, since Ctrl-C is seen only between tasks
 PARTIALS = 1 << 16  # results that the chunks of a split reduction may leave between them
+PARTIAL_TYPES = {BOOL: U8, U8: U16, I8: I16, U16: I32, I16: I32}  # each holds a sum of `PARTIAL_SUM` of its key
 
 
 def arrange(kernel: Kernel, split: tuple[int, ...], guards: Guards) -> tuple[list[Kernel], list[Buffer]]:
@@ -33,6 +35,7 @@ def arrange(kernel: Kernel, split: tuple[int, ...], guards: Guards) -> tuple[lis
         if len(kernel.terms) * SHORT <= UNROLL_LIMIT and _is_small(kernel.extents[loop], SHORT, kernel, guards):
             kernel = unroll(kernel, loop, guards.fix(kernel.extents[loop]))
     kernels, buffers = split_reduction(kernel, split, _chunks)
+    kernels = [_with_partial_sums(kernel) for kernel in kernels]
     return [_with_records(_with_small_steps(_with_lanes(kernel, guards), guards)) for kernel in kernels], buffers
 
 
@@ -73,6 +76,33 @@ def _short_loops(kernel: Kernel) -> list[int]:
         loop for access in kernel.accesses() for loop, step in access.at.strides if step == access.stored.itemsize
     ]
     return list(dict.fromkeys(loops)) if len(kernel.used_loops) > 1 else []
+
+
+def _with_partial_sums(kernel: Kernel) -> Kernel:
+    """Add small integers in a small type first. A vector holds 32 bytes of ``mask.sum()``, and only 4 of its int64s."""
+
+    def source(number: int) -> int:
+        term = kernel.terms[number]
+        return term.args[0] if isinstance(term, Apply) and term.op == "cast" else number
+
+    partials = {}
+    for number, fold in kernel.folds.items():
+        small, *others = {kernel.terms[source(arg)].dtype for arg in fold.args}
+        is_sum = fold.op == "add" and fold.loops and not fold.at and len(fold.args) <= SHORT and not others
+        if is_sum and small in PARTIAL_TYPES and holds_every(fold.dtype, PARTIAL_TYPES[small]):
+            partials[number] = PARTIAL_TYPES[small]
+    if not partials:
+        return kernel
+    terms = Terms()
+    moved: list[int] = []
+    for number, term in enumerate(kernel.terms):
+        if isinstance(term, Fold) and (dtype := partials.get(number)) is not None:
+            args = tuple(terms.apply("cast", dtype, moved[source(arg)]) for arg in term.args)
+            moved.append(terms.add(replace(term, args=args, partial=dtype)))
+        else:
+            moved.append(terms.add(with_args(term, [moved[arg] for arg in term.args])))
+    stores = tuple(replace(store, args=tuple(moved[arg] for arg in store.args)) for store in kernel.stores)
+    return pruned(replace(kernel, terms=tuple(terms.list), stores=stores))
 
 
 def _with_lanes(kernel: Kernel, guards: Guards) -> Kernel:

@@ -38,8 +38,14 @@ def lanes_for(kernel: Kernel, vector_bytes: int) -> int:
     """
     offsets = {arg for term in kernel.terms if isinstance(term, Load) for arg in term.args}
     jumps = {n for n in offsets if not any(isinstance(kernel.terms[each], Load) for each in kernel.cone([n]))}
-    data = kernel.cone(kernel.roots, jumps.__contains__)
-    types = [kernel.terms[n].dtype for n in data if kernel.free[n]] + [store.stored for store in kernel.stores]
+    folds = [fold for fold in kernel.folds.values() if fold.loops]
+    if kernel.across is None and folds:  # what is outside the innermost loops is scalar, whatever its type
+        jumps |= {fold.args[1] for fold in folds if looks_for_records(kernel, fold)}
+        inner = {*kernel.loops[max(kernel.depths, default=0) :][-1:], *(fold.loops[-1] for fold in folds)}
+    else:
+        inner = set(kernel.used_loops)
+    types = [kernel.terms[n].dtype for n in kernel.cone(kernel.roots, jumps.__contains__) if inner & kernel.free[n]]
+    types += [store.stored for store in kernel.stores if not folds or inner.intersection(dict(store.at.strides))]
     floats = [max(dtype.itemsize, 4) for dtype in types if kind(dtype) == "f"]
     return vector_bytes // max(floats or [dtype.itemsize for dtype in types] or [I64.itemsize])
 

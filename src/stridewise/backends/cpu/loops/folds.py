@@ -10,8 +10,9 @@ import numpy as np
 from stridewise.backends.cpu.loops.access import Span
 from stridewise.backends.folds import Parts, combine, gathered, identity, state_types
 from stridewise.codegen import Builder, Vec, where
-from stridewise.layout.dtypes import I64, DType
-from stridewise.loopir.kernel import Fold
+from stridewise.graph import ops as primitives
+from stridewise.layout.dtypes import BOOL, I64, DType, kind
+from stridewise.loopir.kernel import PARTIAL_SUM, Fold
 
 
 def masked(k: Builder, fold: Fold, parts: Parts, span: Span) -> Parts:
@@ -43,6 +44,7 @@ class State:
 
     def take(self, args: Sequence[Vec], span: Span | None) -> None:
         """Fold in the operands of one iteration, or of a span of them."""
+        assert self.fold.partial is None or len(args) * args[0].lanes <= PARTIAL_SUM * self._lanes
         parts = gathered(self.fold, args)
         self._combine(narrowed(self.fold, masked(self.k, self.fold, parts, span), self._lanes) if span else parts)
 
@@ -69,10 +71,24 @@ class Search(State):
         self._extreme = replace(fold, op="maximum" if fold.op == "argmax" else "minimum")
 
     def take(self, args: Sequence[Vec], span: Span | None) -> None:
+        """The args are a span's values, and the position of its first."""
         assert span is not None
         k, (best, position) = self.k, self.parts
         [values] = masked(k, self._extreme, [args[0]], span)
+        is_first = position == np.iinfo(I64).max
+        if values.dtype == BOOL:  # the only record is the first hit
+            hits = values if self.fold.op == "argmax" else ~values
+            self._variables[1].value = where(is_first, args[1], position)
+            with k.when(hits.any()):
+                self._combine([best.like(self.fold.op == "argmax"), args[1] + hits.first()])
+            return
         beats = ~(values <= best) if self.fold.op == "argmax" else ~(values >= best)
-        with k.when(beats.any() | (position == np.iinfo(I64).max)):
+        with k.when(beats.any() | is_first):
             [record] = narrowed(self._extreme, [values], 1)
-            self._combine([record, args[1][0] + ((values == record) | (values != values)).first()])
+            self._combine([record, args[1] + ((values == record) | (values != values)).first()])
+
+    def is_settled(self) -> Vec | None:
+        if kind(self.fold.dtype) == "f":
+            return None
+        unbeatable = primitives.identity("minimum" if self.fold.op == "argmax" else "maximum", self.fold.dtype)
+        return self.parts[0] == int(unbeatable)

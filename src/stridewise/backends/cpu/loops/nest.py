@@ -20,7 +20,7 @@ from stridewise.backends.cpu.loops.tiles import Range, Tile, Tiling
 from stridewise.backends.cpu.loops.traffic import Traffic, prefetch_narrow, prefetch_run
 from stridewise.codegen import Vec, minimum, where
 from stridewise.codegen.convert import encode
-from stridewise.loopir.kernel import Affine, Apply, Fold, Kernel, Load
+from stridewise.loopir.kernel import Affine, Apply, Fold, Index, Kernel, Load
 from stridewise.symbolic.sizes import Size
 
 
@@ -265,10 +265,18 @@ class Nest:
     def _state(self, fold: Fold, lanes: int) -> State:
         if lanes > 1 and choices.looks_for_records(self.kernel, fold):
             return Search(self.k, fold)
+        lanes = lanes if fold.partial is None else min(lanes, self.k.target.lanes(8))
         return State(self.k, fold, folds.state_types(fold), lanes)
 
     def _take(self, state: State, scope: Scope) -> None:
-        state.take(self.terms.values(state.fold.args, scope), scope.span)
+        if isinstance(state, Search):
+            value, position = state.fold.args
+            index = self.kernel.terms[position]
+            assert scope.span is not None and isinstance(index, Index)
+            args = [*self.terms.values([value], scope), self.terms.address(index.at, scope) + scope.span.start]
+        else:
+            args = self.terms.values(state.fold.args, scope)
+        state.take(args, scope.span)
         self._write_running(state.fold, state.parts, scope)
 
     def _write_running(self, fold: Fold, parts: folds.Parts, scope: Scope) -> None:

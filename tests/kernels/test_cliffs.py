@@ -1,0 +1,80 @@
+"""Idioms that a naive schedule makes slower than NumPy: each gives NumPy's answer, by the schedule that avoids that."""
+
+import numpy as np
+import pytest
+from judge import judge
+from numpy.lib.stride_tricks import sliding_window_view as windows
+from schedules import code_of, schedule_of, scheduled, widest
+
+rng = np.random.default_rng(2)
+
+
+def temporary_bytes(function, *args):
+    plan = scheduled(function, *args).plan
+    return sum(map(plan.guards.value, plan.arena.slots))
+
+
+def test_a_table_is_computed_once_if_it_is_read_often():
+    def f(table, ids):
+        return np.exp(table)[ids]
+
+    small, large = rng.random(256), rng.random(100_000)
+    for table, count, is_stored in (small, 100_000, True), (small, 10, False), (large, 1000, False):
+        judge(f, table, ids := rng.integers(0, 256, count), rtol=1e-14)
+        assert (temporary_bytes(f, table, ids) >= table.nbytes) == is_stored
+
+
+@pytest.mark.parametrize(("function", "is_stored"), [(np.sin, True), (np.negative, False)])
+def test_windows_share_what_is_costly(function, is_stored):
+    def f(x):
+        return windows(function(x), 5).sum(axis=1)
+
+    judge(f, x := rng.random(20_000), rtol=1e-14)
+    assert (temporary_bytes(f, x) >= x.nbytes) == is_stored
+
+
+@pytest.mark.parametrize("place", [0, 5, -1, 1234])
+def test_one_element_of_a_flattened_array_needs_no_copy(place):
+    def f(a, i):
+        return a.T.flat[i] + a[::2].ravel()[7]
+
+    judge(f, a := rng.random((30, 40, 5)), place)
+    assert temporary_bytes(f, a, place) == 0
+
+
+@pytest.mark.parametrize("n", [5, 256, 70_001])
+def test_the_first_hit_ends_a_search_of_bools(n):
+    def f(mask):
+        return mask.argmax(axis=-1), mask.argmin(axis=-1), mask[1].argmax(), mask[-1].argmin(), mask[0].any()
+
+    hits = np.array([np.arange(n) >= first for first in (n, n - 1, n // 2, 3, 0)])
+    for mask in hits, ~hits, hits[:, ::-1], (hits * np.uint8(2)).view(bool):
+        judge(f, mask)
+    assert schedule_of(np.argmax, hits[0]) == schedule_of(np.all, hits[0]) == "along"
+
+
+@pytest.mark.parametrize("dtype", ["bool", "uint8", "int8", "uint16", "int16"])
+@pytest.mark.parametrize("shape", [(700, 1031), (20_000, 70, 3)])
+def test_small_integers_are_summed_without_wrapping(dtype, shape):
+    f = lambda x: (x.sum(), x.sum(axis=0), x.sum(axis=(-2, -1)), x.mean(axis=1), x.sum(dtype="u2"))  # noqa: E731
+    ends = (0, 1) if dtype == "bool" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    x = np.full(shape, max(ends, key=abs), dtype)
+    x[::7, ::5] = min(ends, key=abs)
+    judge(f, x[:700])
+
+
+def test_bools_are_counted_a_vector_of_bytes_at_a_time():
+    assert widest("add", np.count_nonzero, np.ones(1000, bool)) == 2 * 32
+
+
+@pytest.mark.parametrize("dtype", ["i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8"])
+def test_division_by_one_number(dtype):
+    def f(x, d):
+        return x // d[:, None], x % d[:, None], x // 7, x % 100
+
+    low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
+    edges = [n for base in (low, 0, high // 2, high // 3, high) for n in range(base - 3, base + 4) if low <= n <= high]
+    x = rng.integers(low, high, 200, dtype)
+    x = np.concatenate([np.array(edges, dtype), x >> rng.integers(0, 8 * x.itemsize, 200, dtype)])
+    judge(f, x, x[:100])
+    assert "div <" not in code_of(lambda x: x // x[0], x)
