@@ -11,7 +11,7 @@ import stridewise as sw
 from stridewise.codegen import Module, narrow
 from stridewise.codegen.target import available
 from stridewise.layout.dtypes import F32, I64, U8
-from stridewise.layout.narrow import MINIFLOATS
+from stridewise.layout.narrow import MINIFLOATS, limits
 from stridewise.runtime import link
 
 E4M3, INT4 = ml_dtypes.float8_e4m3fn, ml_dtypes.int4
@@ -38,6 +38,13 @@ def test_every_code_and_every_tie(name, target):
         floats = ((np.arange(1 << 16, dtype=np.uint32)[:, None] << 16) + np.uint32([0, 1, 0xFFFF])).view(F32).ravel()
         with np.errstate(all="ignore"):
             assert_same(converted(target, lambda x: narrow.encode(form, x), floats, U8), floats.astype(dtype).view(U8))
+
+
+@pytest.mark.parametrize("name", [*MINIFLOATS, "int4", "uint4"])
+def test_limits(name):
+    dtype = np.dtype(getattr(ml_dtypes, name))
+    info = ml_dtypes.iinfo(dtype) if "int" in name else ml_dtypes.finfo(dtype)
+    assert limits(dtype) == (float(info.min), float(info.max))
 
 
 USES = {

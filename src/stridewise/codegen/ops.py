@@ -163,7 +163,6 @@ TABLE: dict[str, Impl] = {
     "ldexp": Impl(exact.ldexp, cost=16),
     # Narrow types
     "nibble": Impl(integers=narrow.nibble, cost=2),
-    "nibble_for_int8": Impl(integers=narrow.nibble, cost=2),
     **{f"decoding of {name}": Impl(integers=partial(narrow.decode, form), cost=4) for name, form in MINIFLOATS.items()},
     **{
         f"encoding of {name}": Impl(partial(narrow.encode, form), cost=14)

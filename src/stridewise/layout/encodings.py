@@ -27,7 +27,7 @@ from stridewise.layout.fields import (
     records,
     trits,
 )
-from stridewise.layout.formats import BLOCK_TYPES, BlockType
+from stridewise.layout.formats import BLOCK_TYPES, BlockType, ElementType
 
 
 @dataclass(frozen=True)
@@ -135,9 +135,9 @@ _BY_NAME = {
 ENCODINGS = {BLOCK_TYPES[name]: encoding for name, encoding in _BY_NAME.items()}
 
 
-def check_readable(block_type: BlockType) -> None:
+def check_readable(block_type: ElementType) -> None:
     """Raise now, rather than while compiling, if the type or a codebook of its is unknown."""
-    if block_type not in ENCODINGS:
+    if not isinstance(block_type, BlockType) or block_type not in ENCODINGS:
         raise LayoutError(f"stridewise can't read {block_type}, which ggml uses only for its own activations")
     len(ENCODINGS[block_type].quants)  # which takes the length of a codebook's rows
 

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from stridewise.layout.checks import LayoutError
-from stridewise.layout.dtypes import DType
+from stridewise.layout.dtypes import F32, DType
 
 
 @dataclass(frozen=True)
@@ -20,6 +20,16 @@ class BlockType:
 
     def __str__(self) -> str:
         return self.name
+
+
+@dataclass(frozen=True)
+class PackedType(BlockType):
+    """One of oneDNN's 4-bit types: two elements to a byte, the first in its low half.
+
+    `values` names the dtype of ml_dtypes that holds the same numbers, with a byte for each.
+    """
+
+    values: str
 
 
 ElementType: TypeAlias = DType | BlockType
@@ -58,6 +68,11 @@ BLOCK_TYPES = {
     )
 }
 
+PACKED_TYPES = {
+    name: PackedType(name, 2, 1, values)
+    for name, values in (("s4", "int4"), ("u4", "uint4"), ("f4_e2m1", "float4_e2m1fn"))
+}
+
 # NumPy's name: ggml's, oneDNN's, and other spellings (MLIR's, PyTorch's).
 _NAMES: dict[str, tuple[str | None, str | None, str]] = {
     "bool": (None, None, ""),
@@ -77,6 +92,12 @@ _NAMES: dict[str, tuple[str | None, str | None, str]] = {
     "bfloat16": ("bf16", "bf16", ""),
     "float8_e5m2": (None, "f8_e5m2", "f8e5m2"),
     "float8_e4m3fn": ("f8_e4m3", "f8_e4m3", "f8e4m3fn"),
+    "float8_e8m0fnu": (None, "e8m0", "f8e8m0fnu"),
+    "float8_e5m2fnuz": (None, None, "f8e5m2fnuz"),
+    "float8_e4m3fnuz": (None, None, "f8e4m3fnuz"),
+    "float4_e2m1fn": (None, None, "f4e2m1fn"),
+    "int4": (None, None, ""),
+    "uint4": (None, None, ""),
 }
 _SPELLINGS = {
     spelling: name
@@ -92,17 +113,35 @@ def find_type(name: str) -> ElementType | None:
     word = name.lower()
     if word not in _SPELLINGS:
         word = next((word.removeprefix(prefix) for prefix in _PREFIXES if word.startswith(prefix)), word)
-    if word in BLOCK_TYPES:
-        return BLOCK_TYPES[word]
+    if word in BLOCK_TYPES or word in PACKED_TYPES:
+        return BLOCK_TYPES.get(word) or PACKED_TYPES[word]
     if word in _SPELLINGS:
-        if _SPELLINGS[word].startswith(("bfloat", "float8")):
-            import ml_dtypes
-
-            scalar: type[np.generic] = getattr(ml_dtypes, _SPELLINGS[word])
-            return np.dtype(scalar)
-        return np.dtype(_SPELLINGS[word])
+        return _named(_SPELLINGS[word])
     codes = {np.dtype(code).str[1:] for code in "?bhiqBHIQefdFD"}
     return np.dtype(word) if word.startswith(("<", ">", "|")) and word[1:] in codes else None
+
+
+def _named(name: str) -> DType:
+    if not hasattr(np, name):
+        import ml_dtypes  # noqa: F401  (teaches NumPy its names)
+
+    return np.dtype(name)
+
+
+def value_type(dtype: ElementType) -> DType:
+    """The dtype of an array of the same values."""
+    if isinstance(dtype, PackedType):
+        return _named(dtype.values)
+    return F32 if isinstance(dtype, BlockType) else dtype
+
+
+def packed_type(dtype: ElementType) -> ElementType:
+    """The type that holds a dtype's values in the fewest bytes."""
+    return next((packed for packed in PACKED_TYPES.values() if packed.values == dtype.name), dtype)
+
+
+def is_ggml_block(dtype: ElementType) -> bool:
+    return isinstance(dtype, BlockType) and not isinstance(dtype, PackedType)
 
 
 def element_type(dtype: TypeLike) -> ElementType:
@@ -127,11 +166,11 @@ def type_name(dtype: ElementType) -> str:
 
 
 def ggml_name(dtype: ElementType) -> str:
-    return dtype.name if isinstance(dtype, BlockType) else _name_in("ggml", 0, dtype)
+    return dtype.name if is_ggml_block(dtype) else _name_in("ggml", 0, dtype)
 
 
 def onednn_name(dtype: ElementType) -> str:
-    return _name_in("oneDNN", 1, dtype)
+    return dtype.name if isinstance(dtype, PackedType) else _name_in("oneDNN", 1, dtype)
 
 
 def _name_in(library: str, column: int, dtype: ElementType) -> str:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from stridewise.layout import ggml, nvfuser, onednn, strided
 from stridewise.layout.checks import LayoutError, LayoutIndexError, integers, same_length, sizes
-from stridewise.layout.formats import BlockType, TypeLike, element_type, ggml_name
+from stridewise.layout.formats import BlockType, PackedType, TypeLike, element_type, ggml_name, is_ggml_block
 from stridewise.layout.onednn import Block, block_counts
 from stridewise.layout.picture import draw
 from stridewise.layout.placement import Placement
@@ -20,7 +20,8 @@ class Layout(Placement):
     """A shape, byte strides and an element type, in NumPy's axis order. It holds no data.
 
     An axis may be split into inner `blocks`, which lie densely and innermost; its stride then steps from one whole
-    block to the next. A block-quantised type has one such block, whose elements share an address.
+    block to the next. A block-quantised type has one such block, whose elements share an address. So has a 4-bit
+    type, as its last: the pair in a byte.
 
     Layouts are equal when they place elements alike from their first one on: neither `offset` nor a stride that is
     never used (of a size-1 axis, or of an empty tensor) counts.
@@ -183,16 +184,21 @@ class Layout(Placement):
     ) -> "Layout":
         """From a format tag. `strides`, in elements, replace the tag's dense ones."""
         element, dims = element_type(dtype), sizes("dims", dims)
-        if isinstance(element, BlockType):
+        if is_ggml_block(element):
             raise LayoutError(f"oneDNN has no type {element}")
         parsed = onednn.parse_tag(tag, len(dims))
         strides = parsed.strides(dims) if strides is None else integers("strides", strides)
         same_length(dims=dims, strides=strides)
+        if isinstance(element, PackedType):
+            strides, blocks = onednn.in_pairs(dims, strides, parsed.blocks)
+            return cls(dims, strides, element, blocks=blocks)
         return cls(dims, [step * element.itemsize for step in strides], element, blocks=parsed.blocks)
 
     def to_onednn(self) -> onednn.MemoryDesc:
-        if isinstance(self.dtype, BlockType):
+        if is_ggml_block(self.dtype):
             raise LayoutError(f"oneDNN has no type {self.dtype}")
+        if isinstance(self.dtype, PackedType):
+            return onednn.describe(self.dtype, self.shape, *onednn.from_pairs(self.shape, self.strides, self.blocks))
         return onednn.describe(self.dtype, self.shape, self._element_strides("oneDNN"), self.blocks)
 
     def _repr_svg_(self) -> str:

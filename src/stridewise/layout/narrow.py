@@ -44,6 +44,19 @@ def is_narrow(dtype: DType) -> bool:
     return dtype.name in MINIFLOATS or dtype.name in INTEGER_BITS
 
 
+def limits(dtype: DType) -> tuple[float, float]:
+    """The least and the greatest finite value of a narrow type."""
+    if dtype.name in INTEGER_BITS:
+        count = 1 << INTEGER_BITS[dtype.name]
+        return (0, count - 1) if widened(dtype) == U8 else (-count // 2, count // 2 - 1)
+    form = MINIFLOATS[dtype.name]
+    steps = 1 << form.mantissa_bits
+    special = {"ieee": steps, "fn": 1, "fnu": 1}.get(form.specials, 0)  # of the highest codes
+    exponent, mantissa = divmod((steps << form.exponent_bits) - 1 - special, steps)
+    greatest = 2.0 ** (exponent - form.bias) * (1 + mantissa / steps)
+    return 2.0**-form.bias if form.specials == "fnu" else -greatest, greatest
+
+
 def widened(dtype: DType) -> DType:
     """The dtype that holds a narrow one's values. Any other holds its own."""
     if dtype.name in INTEGER_BITS:

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from stridewise.layout.checks import LayoutError
 from stridewise.layout.classes import classify
-from stridewise.layout.formats import ElementType, onednn_name
+from stridewise.layout.formats import ElementType, PackedType, onednn_name
 
 LETTERS = "abcdefghijkl"  # oneDNN has at most 12 axes
 
@@ -97,6 +97,39 @@ def parse_tag(text: str, rank: int) -> Tag:
     return Tag(tuple(map(letters.index, outer)), tuple(Block(letters.index(c), int(size)) for size, c in inner))
 
 
+def in_pairs(shape: Sequence[int], strides: Sequence[int], blocks: Sequence[Block]) -> tuple[list[int], list[Block]]:
+    """For 4-bit elements: strides in bytes, and blocks that end in the pair that shares a byte."""
+    counts, blocks = block_counts(shape, blocks), [block for block in blocks if block.size > 1]
+    stepping = [axis for axis, count in enumerate(counts) if count > 1 and 0 not in shape]
+    if blocks:
+        axis, size = blocks.pop()
+        if size % 2:
+            raise LayoutError(f"4-bit elements lie two to a byte, so the innermost block must be even, not {size}")
+        blocks.append(Block(axis, size // 2))
+        halved = [stride // 2 for stride in strides]
+    else:
+        adjacent = [axis for axis in stepping if strides[axis] == 1]
+        single = [axis for axis in range(len(shape)) if axis not in stepping]
+        if not adjacent and not single:
+            raise LayoutError("4-bit elements lie two to a byte, so some axis must have the stride 1")
+        axis = (adjacent or single)[-1]
+        stepping = [other for other in stepping if other != axis]
+        halved = [1 if other == axis else stride // 2 for other, stride in enumerate(strides)]
+    if odd := [strides[other] for other in stepping if strides[other] % 2]:
+        raise LayoutError(f"4-bit elements lie two to a byte, so a stride of {odd[0]} would end in the middle of one")
+    return halved, [*blocks, Block(axis, 2)]
+
+
+def from_pairs(shape: Sequence[int], strides: Sequence[int], blocks: Sequence[Block]) -> tuple[list[int], list[Block]]:
+    """The inverse of `in_pairs`."""
+    (*outer, (axis, _)), doubled = blocks, [2 * stride for stride in strides]
+    if not outer and strides[axis] == 1:
+        doubled[axis] = 1
+        return doubled, []
+    size = outer.pop().size if outer and outer[-1].axis == axis else 1
+    return doubled, [*outer, Block(axis, 2 * size)]
+
+
 @dataclass(frozen=True)
 class MemoryDesc:
     """A `dnnl::memory::desc`. `tag` is in the letters a, b, c..., and None where the strides match no tag."""
@@ -130,7 +163,7 @@ def describe(dtype: ElementType, shape: Sequence[int], strides: Sequence[int], b
         dims=tuple(shape),
         dtype=onednn_name(dtype),
         padded_dims=tuple(count * size for count, size in zip(counts, block_sizes(blocks, len(shape)))),
-        size_bytes=0 if 0 in shape else run * dtype.itemsize,
+        size_bytes=0 if 0 in shape else -(-run // 2) if isinstance(dtype, PackedType) else run * dtype.itemsize,
         strides=tuple(map(abs, strides)),
         inner_blks=tuple(block.size for block in blocks),
         inner_idxs=tuple(block.axis for block in blocks),

@@ -60,7 +60,7 @@ def draw(layout: Placement, title: str, innermost_first: bool = False) -> Pictur
         return Picture(title, "There are no elements.", [], "No memory is used.", [], {})
     item = "element"
     if isinstance(layout.dtype, BlockType):
-        item, layout = f"{layout.dtype.name} block", layout.storage
+        item, layout = f"{layout.dtype.name} {'pair' if layout.dtype.block == 2 else 'block'}", layout.opaque
     storage, itemsize = layout.storage, layout.dtype.itemsize
     slot = math.gcd(itemsize, *(stride for size, stride in zip(storage.shape, storage.strides) if size > 1))
     unit, scale = (f"{item}s", itemsize) if slot == itemsize else ("bytes", 1)

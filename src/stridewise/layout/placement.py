@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from stridewise.layout import strided
 from stridewise.layout.checks import LayoutError, LayoutIndexError, integers, same_length, sizes
 from stridewise.layout.classes import LayoutClass, classify
-from stridewise.layout.formats import BlockType, ElementType, TypeLike, element_type, type_name
+from stridewise.layout.formats import BlockType, ElementType, PackedType, TypeLike, element_type, type_name
 from stridewise.layout.onednn import Block, block_counts, block_sizes
 
 MAX_RANK = 64  # NumPy's limit
@@ -41,7 +41,7 @@ class Placement:
         shape, element = sizes("shape", shape), element_type(dtype)
         inner = _checked_blocks(shape, element, blocks)
         counts = block_counts(shape, inner)
-        items = 1 if isinstance(element, BlockType) else math.prod(block.size for block in inner)
+        items = math.prod(block.size for block in inner[: -1 if isinstance(element, BlockType) else None])
         steps = strided.dense_strides(counts, items * element.itemsize) if strides is None else strides
         if math.prod(max(count, 1) for count in counts) * items * element.itemsize >= 2**63:
             raise LayoutError(f"a tensor of shape {shape} is too large: its bytes can't be counted in 63 bits")
@@ -71,16 +71,24 @@ class Placement:
         return tuple(map(operator.mul, block_counts(self.shape, self.blocks), self.block_shape))
 
     @cached_property
+    def opaque(self) -> Self:
+        """The same bytes, with one item for each quantised block or pair of 4-bit elements."""
+        if not isinstance(self.dtype, BlockType):
+            return self
+        shape, item = block_counts(self.shape, self.blocks[-1:]), np.dtype((np.void, self.dtype.itemsize))
+        return type(self)(shape, self.strides, item, self.offset, self.blocks[:-1])
+
+    @cached_property
     def storage(self) -> Self:
         """The same bytes with no blocks: each axis counts whole blocks, and the inner blocks follow as new axes.
 
-        For a block-quantised type there are no new axes, and each item is one opaque block.
+        A type's own block, which is the last, gets no new axis: it is one opaque item.
         """
         if not self.blocks:
             return self
-        counts = block_counts(self.shape, self.blocks)
         if isinstance(self.dtype, BlockType):
-            return type(self)(counts, self.strides, np.dtype((np.void, self.dtype.itemsize)), self.offset)
+            return self.opaque.storage
+        counts = block_counts(self.shape, self.blocks)
         inner = Placement([block.size for block in self.blocks], dtype=self.dtype)
         return type(self)(counts + inner.shape, self.strides + inner.strides, self.dtype, self.offset)
 
@@ -134,7 +142,7 @@ class Placement:
         total = np.full(self.shape, self.offset, np.int64)
         for axis, size in enumerate(self.shape if self.size else ()):
             along, index = np.zeros(size, np.int64), np.arange(size)
-            inner_strides = self.storage.strides[self.ndim :] or (0,) * len(self.blocks)
+            inner_strides = (*self.storage.strides[self.ndim :], 0)[: len(self.blocks)]
             for block, stride in zip(reversed(self.blocks), reversed(inner_strides)):
                 if block.axis == axis:
                     index, within = np.divmod(index, block.size)
@@ -189,9 +197,15 @@ def _checked_blocks(shape: tuple[int, ...], dtype: ElementType, given: Iterable[
         raise LayoutError(f"a layout has at most {MAX_RANK} axes, and this one has {len(shape) + len(blocks)}")
     if not isinstance(dtype, BlockType):
         return tuple(block for block in blocks if block.size > 1)
+    if not shape:
+        raise LayoutError(f"{dtype} has blocks of {dtype.block}, and a row of 1 is not a whole number of blocks")
     blocks = blocks or (Block(len(shape) - 1, dtype.block),)
+    if isinstance(dtype, PackedType):
+        if blocks[-1].size != dtype.block:
+            raise LayoutError(f"the last block of {dtype} is the pair in a byte, so its size must be 2")
+        return tuple(block for block in blocks if block.size > 1)
     if [block.size for block in blocks] != [dtype.block]:
         raise LayoutError(f"{dtype} has one block of {dtype.block} elements, and takes no others")
-    if (size := shape[blocks[0].axis] if shape else 1) % dtype.block:
+    if (size := shape[blocks[0].axis]) % dtype.block:
         raise LayoutError(f"{dtype} has blocks of {dtype.block}, and a row of {size} is not a whole number of blocks")
     return blocks

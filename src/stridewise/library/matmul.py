@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,8 +13,12 @@ from stridewise.backends.cpu.matmul.arithmetic import Arithmetic
 from stridewise.codegen.target import host
 from stridewise.compiler import jit
 from stridewise.layout.dtypes import F32, F64, I32, I64, DType, integer, native
+from stridewise.layout.formats import PackedType, packed_type
 from stridewise.layout.layout import Layout
+from stridewise.layout.narrow import is_narrow, widened
 from stridewise.layout.onednn import Block, Tag
+from stridewise.library import integer_sums
+from stridewise.library.packed import PER_WORD
 from stridewise.library.post_ops import BINARY, ELTWISE
 from stridewise.library.primitive import Primitive
 from stridewise.library.reorder import laid_out, refuse_tensor, saturated
@@ -24,15 +29,19 @@ _ON_COMPLEX = ("sum", "add", "sub", "mul", "div", "eq", "ne", "select")
 
 
 def _pack(w: ArrayLike | Tensor) -> Tensor:
-    """A copy of the right-hand matrix of a product, laid out as this CPU's kernels read it best."""
+    """A copy of the right-hand matrix of a product, as this CPU's kernels read it best. 4 bits are stored as 4 bits."""
     w = np.asarray(w)
     if w.ndim < 2:
         raise ValueError(f"pack needs a matrix or a stack of them, not an array of shape {w.shape}")
     dtype, (*batch, depth, columns) = native(w.dtype), range(w.ndim)
-    arithmetic = Arithmetic.of(dtype, dtype, dtype, host())
-    # One instruction multiplies several narrow integers along K, so those lie in whole columns.
-    panels = (Block(columns, arithmetic.panel(host())),) if arithmetic.group == 1 else ()
-    return laid_out(w, Layout.from_onednn(w.shape, dtype, str(Tag((*batch, columns, depth), panels))))
+    element = packed_type(dtype)
+    if is_narrow(w.dtype):  # in rows. With 4 bits, each lane loads a word that lasts it for several steps along K
+        tag = Tag((*batch, depth, columns), (Block(depth, PER_WORD),) * isinstance(element, PackedType))
+    else:
+        arithmetic = Arithmetic.of(dtype, dtype, dtype, host())
+        # One instruction multiplies several narrow integers along K, so those lie in whole columns.
+        tag = Tag((*batch, columns, depth), (Block(columns, arithmetic.panel(host())),) * (arithmetic.group == 1))
+    return laid_out(w, Layout.from_onednn(w.shape, element, str(tag)))
 
 
 pack = Primitive(_pack, lambda w: refuse_tensor())
@@ -60,12 +69,14 @@ def matmul(
         y = each of post_ops in turn
         result = y / out_scale + out_zero_point
 
-    Each attribute broadcasts to the array that it belongs to. A post-op is a name, or a tuple of a name and its
-    arguments: ``"gelu_erf"``, ``("clip", 0, 6)``, ``("add", array)``, or ``("sum", scale, zero_point)``, which adds
-    ``scale * (out - zero_point)``. Narrow integers are summed exactly in int32, which is then the default `dtype`.
-    An integer result is rounded half to even, and saturates.
+    Each attribute broadcasts to the array that it belongs to. One of `a` or `b` may instead have an entry for each
+    group along K: a `b_scale` of shape (K // 32, N) serves groups of 32.
+
+    A post-op is a name, or a tuple of a name and its arguments: ``"gelu_erf"``, ``("clip", 0, 6)``, ``("add", array)``,
+    or ``("sum", scale, zero_point)``, which adds ``scale * (out - zero_point)``. Narrow integers are summed exactly,
+    and their default `dtype` is int32. An integer result is rounded half to even, and saturates.
     """
-    left, right = np.asarray(a), np.asarray(b)
+    left, right = _values(a), _values(b)
     shape = _result_shape(left, right)
     if out is not None and not isinstance(out, np.ndarray):
         raise TypeError(f"matmul: out must be an ndarray, not a {type(out).__name__}")
@@ -79,8 +90,11 @@ def matmul(
     if isinstance(post_ops, str):
         raise TypeError(f"matmul: post_ops is a list, such as [{post_ops!r}]")
     factors = [
-        (x, _attribute(f"{name}_zero_point", zero, x.shape), _attribute(f"{name}_scale", scale, x.shape))
-        for name, x, zero, scale in (("a", left, a_zero_point, a_scale), ("b", right, b_zero_point, b_scale))
+        (x, _grouped(f"{name}_zero_point", zero, x.shape, k), _grouped(f"{name}_scale", scale, x.shape, k))
+        for name, x, zero, scale, k in (
+            ("a", left, a_zero_point, a_scale, -1),
+            ("b", right, b_zero_point, b_scale, -min(right.ndim, 2)),
+        )
     ]
     steps = [
         *_binary_step("add", "bias", bias, shape),
@@ -101,6 +115,12 @@ def matmul(
         return y if shape else y[()]
     out[...] = y
     return out
+
+
+def _values(x: Any) -> Any:
+    """As an array. f8 and 4-bit types have no arithmetic, so kernels widen them as they are read."""
+    x = np.asarray(x)
+    return x.astype(widened(x.dtype)) if is_narrow(x.dtype) else x
 
 
 def _result_shape(a: Any, b: Any) -> tuple[int, ...]:
@@ -131,10 +151,8 @@ def _dtypes(a: DType, b: DType, wanted: DTypeLike | None, out: Any, shifted: boo
     summed = natural if natural.itemsize >= 4 else I32 if natural.kind in "biu" else F32
     default = summed if natural.kind in "biu" else natural
     result = out.dtype if out is not None else default if wanted is None else np.result_type(wanted)
-    if summed.kind == "u" and shifted:  # the sum may be negative
-        summed = I64
-    elif summed.kind in "iu" and result.kind in "iu" and result.itemsize == 8:
-        summed = integer(8, signed=summed.kind == "i")
+    if summed.kind in "iu":  # the most that it may take
+        summed = integer(8, signed=summed.kind == "i" or shifted)
     elif summed.kind in "fc" and _is_double(result):
         summed = np.result_type(summed, F64)
     return result, summed
@@ -144,12 +162,33 @@ def _attribute(name: str, value: Any, shape: tuple[int, ...]) -> Any:
     """As an array with an axis for each of `shape`."""
     if value is None:
         return None
-    x = np.asarray(value)
+    x = _values(value)
     if x.dtype.kind not in "biufV":
         raise TypeError(f"matmul: {name} must hold real numbers, not {x.dtype}")
     if x.ndim > len(shape) or any(m != 1 and m != n for m, n in zip(x.shape[::-1], shape[::-1])):
-        raise ValueError(f"matmul: {name} has the shape {x.shape}, which does not broadcast to {shape}")
+        raise ValueError(_misfit(name, x, shape))
     return x[(*[None] * (len(shape) - x.ndim), ...)]
+
+
+def _grouped(name: str, value: Any, shape: tuple[int, ...], k: int) -> Any:
+    """An attribute of a factor whose axis `k` is K. To have groups it must spell out both axes of a matrix."""
+    if value is None:
+        return None
+    x = integer_sums.narrowed(value) if name.endswith("zero_point") else value
+    x, depth = _values(x), shape[k]
+    if x.ndim < min(len(shape), 2) or x.shape[k] == 1 or x.shape[k] == depth:
+        return _attribute(name, x, shape)
+    groups = x.shape[k]
+    if not 0 < groups < depth or depth % groups:
+        raise ValueError(f"{_misfit(name, x, shape)}, and {groups} groups do not divide K, which is {depth}")
+    if x.ndim > len(shape) or any(x.shape[n] != 1 and x.shape[n] != shape[n] for n in range(-x.ndim, 0) if n != k):
+        raise ValueError(f"{_misfit(name, x, shape)}, even as {groups} groups along K")
+    size = operator.index(depth // groups)  # a kernel is made for one size of group, and any number of them
+    return _attribute(name, np.repeat(x, size, axis=k), shape)
+
+
+def _misfit(name: str, x: Any, shape: tuple[int, ...]) -> str:
+    return f"matmul: {name} has the shape {x.shape}, which does not broadcast to {shape}"
 
 
 def _binary_step(operation: str, name: str, value: Any, shape: tuple[int, ...]) -> list[tuple[Any, ...]]:
@@ -217,7 +256,7 @@ def _scaled_product(left: list[Any], right: list[Any], summed: DType, real: DTyp
     ]
     fractions = any(x is not None for x in early) or not all(x is None or _is_integer(x) for x in (a_zero, b_zero))
     if summed.kind in "iu" and not fractions:
-        y = _integer_product(a.astype(summed), b.astype(summed), a_zero, b_zero)
+        y = integer_sums.product(a, b, a_zero, b_zero, summed)
     else:
         summed = real if summed.kind in "iu" else summed
         y = _dequantised(a, a_zero, early[0], summed) @ _dequantised(b, b_zero, early[1], summed)
@@ -230,17 +269,3 @@ def _scaled_product(left: list[Any], right: list[Any], summed: DType, real: DTyp
 def _dequantised(x: Any, zero: Any, scale: Any, dtype: DType) -> Any:
     x = x.astype(dtype) if zero is None else x.astype(dtype) - zero.astype(dtype)
     return x if scale is None else x * scale.astype(dtype)
-
-
-def _integer_product(a: Any, b: Any, a_zero: Any, b_zero: Any) -> Any:
-    """``(a - p) @ (b - q)`` as ``a @ b - p @ b - (a - p) @ q``, so that the large product keeps its narrow operands."""
-    corrections, depth = [], a.shape[-1]
-    if a_zero is not None:
-        corrections.append(np.broadcast_to(a_zero.astype(a.dtype), (*a_zero.shape[:-1], depth)) @ b)
-    if b_zero is not None:
-        column = np.broadcast_to(b_zero.astype(a.dtype), (*b_zero.shape[:-2], depth, b_zero.shape[-1]))
-        corrections.append(_dequantised(a, a_zero, None, a.dtype) @ column)
-    y = a @ b
-    for correction in corrections:
-        y = y - correction
-    return y

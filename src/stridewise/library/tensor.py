@@ -15,6 +15,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from stridewise.compiler import jit
 from stridewise.errors import TraceError
+from stridewise.frontends.numpy.narrow import Narrow
 from stridewise.frontends.numpy.numbers import as_size
 from stridewise.frontends.numpy.operands import same_size
 from stridewise.frontends.numpy.trace import current
@@ -24,8 +25,10 @@ from stridewise.graph.nodes import Dequantize
 from stridewise.layout.checks import LayoutError
 from stridewise.layout.dtypes import F32, U8, DType
 from stridewise.layout.encodings import check_readable
-from stridewise.layout.formats import BlockType, type_name
+from stridewise.layout.formats import BlockType, PackedType, is_ggml_block, type_name, value_type
 from stridewise.layout.layout import Layout
+from stridewise.layout.narrow import is_narrow
+from stridewise.library import packed
 from stridewise.symbolic.indexing import IndexMap, unit
 
 Activations: TypeAlias = Literal["float32", "int8"]
@@ -59,7 +62,7 @@ def _product(a: Any, b: Any, **options: Any) -> Any:
 
 
 @jit(strict=True)
-def _dequantized(tensor: Tensor) -> NDArray[Any]:
+def _decoded(tensor: Tensor) -> NDArray[Any]:
     return np.array(tensor)
 
 
@@ -73,17 +76,22 @@ class Tensor(NDArrayOperatorsMixin, Wrapper):
 
     Inside `jit`, and in a matrix product, it is read where it lies. Anything else gets an unpacked copy.
     Block-quantised data reads as float32. With ``activations="int8"``, a product with it may round the other factor.
+    4-bit data reads as the type of ml_dtypes that has a byte for each element.
     """
 
     def __init__(self, buffer: Any, layout: Layout, *, activations: Activations = "float32") -> None:
         check_activations(activations)
         self.layout, self.shape, self.ndim = layout, layout.shape, layout.ndim
-        self.dtype = F32 if isinstance(layout.dtype, BlockType) else layout.dtype
+        self.dtype = value_type(layout.dtype)
         self.storage: NDArray[Any] = layout.view(buffer)
         """The data, with the shape of ``layout.storage``."""
         self._buffer, self._activations = buffer, activations
         self._encoding = f"{layout.dtype} {layout.blocks} {activations}"  # one thing for a trace to guard
-        if isinstance(layout.dtype, BlockType):
+        self._blocks = layout.blocks
+        if isinstance(layout.dtype, PackedType):
+            words, self._blocks = packed.in_words(layout)
+            self._words, self._encoding = words.view(buffer), f"{layout.dtype} {self._blocks}"
+        elif isinstance(layout.dtype, BlockType):
             self._axis = layout.blocks[0].axis
             self._rows = np.moveaxis(self.storage, self._axis, -1)[..., None].view(U8)  # (..., blocks, itemsize)
             if layout.size and self._rows.shape[-2] > 1 and self._rows.strides[-2] != layout.dtype.itemsize:
@@ -108,11 +116,9 @@ class Tensor(NDArrayOperatorsMixin, Wrapper):
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         if copy is False:
             raise ValueError("a Tensor can't be unpacked without a copy")
-        if isinstance(self.layout.dtype, BlockType):
+        if is_ggml_block(self.layout.dtype):
             check_readable(self.layout.dtype)
-            result = _dequantized(self)
-        else:
-            result = self._from_pieces()
+        result = _decoded(self) if isinstance(self.layout.dtype, BlockType) else self._from_pieces()
         return result if dtype is None else result.astype(dtype, copy=False)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
@@ -132,7 +138,7 @@ class Tensor(NDArrayOperatorsMixin, Wrapper):
     def __getitem__(self, key: Any) -> Any:
         """Of a quantised table, only the rows that are asked for are unpacked."""
         block_type = self.layout.dtype
-        if not isinstance(block_type, BlockType) or not 0 < self._axis == self.ndim - 1 or not _picks_rows(key):
+        if not is_ggml_block(block_type) or not 0 < self._axis == self.ndim - 1 or not _picks_rows(key):
             return self._unpacked()[key]
         rows = np.ascontiguousarray(self._rows[key])
         picked = Tensor(rows, Layout((*rows.shape[:-2], self.shape[-1]), dtype=block_type))
@@ -152,18 +158,19 @@ class Tensor(NDArrayOperatorsMixin, Wrapper):
         return array
 
     def _from_pieces(self) -> NDArray[Any]:
-        result = empty(self.shape, self.dtype)
+        bits = U8 if is_narrow(self.dtype) else self.dtype
+        result = empty(self.shape, bits)
         for region, padded, storage in self._pieces():
             part = _view(result, region)
-            whole = part if part.shape == padded else empty(padded, self.dtype)
-            assign(whole.reshape(storage.shape), storage)
+            whole = part if part.shape == padded else empty(padded, bits)
+            assign(whole.reshape(storage.shape), storage.view(bits))
             if whole is not part:
                 assign(part, whole[tuple(map(slice, part.shape))])
-        return result
+        return result if bits == self.dtype else result.view(self.dtype)
 
     def _digits(self) -> list[list[int]]:
         """For each axis, the axes of `storage` that make it up, the most significant first."""
-        inner = list(enumerate(self.layout.blocks, self.ndim))
+        inner = list(enumerate(self._blocks, self.ndim))
         return [[axis, *(place for place, block in inner if block.axis == axis)] for axis in range(self.ndim)]
 
     def _pieces(self) -> Iterator[Piece]:
@@ -184,14 +191,18 @@ class Tensor(NDArrayOperatorsMixin, Wrapper):
                 assign(whole[tuple(map(slice, part.shape))], part)
             copy(storage, whole.reshape(storage.shape))
 
-    def as_tracer(self, read: Callable[[str], Any]) -> Tracer:
+    def as_tracer(self, read: Callable[[str], Any]) -> Tracer | Narrow:
         read("_encoding")
-        if isinstance(self.layout.dtype, BlockType):
-            tracer = self._traced_blocks(read("_rows"), self.layout.dtype)
+        element = self.layout.dtype
+        if isinstance(element, PackedType):
+            tracer = self._traced_pieces(packed.traced_values(read("_words"), self.dtype), read("shape"))
+        elif isinstance(element, BlockType):
+            tracer = self._traced_blocks(read("_rows"), element)
         else:
-            tracer = self._traced_pieces(read("storage"), read("shape"))
+            storage = read("storage")
+            tracer = self._traced_pieces(storage.values if is_narrow(element) else storage, read("shape"))
         tracer.writeable = False
-        return tracer
+        return Narrow(tracer, self.dtype) if is_narrow(self.dtype) else tracer
 
     def _traced_blocks(self, rows: Tracer, block_type: BlockType) -> Tracer:
         graph, guards = current().graph, current().guards

@@ -39,7 +39,9 @@ class Profit:
         if isinstance(node, Reduce | Dot):
             return self._is_read_in_windows(node, group, index)
         if use.in_product:  # a factor is packed again for each block of the other one
-            return facts.cost > self._tuning.cheap or facts.reduces or facts.multiplies
+            # Quantised weights, as in `(w - zero) * scale`, would grow fourfold or more if they were stored.
+            bearable = self._tuning.round_trip if facts.widest <= 1 else self._tuning.cheap
+            return facts.cost > bearable or facts.reduces or facts.multiplies
         return self._is_a_table(node, group, index) or self._is_repeated_by_broadcast(node, group, index, use)
 
     def _is_a_table(self, node: Node, group: Group, index: Shape) -> bool:

@@ -20,6 +20,7 @@ class Facts:
     strides: tuple[int, ...]  # how far a step along each axis moves in the memory that is read, in this call
     users: int
     cost: int = 1  # of computing one element from what will surely be in memory
+    widest: int = 0  # the most bytes that it reads of any one array, but for those that are broadcast
     reduces: bool = False  # whether that takes a reduction
     multiplies: bool = False  # or a matrix product
     expires: float = math.inf  # the position of the first update that overwrites something it reads
@@ -44,6 +45,7 @@ def survey(nodes: Sequence[Node], device: Device, guards: Guards) -> tuple[dict[
     facts: dict[Node, Facts] = {}
     for node in nodes:
         facts[node] = fact = Facts(_strides(node, facts, arrays, guards), users[node])
+        fact.widest = _widest(node, facts)
         if isinstance(node, Memory):
             later = updates[arrays[node].buffer.group]
             following = bisect.bisect_right(later, node.position)
@@ -70,6 +72,12 @@ def survey(nodes: Sequence[Node], device: Device, guards: Guards) -> tuple[dict[
         elif node.operands[0].rank == 0:
             fact.cost = 0
     return facts, arrays
+
+
+def _widest(node: Node, facts: dict[Node, Facts]) -> int:
+    if isinstance(node, Memory | Scan):
+        return node.dtype.itemsize
+    return 0 if isinstance(node, View) and _repeats(node) else max((facts[x].widest for x in node.operands), default=0)
 
 
 def _repeats(view: View) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import Any, Literal, NamedTuple
 
@@ -148,6 +149,7 @@ class TraceGuards(Guards):
                     atom.bound(-(constant // factor))
 
     def _eliminate(self, zero: Size, spare: Symbol | None = None) -> None:
+        zero, _ = sizes.divide(zero, math.gcd(*terms_of(zero).values()) or 1)  # 8 * words == 32 * groups
         options = []
         for monomial, factor in terms_of(zero).items():
             if len(monomial) == 1 and isinstance(symbol := monomial[0], Symbol) and abs(factor) == 1:
