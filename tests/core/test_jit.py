@@ -192,8 +192,7 @@ def test_an_op_with_no_kernel_runs_in_numpy_between_kernels():
         return scipy.special.j0(x * 2) + 1
 
     x = np.linspace(0, 5, 50)
-    with pytest.warns(sw.FallbackWarning, match="j0"):
-        judge(f, x, compiled=sw.jit(f))
+    judge(f, x, compiled=sw.jit(f))  # with no warning
     assert [
         line.split()[0] for line in str(sw.jit(f).explain(x)).splitlines() if line.startswith(("  kernel", "  NumPy"))
     ] == [

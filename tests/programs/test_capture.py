@@ -590,5 +590,5 @@ def test_it_compiles_and_comes_out_the_same(story):
 
 @pytest.mark.parametrize("story", FALLING_BACK)
 def test_it_runs_in_numpy_and_comes_out_the_same(story):
-    with pytest.warns(sw.FallbackWarning, match="the function runs in NumPy"):
+    with pytest.warns(sw.FallbackWarning, match=r"test_capture\.py:\d+: "):
         assert_same_story(story, sw.jit)

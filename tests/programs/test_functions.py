@@ -1,7 +1,6 @@
 """Each of NumPy's functions and ways of indexing, judged by NumPy on several layouts."""
 
 import math
-import warnings
 
 import numpy as np
 import pytest
@@ -172,16 +171,14 @@ def test_compiled_code_gives_numpys_answer(line, rtol):
 def test_a_library_call_runs_in_numpy_and_the_rest_is_compiled(line):
     function = function_of(line)
     compiled = sw.jit(function)
-    with pytest.warns(sw.FallbackWarning) as warned:
-        for shape, layout in zip(((5, 7), (9, 6), (8, 11)), LAYOUTS):
-            judge(function, *arguments(*shape, layout), compiled=compiled, rtol=1e-9)
-    assert all(str(warning.message).endswith("that step runs in NumPy") for warning in warned)
+    for shape, layout in zip(((5, 7), (9, 6), (8, 11)), LAYOUTS):
+        judge(function, *arguments(*shape, layout), compiled=compiled, rtol=1e-9)  # a warning would be an error
+    assert "of NumPy" in str(compiled.explain(*arguments(*shape, layout))).splitlines()[0]
 
 
 @pytest.mark.parametrize("line", lines(ERRORS))
 def test_a_run_time_error_is_numpys_and_comes_after_the_same_writes(line):
     function = function_of(line)
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", ".*that step runs in NumPy")
-        warnings.filterwarnings("error", ".*the function runs in NumPy")
-        judge(function, *arguments(5, 7, "dense"), compiled=sw.jit(function), raises=True)
+    compiled, args = sw.jit(function), arguments(5, 7, "dense")
+    assert compiled.explain(*args).ir()  # which is empty unless it is compiled whole
+    judge(function, *args, compiled=compiled, raises=True)

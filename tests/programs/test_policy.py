@@ -35,9 +35,11 @@ def test_a_position_that_grows_needs_three_traces_at_most():
 
 
 def test_a_fallback_is_remembered_for_other_sizes():
-    compiled = sw.jit(lambda x: x if x.sum() > 0 else -x)
-    with pytest.warns(sw.FallbackWarning, match="this condition") as warned:
-        assert traces_in(lambda: [compiled(np.ones(n)) for n in range(2, 50)]) == len(warned) == 1
+    compiled = sw.jit(lambda x: print(x.size))
+    with pytest.warns(sw.FallbackWarning, match="print") as warned:
+        compiled(np.ones(2))
+        assert traces_in(lambda: [compiled(np.ones(n)) for n in range(3, 50)]) == 0
+    assert len(warned) == 1
 
 
 def test_a_fallback_for_one_item_spares_other_types():

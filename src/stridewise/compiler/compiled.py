@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar, overload
 
 from stridewise.backends.table import backend_named
-from stridewise.compiler.dispatcher import Dispatcher
+from stridewise.compiler.splitting import SplittingDispatcher
 from stridewise.frontends.python import Inlined
 from stridewise.frontends.python.frontend import PythonFunction
 from stridewise.graph.program import Program
@@ -19,7 +19,7 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 
-class Compiled(Dispatcher, Inlined, Generic[P, R]):
+class Compiled(SplittingDispatcher, Inlined, Generic[P, R]):
     """What `jit` returns. Call it as you would the function, from any number of threads."""
 
     def __init__(self, function: Callable[P, R], strict: bool, static_sizes: bool, backend: str) -> None:
@@ -76,7 +76,8 @@ def jit(
 def jit(function: Any = None, /, *, strict: bool = False, static_sizes: bool = False, backend: str = "cpu") -> Any:
     """Compile a NumPy function. Also a decorator, with or without options.
 
-    What can't be compiled runs in NumPy, with one `FallbackWarning`; `strict` raises an `Error` instead.
+    What can't be compiled runs in Python, between compiled parts, with one `FallbackWarning`.
+    `strict` raises an `Error` instead.
     `static_sizes` compiles for each shape, with its sizes as constants.
     `backend="reference"` evaluates the traced graph in NumPy.
     """

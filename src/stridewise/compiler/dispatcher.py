@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 import warnings
 import weakref
@@ -25,13 +26,22 @@ _MISS, _PLAIN = object(), object()
 _everything: weakref.WeakSet[Dispatcher] = weakref.WeakSet()
 
 
+class Detour:
+    """Does the calls that are like one whose trace was refused."""
+
+    __slots__ = ("run",)
+
+    def __init__(self, run: Callable[[tuple[Any, ...], dict[str, Any]], Any]) -> None:
+        self.run = run
+
+
 class Dispatcher:
     """Call it from any number of threads. Under `strict`, whatever would leave compiled code raises instead."""
 
     def __init__(self, frontend: Frontend, backend: Backend, strict: bool) -> None:
         self._frontend, self._backend, self._strict = frontend, backend, strict
         self._run: Callable[..., Any] = _run_if_any  # the runtime is not built until a call needs it
-        self._warned: set[str] = set()
+        self._warned = False
         self._forget()
         _everything.add(self)
 
@@ -48,6 +58,8 @@ class Dispatcher:
         if result is _MISS:
             gave_up = self._churn.warned and not self._churn.is_due(args, kwargs)
             result = _PLAIN if gave_up else self._first_call(routines, args, kwargs)
+        if type(result) is Detour:
+            return result.run(args, kwargs)
         return self._frontend.run_plain(args, kwargs) if result is _PLAIN else result
 
     def explain(self, /, *args: Any, **kwargs: Any) -> Report:
@@ -110,7 +122,7 @@ class Dispatcher:
         scheduled = self._backend.schedule(outcome.program, outcome.values)
         for departure in scheduled.departures:
             if not self._frontend.expects(departure):
-                self._fall_back(departure, "that step runs in NumPy")
+                self._depart(departure)
         self._plans = (self._backend.assemble(scheduled), *self._plans)[:MOST_ROUTINES]
         self._routines = self._plans + self._refusals
         return self._plans[0]
@@ -118,21 +130,28 @@ class Dispatcher:
     def _refused(self, refusal: Refusal, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         # If the fault is the caller's, this raises NumPy's own error, and nothing is remembered.
         result = self._frontend.run_plain(args, kwargs) if refusal.by_error else _PLAIN
-        with lock:
-            self._fall_back(refusal.error)
-            self._refusals = (
-                assemble_guards(policy.outline(refusal.guards, len(self._refusals)), Known(_PLAIN)),
-                *self._refusals,
-            )
-            self._routines = self._plans + self._refusals
+        self._fall_back(refusal.error)
+        self._remember(refusal, _PLAIN)
         return result
+
+    def _remember(self, refusal: Refusal, outcome: object) -> None:
+        with lock:
+            guards = policy.outline(refusal.guards, len(self._refusals))
+            self._refusals = (assemble_guards(guards, Known(outcome)), *self._refusals)
+            self._routines = self._plans + self._refusals
+
+    def _depart(self, departure: TraceError) -> None:
+        self._fall_back(departure, "that step runs in NumPy")
 
     def _fall_back(self, error: TraceError, outcome: str = "the function runs in NumPy") -> None:
         if self._strict:
             raise error
-        if (message := f"{error}; {outcome}") not in self._warned:
+        self._warn(f"{error}; {outcome}")
+
+    def _warn(self, message: str) -> None:
+        if not self._warned:
+            self._warned = True
             warnings.warn(message, FallbackWarning, stacklevel=_depth())
-            self._warned.add(message)
 
 
 def _run_if_any(routines: tuple[Routine, ...], *call: Any) -> Any:
@@ -142,7 +161,7 @@ def _run_if_any(routines: tuple[Routine, ...], *call: Any) -> Any:
 def _depth() -> int:
     """The stack level of the caller of a compiled function."""
     frame, level = sys._getframe(1), 1
-    while frame.f_back and frame.f_code.co_filename == __file__:
+    while frame.f_back and os.path.dirname(frame.f_code.co_filename) == os.path.dirname(__file__):
         frame, level = frame.f_back, level + 1
     return level
 

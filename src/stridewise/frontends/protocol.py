@@ -25,6 +25,7 @@ class Refusal:
     guards: tuple[Guard, ...]
     error: TraceError
     by_error: bool
+    stack: tuple[Origin, ...] = ()  # the lines that were running, outermost first
 
 
 class Frontend(Protocol):

@@ -61,6 +61,7 @@ class History:
     lengths: dict[str, int | None] = field(default_factory=dict)  # of lists of numbers; None once one has changed
     unpacked: set[str] = field(default_factory=set)  # the lists of numbers that are used as more than arrays
     lists_masks: bool = False  # whether a constant mask is used for its length, and so must become indices
+    adopts_tensors: bool = True  # whether another library's array, as an argument, stands for an ndarray
     restarts: int = 0
 
     def restart(self) -> NoReturn:

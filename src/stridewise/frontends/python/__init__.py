@@ -45,12 +45,13 @@ def trace_call(
         return trace_call(function, args, kwargs, static_sizes, history, evaluate)
     if failure is None:
         return Traced(program, trace.guards.values)
+    stack = tuple(exceptions.lines_of(failure))
     if isinstance(failure, TraceError):
         at = failure.at if failure.at and trace.is_users(failure.at[0]) else start_of(function)
-        return Refusal(guards, TraceError(failure.reason, at, failure.hint), False)
-    lines = (line for line in reversed(exceptions.lines_of(failure)) if trace.is_users(line[0]))
+        return Refusal(guards, TraceError(failure.reason, at, failure.hint), False, stack)
+    lines = (line for line in reversed(stack) if trace.is_users(line[0]))
     at = next(lines, trace.graph.origin or start_of(function))
-    return Refusal(guards, TraceError(f"tracing raised {exceptions.summary(failure)}", at), True)
+    return Refusal(guards, TraceError(f"tracing raised {exceptions.summary(failure)}", at), True, stack)
 
 
 def start_of(function: Any) -> Origin | None:

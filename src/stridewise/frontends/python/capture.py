@@ -182,7 +182,8 @@ class Capture:
             return shadow
         if issubclass(cls, Wrapper):
             return real.as_tracer(lambda name: self.attribute(real, source, name, True))
-        if foreign.is_foreign(real) and (argument or cls is np.memmap):  # a captured tensor keeps its own arithmetic
+        adopts = argument and self._history.adopts_tensors  # a captured tensor keeps its own arithmetic
+        if foreign.is_foreign(real) and (adopts or cls is np.memmap):
             array = self.shadow(foreign.as_ndarray(real), Call(foreign.as_ndarray, (source,), label=source.label))
             self._tensors += [(source, array)] * (type(array) is Tracer and foreign.counts_writes(real))
             return array

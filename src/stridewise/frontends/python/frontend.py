@@ -22,24 +22,43 @@ class PythonFunction:
     def __init__(self, function: Callable[..., Any], static_sizes: bool, evaluate: Callable[[Program], Any]) -> None:
         self.name: str = getattr(function, "__name__", "function")
         self.origin, self.static_sizes = start_of(function), static_sizes
-        self._function, self._evaluate, self._history = function, evaluate, History()
+        self.function, self._evaluate, self.home = function, evaluate, self.origin[0] if self.origin else ""
+        self.forget()
 
     def trace(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Traced | Refusal:
-        return trace_call(self._function, args, kwargs, self.static_sizes, self._history, self._evaluate)
+        return trace_call(self.function, args, kwargs, self.static_sizes, self._history, self._evaluate)
 
     def run_plain(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        """Other libraries' arrays reach the function as ndarrays, just as they do when it is traced."""
-        if not kwargs and _NATIVE.issuperset(map(type, args)):
-            return self._function(*args)
-        if kwargs:
-            kwargs = {name: _adopted(x) for name, x in kwargs.items()}
-        return self._function(*map(_adopted, args), **kwargs)
+        return call(self.function, args, kwargs)
+
+    def part(self, outlined: Callable[..., Any]) -> PythonFunction:
+        """The front end for some statements of this function, or of a helper."""
+        return _Part(outlined, self.static_sizes, self._evaluate)
 
     def expects(self, departure: TraceError) -> bool:
         return False
 
     def forget(self) -> None:
         self._history = History()
+
+
+class _Part(PythonFunction):
+    """Its arguments are a running function's variables, so a tensor among them stays a tensor."""
+
+    def run_plain(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        """That function does the statements itself, in its own frame."""
+
+    def forget(self) -> None:
+        self._history = History(adopts_tensors=False)
+
+
+def call(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Other libraries' arrays reach the function as ndarrays, just as they do when it is traced."""
+    if not kwargs and _NATIVE.issuperset(map(type, args)):
+        return function(*args)
+    if kwargs:
+        kwargs = {name: _adopted(x) for name, x in kwargs.items()}
+    return function(*map(_adopted, args), **kwargs)
 
 
 def _adopted(x: object) -> object:

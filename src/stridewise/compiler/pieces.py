@@ -1,0 +1,72 @@
+"""A compiled part of a function that has breaks."""
+
+from __future__ import annotations
+
+import types
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+from stridewise.backends.protocol import Backend
+from stridewise.compiler.dispatcher import Dispatcher
+from stridewise.compiler.pipeline import compiling
+from stridewise.errors import TraceError
+from stridewise.frontends.protocol import Frontend, Refusal, Traced
+from stridewise.frontends.python.breaks.liveness import Names
+from stridewise.frontends.python.breaks.outline import UNBOUND, Outlined
+from stridewise.frontends.python.values import contents
+
+Cells: TypeAlias = tuple[types.CellType, ...]
+
+
+class Piece(Dispatcher):
+    """Statements or an expression, on the variables of a running function. Where it declines, nothing has happened."""
+
+    def __init__(self, frontend: Frontend, backend: Backend, outlined: Outlined, variables: Sequence[str]) -> None:
+        super().__init__(frontend, backend, strict=False)
+        self.outlined = outlined
+        self.trouble: TraceError | None = None  # why it last declined
+        self.credit = 32  # calls that it may still decline, beyond those that it has done
+        number = {name: at for at, name in enumerate(variables)}
+        self._given = [number[name] for name in outlined.parameters]
+        self._reads = {name: number[name] for name in outlined.reads}
+        self._results = {way: [number[name] for name in names] for way, names in outlined.results.items()}
+        self._dead = [number[name] for name in outlined.dead]
+
+    def attempt(self, cells: Cells) -> Traced | Refusal:
+        """Trace it. The next call reuses the trace."""
+        with compiling():
+            return self._trace(self._arguments(cells), {})
+
+    def value(self, cells: Cells) -> tuple[Any, ...] | None:
+        try:
+            args = [cells[at].cell_contents for at in self._given]
+        except ValueError:
+            fits = unbound(cells, self._reads) == self.outlined.unbound
+            return self(*self._arguments(cells)) if fits else None
+        return None if self.outlined.unbound else self(*args)
+
+    def run(self, cells: Cells) -> int:
+        """Gives how many statements it has done, or the jump that they took."""
+        if (returned := self.value(cells)) is None:
+            return 0
+        way, *values = returned
+        for at, value in zip(self._results[way], values):
+            if value is not UNBOUND:
+                cells[at].cell_contents = value
+        if not way:
+            for at in self._dead:
+                del cells[at].cell_contents
+        return way or self.outlined.count
+
+    def _arguments(self, cells: Cells) -> tuple[Any, ...]:
+        return tuple([*contents(cells[at]), UNBOUND][0] for at in self._given)
+
+    def _fall_back(self, error: TraceError, outcome: str = "") -> None:
+        self.trouble = error
+
+    def _depart(self, departure: TraceError) -> None:
+        pass
+
+
+def unbound(cells: Cells, numbers: dict[str, int]) -> Names:
+    return frozenset(name for name, at in numbers.items() if not contents(cells[at]))

@@ -1,0 +1,185 @@
+"""A copy of a function that offers its work to hooks, and does in its own frame whatever they decline.
+
+Its variables are cells, which a hook can read and assign. ``hooks[k]`` is called at site `k`:
+
+    y = f(a * b)        __done__ = __done__ or hooks[0](cells)      # how many statements it did, or a jump
+                        if __done__:
+                            __done__ -= 1
+                        else:
+                            y = hooks[2](f)((hooks[3](cells) or (a * b,))[0])
+"""
+
+from __future__ import annotations
+
+import ast
+import functools
+import io
+import threading
+import types
+from collections.abc import Container, Sequence
+from contextlib import _GeneratorContextManager
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from stridewise.frontends.python import source
+from stridewise.frontends.python.breaks.outline import (
+    BREAK,
+    CONTINUE,
+    RESULT,
+    RETURN,
+    Outliner,
+    has_work,
+    parsed,
+    placed,
+    with_parts,
+)
+
+HOOKS = "__hooks__"
+_NEVER_SUPPRESS = io.IOBase, type(threading.Lock()), type(threading.RLock())
+
+
+@dataclass(frozen=True)
+class Run:
+    """The rest of a block. Its hook takes the cells, and gives how many statements it has done, or a way out."""
+
+    statements: Sequence[ast.stmt]
+
+
+@dataclass(frozen=True)
+class Value:
+    """Its hook takes the cells, and gives the value in a tuple, or else something false."""
+
+    node: ast.expr
+    statement: ast.stmt
+
+
+@dataclass(frozen=True)
+class Callee:
+    """Its hook takes what is about to be called, and gives what to call instead."""
+
+
+@dataclass(frozen=True)
+class Manager:
+    """Its hook is shown the manager of a `with`, and gives it back."""
+
+
+Site: TypeAlias = Run | Value | Callee | Manager
+
+
+def with_hooks(outliner: Outliner, closed: Container[int] = ()) -> tuple[types.CodeType, list[Site]]:
+    """The code has one more free variable, `HOOKS`. Sites keep their numbers when others are `closed`."""
+    writer, tree = _Writer(closed), outliner.tree
+    function = parsed("def function(): pass", tree)
+    function.args, function.body = tree.args, writer.block(tree.body, False)
+    if writer.needs_cells:
+        cells = f"__cells__ = (lambda: ({', '.join(outliner.variables)},)).__closure__"
+        function.body[:0] = [parsed(line, tree) for line in (f"{RESULT} = __done__ = 0", cells)]
+    return source.compiled(function, outliner.code, {*outliner.code.co_freevars, HOOKS}), writer.sites
+
+
+class _Writer:
+    def __init__(self, closed: Container[int]) -> None:
+        self.sites: list[Site] = []
+        self.needs_cells = False
+        self._closed = closed
+
+    def _hook(self, site: Site) -> str | None:
+        self.sites.append(site)
+        if len(self.sites) - 1 in self._closed:
+            return None
+        self.needs_cells |= isinstance(site, Run | Value)
+        return f"{HOOKS}[{len(self.sites) - 1}]"
+
+    def block(self, statements: list[ast.stmt], in_loop: bool) -> list[ast.stmt]:
+        made: list[ast.stmt] = []
+        may_be_done = False
+        last = max((number for number, each in enumerate(statements) if has_work([each])), default=-1)
+        for number, statement in enumerate(statements):
+            hook = self._hook(Run(statements[number:])) if number <= last else None
+            own = self._statement(statement, in_loop)
+            if hook:
+                made.append(parsed(f"__done__ = __done__ or {hook}(__cells__)", statement))
+                made += _jumps(statements[number:], in_loop)
+            if may_be_done := may_be_done or bool(hook):
+                made.append(skip := parsed("if __done__: __done__ -= 1", statement))
+                skip.orelse = [own]
+            else:
+                made.append(own)
+        return made
+
+    def _statement(self, statement: ast.stmt, in_loop: bool) -> Any:
+        if isinstance(statement, source.SCOPES):
+            return statement
+        return self._part(statement, statement, in_loop)
+
+    def _part(self, node: Any, statement: ast.stmt, in_loop: bool) -> Any:
+        """A statement, or a clause of one."""
+        made = with_parts(node, lambda part: part)
+        for name, value in ast.iter_fields(node):
+            if name in ("body", "orelse", "finalbody"):
+                is_turn = name == "body" and isinstance(node, ast.For | ast.While)
+                setattr(made, name, self.block(value, in_loop or is_turn))
+            elif name in ("handlers", "cases", "items"):
+                setattr(made, name, [self._part(each, statement, in_loop) for each in value])
+            elif isinstance(value, ast.expr) and name != "annotation":
+                setattr(made, name, self._expression(value, statement, not isinstance(node, ast.Expr)))
+        if isinstance(node, ast.withitem):
+            made.context_expr = self._through(Manager(), made.context_expr)
+        return made
+
+    def _expression(self, node: Any, statement: ast.stmt | None, is_used: bool = True) -> Any:
+        """Inside a comprehension there is no `statement`, since its variables are not in the cells."""
+        if isinstance(node, ast.Lambda):
+            return node
+        hook = self._hook(Value(node, statement)) if statement and is_used and _is_value(node) else None
+        inner = None if isinstance(node, source.COMPREHENSIONS) else statement
+        made = with_parts(node, lambda part: self._expression(part, inner))
+        if isinstance(node, ast.Call) and getattr(node.func, "id", "") != "super":
+            made.func = self._through(Callee(), made.func)
+        if not hook:
+            return made
+        either = parsed(f"({hook}(__cells__) or (None,))[0]", node).value
+        either.value.values[1].elts = [made]
+        return ast.copy_location(either, node)
+
+    def _through(self, site: Site, node: ast.expr) -> ast.expr:
+        hook = self._hook(site)
+        return placed(ast.Call(parsed(hook, node).value, [node], []), node) if hook else node
+
+
+def _is_value(node: ast.AST) -> bool:
+    is_operation = isinstance(node, ast.BinOp | ast.Call) or (isinstance(node, ast.Compare) and len(node.ops) == 1)
+    return is_operation and not source.suspends([node]) and not source.assigned([node])
+
+
+def _jumps(statements: Sequence[ast.stmt], in_loop: bool) -> list[ast.stmt]:
+    """What takes the way out that a hook has given, for each kind of jump among the statements."""
+    kinds = set(map(type, source.in_scope(statements)))
+    ways: list[tuple[type, int, str]] = [(ast.Return, RETURN, f"return {RESULT}")]
+    ways += [(ast.Break, BREAK, "break"), (ast.Continue, CONTINUE, "continue")] * in_loop
+    lines = [f"if __done__ == {way}: __done__ = 0; {jump}" for kind, way, jump in ways if kind in kinds]
+    return [parsed(line, statements[0]) for line in lines]
+
+
+def may_suppress(manager: Any) -> bool:
+    """Whether the program might go on after a `with` whose body has raised."""
+    if type(manager) is _GeneratorContextManager:
+        code = getattr(manager.gen, "gi_code", None)
+    else:
+        code = getattr(getattr(type(manager), "__exit__", None), "__code__", None)
+    return _swallows(code) if code else not issubclass(type(manager), _NEVER_SUPPRESS)
+
+
+@functools.lru_cache(256)
+def _swallows(code: types.CodeType) -> bool:
+    """An `__exit__` does so by what it returns, and a generator by catching the error."""
+    tree = source.tree_of(code)
+    if not isinstance(tree, ast.FunctionDef):
+        return True
+    catches = source.suspends(tree.body)
+    for node in source.in_scope(tree.body):
+        if catches and isinstance(node, ast.Return | ast.ExceptHandler | ast.With | ast.YieldFrom | ast.Break):
+            return True
+        if isinstance(node, ast.Return) and node.value and getattr(node.value, "value", True) not in (None, False):
+            return True
+    return False
