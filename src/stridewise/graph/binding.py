@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from stridewise.graph.build import Graph
@@ -22,7 +24,8 @@ def bind_array(graph: Graph, guards: TraceGuards, source: Source, array: Any, st
     extents = [_field(guards, source, array, "shape", axis) for axis in range(array.ndim)]
     shape = tuple(guards.fix(size) if static or n < 2 else guards.extent(size) for size, n in zip(extents, array.shape))
     if array.size:
-        strides = _strides(guards, source, array, shape)
+        along = partial(_field, guards, source, array, "strides")
+        strides = bind_strides(guards, shape, array.strides, array.itemsize, along)
     else:
         strides = dense_strides(shape, range(array.ndim), array.itemsize)
     return _input(graph, guards, source, array, shape, strides)
@@ -42,14 +45,19 @@ def _field(guards: TraceGuards, source: Source, array: Any, name: Any, axis: int
     return guards.symbol(f"{source}.{name}[{axis}]", getattr(array, name)[axis], Field(source, name, axis))
 
 
-def _strides(guards: TraceGuards, source: Source, array: Any, shape: Shape) -> Shape:
-    """A stride is 0, or follows on from the next axis inward, or is a small step, or else has a symbol."""
-    layout, small = classify(array.shape, array.strides, array.itemsize), SMALL_STEP * array.itemsize
+def bind_strides(
+    guards: TraceGuards, shape: Shape, values: Sequence[int], itemsize: int, along: Callable[[int], Size]
+) -> Shape:
+    """A stride is 0, or follows on from the next axis inward, or is a small step, or else has a symbol.
+
+    `values` are the strides in this call, in bytes, and ``along(axis)`` reads one in any call.
+    """
+    layout, small = classify([*map(guards.value, shape)], values, itemsize), SMALL_STEP * itemsize
     strides: list[Size] = [0] * len(shape)
     inner: Size = 0  # the length of the last stride that moved
-    following: Size = array.itemsize
+    following: Size = itemsize
     for axis in (axis for axis in reversed(layout.order) if shape[axis] != 1):
-        stride, value = _field(guards, source, array, "strides", axis), array.strides[axis]
+        stride, value = along(axis), values[axis]
         if layout.contiguity[axis]:
             guards.decide(equal(stride, following))
             stride = following

@@ -1,0 +1,74 @@
+"""Matrix products, and attention."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from stridewise.frontends.aten.call import Call, expanded, rule
+from stridewise.frontends.aten.ops.reductions import exponentials
+from stridewise.frontends.stablehlo.tensor import Operand, Tensor
+
+
+def multiplied(a: Tensor, b: Tensor, batch: int, contracted: int = 1) -> Tensor:
+    """(batch, m, k) by (batch, k, n), where each is any number of axes. Half types are summed in float32."""
+    a.b.agree(a.shape[:batch] + a.shape[a.rank - contracted :], b.shape[: batch + contracted])
+    a, b = a.widened(), b.widened()
+    return a.holding(a.b.graph.dot(a.node, b.node, batch, contracted))
+
+
+@rule("mm bmm mv dot")
+def matmul(call: Call, a: Tensor, b: Tensor) -> Tensor:
+    call.require(a.element == b.element and a.kind != "b", "its operands' types are an error")
+    return multiplied(a, b, max(a.rank - 2, 0))
+
+
+@rule("addmm baddbmm")
+def addmm(call: Call, bias: Tensor, a: Tensor, b: Tensor, beta: Operand, alpha: Operand) -> Tensor:
+    total = matmul(call, a, b)
+    total = total if alpha == 1 else total * call.wide(alpha)
+    if beta == 0:  # then not even a NaN in the bias counts
+        return total
+    bias = expanded(call.wide(bias), total.shape)
+    return total + (bias if beta == 1 else call.wide(beta).equals(0).pick(0, bias * call.wide(beta)))
+
+
+def _grouped(x: Tensor, groups: Tensor) -> Tensor:
+    """(batch, head, ...) as (batch, group, head in the group, ...). Keys and values have one head for each group."""
+    count = groups.shape[1]
+    each = x.b.guards.exact_quotient(x.shape[1], count) if count != 0 else None
+    x.b.require(each is not None, "the heads do not fall into groups")
+    return x.reshape([x.shape[0], count, *x.b.extents([each or 0]), *x.shape[2:]])
+
+
+def _scores(call: Call, q: Tensor, k: Tensor, is_causal: bool, mask: Tensor | None, scale: Tensor) -> Tensor:
+    """(batch, group, head, query, key)"""
+    scores = multiplied(_grouped(q, k), k.transpose([0, 1, 3, 2]), 2) * scale
+    if mask is not None:
+        call.require(mask.kind == "f", "its mask is not of floats")
+        scores += _grouped(expanded(call.wide(mask), (*q.shape[:3], k.shape[2])), k)
+    if is_causal:
+        query, key = (Tensor.iota(call.b, scores.shape, axis) for axis in (3, 4))
+        scores = (key <= query).pick(scores, -np.inf)
+    return scores
+
+
+def _scale(call: Call, q: Tensor, given: Operand | None) -> Tensor:
+    return 1 / call.wide(q.shape[-1]).sqrt() if given is None else call.wide(given)
+
+
+@rule("_scaled_dot_product_flash_attention_for_cpu")
+def attention(
+    call: Call,
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    dropout: float,
+    causal: bool,
+    mask: Tensor | None,
+    scale: Operand | None,
+) -> list[Tensor]:
+    """The result, and the logarithm of each row's sum, from which the backward pass finds the weights again."""
+    call.require(dropout == 0, "it has dropout")
+    peak, powers, total = exponentials(_scores(call, q, k, causal, mask, _scale(call, q, scale)), [4], safe=True)
+    mixed = multiplied(powers * (1 / total).spread(range(4), powers.shape), v, 2)
+    return [mixed.reshape([*q.shape[:3], v.shape[3]]), (peak + total.log()).reshape(q.shape[:3])]

@@ -1,0 +1,120 @@
+"""Convolutions and pooling, on views of sliding windows."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from stridewise.frontends.aten.call import Call, fold, replaced, rule
+from stridewise.frontends.aten.ops.products import multiplied
+from stridewise.frontends.aten.ops.reductions import MAXIMUM, search
+from stridewise.frontends.stablehlo.ops.windows import Padding, Window, sliding
+from stridewise.frontends.stablehlo.tensor import Tensor
+from stridewise.frontends.stablehlo.types import INDEX, PRED
+from stridewise.graph import ops
+from stridewise.symbolic.guards import at_least
+from stridewise.symbolic.sizes import Size, ceil_divide, maximum, product
+
+Sizes = Sequence[Size]
+
+
+def _each(values: Sizes | int, count: int) -> list[Size]:
+    """One value stands for all of the axes."""
+    values = [values] if isinstance(values, int) else values
+    return list(values) * (count // len(values))
+
+
+def _patches(x: Tensor, fill: Any, windows: Sequence[Window]) -> Tensor:
+    """(leading axes, places, the axes of a window)"""
+    lead = x.rank - len(windows)
+    every = sliding(x, x.like(fill), [*[Window()] * lead, *windows])
+    return every.transpose([*range(x.rank), *range(x.rank + lead, 2 * x.rank)])
+
+
+@rule("convolution")
+def convolution(call: Call, x: Tensor, kernel: Tensor, bias: Tensor | None, *options: Any) -> Tensor:
+    *lists, transposed, _, groups = options
+    call.require(not transposed, "it is transposed")
+    call.require(x.kind == "f" and x.rank == kernel.rank and 0 not in x.shape, "its input is not a batch of floats")
+    count, (outputs, features) = x.rank - 2, kernel.shape[:2]
+    strides, edges, dilations = (_each(each, count) for each in lists)
+    windows = [*map(Window, kernel.shape[2:], strides, dilations, map(Padding, edges, edges))]
+    call.b.agree([x.shape[1], outputs], [groups * features, outputs // groups * groups], "the channels")
+    patches = _patches(x, 0, windows)
+    patches = patches.reshape(replaced(patches.shape, 1, groups, features))
+    kernel = kernel.reshape(replaced(kernel.shape, 0, groups, *call.shape([outputs // groups])))
+    places, within = range(3, 3 + count), range(3 + count, patches.rank)
+    # patches: (batch, group, feature, *places, *window); kernel: (group, output, feature, *window)
+    if features == 1 and groups != 1:  # depthwise: there is no matrix to multiply by
+        shape = replaced(patches.shape, 2, kernel.shape[1])
+        weights = kernel.at(2, 0).spread([1, 2, *within], shape)
+        y = fold(ops.ADD, patches.spread(range(len(shape)), shape).widened() * weights.widened(), within)
+    else:
+        y = multiplied(kernel, patches.transpose([1, 2, *within, 0, *places]), 1, 1 + count)
+        y = y.transpose([2, 0, 1, *places])
+    if bias is not None:
+        y += call.wide(bias).reshape(y.shape[1:3]).spread([1, 2], y.shape)
+    return y.reshape([y.shape[0], outputs, *y.shape[3:]])
+
+
+def _pooling_windows(x: Tensor, count: int, lists: Sequence[Sizes], ceil_mode: bool) -> list[Window]:
+    """In `ceil_mode` a last window may hang over the padding, so long as it starts inside the input."""
+    size, stride, edges, dilation = lists
+    windows, columns = [], [_each(values, count) for values in (size, stride or size, edges, dilation)]
+    for n, k, step, edge, gap in zip(x.shape[-count:], *columns):
+        span, high = (k - 1) * gap + 1, edge
+        if ceil_mode:
+            last = ceil_divide(n + 2 * edge - span, step) * step
+            last -= step * x.b.holds(at_least(last, n + edge))
+            high = maximum(last + span - n - edge, edge)
+        windows.append(Window(k, step, gap, Padding(edge, high)))
+    return windows
+
+
+def _places(x: Tensor, windows: Sequence[Window], shape: Sizes) -> list[Tensor]:
+    """For each element of each window, its index along each pooled axis of `x`. In the padding it is out of range."""
+    places = []
+    for axis, window in enumerate(windows, x.rank - len(windows)):
+        steps = [{axis: window.stride, axis + len(windows): window.dilation}.get(a, 0) for a in range(len(shape))]
+        places.append(Tensor(x.b, x.b.graph.iota(tuple(shape), -window.padding.low, steps), INDEX))
+    return places
+
+
+def _max_pool(count: int) -> Callable[..., list[Tensor]]:
+    def pool(call: Call, x: Tensor, *options: Any) -> list[Tensor]:
+        call.require(x.kind == "f" and 0 not in x.shape, "its input is not of floats")
+        windows = _pooling_windows(x, count, options[:4], options[4])
+        patches = _patches(x, -np.inf, windows).widened()
+        within, flat, inside = range(x.rank, patches.rank), call.tensor(0, INDEX), call.tensor(True, PRED)
+        for place, n in zip(_places(x, windows, patches.shape), x.shape[-count:]):
+            flat, inside = flat * n + place, inside & (place >= 0) & (place < n)
+        # PyTorch takes the first of equal maxima, but the last NaN, and never the padding.
+        ranks = inside.pick(patches.equals(patches).pick(flat, ~flat), INDEX.limits[1])
+        best = search(ops.ARGMAX, patches, ranks, within)[1]
+        return [fold(MAXIMUM, patches, within), (best < 0).pick(~best, best)]
+
+    return pool
+
+
+def _average_pool(count: int) -> Callable[..., Tensor]:
+    def pool(call: Call, x: Tensor, *options: Any) -> Tensor:
+        call.require(x.kind == "f" and 0 not in x.shape, "its input is not of floats")
+        *lists, ceil_mode, counts_padding, divisor = options
+        windows = _pooling_windows(x, count, [*lists, [1]], ceil_mode)
+        total = fold(ops.ADD, _patches(x, 0, windows).widened(), range(x.rank, x.rank + count))
+        if divisor or all(w.padding.high == w.padding.low * counts_padding == w.padding.low for w in windows):
+            return total / (divisor or product(window.size for window in windows))
+        covered = call.tensor(1, INDEX)
+        for first, window, n in zip(_places(x, windows, total.shape), windows, x.shape[-count:]):
+            edge = window.padding.low * counts_padding
+            covered *= (first + window.size).map(np.minimum, n + edge) - first.map(np.maximum, -edge)
+        return total / covered.to(total.element)
+
+    return pool
+
+
+for _count in (2, 3):
+    rule(f"max_pool{_count}d_with_indices")(_max_pool(_count))
+    rule(f"avg_pool{_count}d")(_average_pool(_count))
