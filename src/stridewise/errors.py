@@ -16,6 +16,10 @@ class TraceError(Error):
         super().__init__(reason, at, hint)
         self.reason, self.at, self.hint = reason, at, hint
 
+    @property
+    def advice(self) -> str:
+        return self.reason + (f" ({self.hint})" if self.hint else "")
+
     def __str__(self) -> str:
         place = f"{self.at[0]}:{self.at[1]}: " if self.at else ""
-        return place + self.reason + (f" ({self.hint})" if self.hint else "")
+        return place + self.advice

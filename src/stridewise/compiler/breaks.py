@@ -21,7 +21,7 @@ from stridewise.errors import TraceError
 from stridewise.frontends.protocol import Refusal, Traced
 from stridewise.frontends.python import authors, source
 from stridewise.frontends.python.breaks import hooks, liveness
-from stridewise.frontends.python.breaks.outline import Outlined, Outliner, has_work, outliner_of
+from stridewise.frontends.python.breaks.outline import Outlined, Outliner, has_work, lines_of, outliner_of
 from stridewise.frontends.python.frontend import PythonFunction
 from stridewise.graph.nodes import Origin
 from stridewise.runtime.link import lock
@@ -225,6 +225,8 @@ class _Search:
     def _attempt(self, outlined: Outlined, cells: Cells) -> tuple[Piece, Traced | Refusal]:
         body, split = self._body, self._body.split
         part = split.whole.part(types.FunctionType(outlined.code, body.scope))
+        first, last = outlined.lines[0], outlined.lines[-1]
+        part.name += f", line {first}" if first == last else f", lines {first} to {last}"
         piece = Piece(part, split.backend, outlined, body.outliner.variables)
         outcome = piece.attempt(cells)
         split.budget -= TRACE + len(outcome.program.guards if isinstance(outcome, Traced) else outcome.guards)
@@ -289,7 +291,7 @@ class _Run(_Search):
     def _culprit(self, statements: Sequence[ast.stmt], error: TraceError, stack: Sequence[Origin]) -> int | None:
         file = self._body.outliner.code.co_filename
         lines = [line for name, line in (*stack, error.at or ("", 0)) if name == file]
-        spans = [range(each.lineno, (each.end_lineno or 0) + 1) for each in statements]
+        spans = [lines_of(each, each) for each in statements]
         found = next((at for line in lines for at, span in enumerate(spans) if line in span), None)
         if found is None:
             # A guard that keeps failing is named by its variable.
@@ -310,4 +312,5 @@ class _Run(_Search):
             self._body.split.blame(TraceError(reason, (outliner.code.co_filename, statement.lineno), hint))
 
 
+COMPILERS = _Search._search_again, Split._body_of, _Body._rewrite  # what a profile sets apart
 _HANDLERS: dict[type, Any] = {hooks.Run: _Run, hooks.Value: _Value, hooks.Callee: _Callee, hooks.Manager: _Manager}

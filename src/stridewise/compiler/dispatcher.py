@@ -13,7 +13,7 @@ from stridewise import settings
 from stridewise.backends.protocol import Backend
 from stridewise.compiler import policy
 from stridewise.compiler.pipeline import Probe, compiling
-from stridewise.compiler.report import Report
+from stridewise.compiler.report import Breaks, Report
 from stridewise.errors import FallbackWarning, TraceError
 from stridewise.frontends.protocol import Frontend, Refusal, Traced
 from stridewise.graph.sources import Known
@@ -29,10 +29,10 @@ _everything: weakref.WeakSet[Dispatcher] = weakref.WeakSet()
 class Detour:
     """Does the calls that are like one whose trace was refused."""
 
-    __slots__ = ("run",)
+    __slots__ = ("route",)
 
-    def __init__(self, run: Callable[[tuple[Any, ...], dict[str, Any]], Any]) -> None:
-        self.run = run
+    def __init__(self, route: Any) -> None:
+        self.route = route  # whose `run` takes the tuple and the dict of arguments
 
 
 class Dispatcher:
@@ -59,7 +59,7 @@ class Dispatcher:
             gave_up = self._churn.warned and not self._churn.is_due(args, kwargs)
             result = _PLAIN if gave_up else self._first_call(routines, args, kwargs)
         if type(result) is Detour:
-            return result.run(args, kwargs)
+            return result.route.run(args, kwargs)
         return self._frontend.run_plain(args, kwargs) if result is _PLAIN else result
 
     def explain(self, /, *args: Any, **kwargs: Any) -> Report:
@@ -67,10 +67,14 @@ class Dispatcher:
         with lock, compiling():
             traced = self._probe(args, kwargs) or self._trace(args, kwargs)
             if isinstance(traced, Refusal):
-                return Report(self._frontend.name, traced.guards, traced.error)
-            return Report(
-                self._frontend.name, traced.program.guards, self._backend.schedule(traced.program, traced.values)
-            )
+                return self._report_refusal(traced, args, kwargs)
+            return self._report(traced)
+
+    def _report(self, traced: Traced) -> Report:
+        return Report(self._frontend.name, traced.program.guards, self._backend.schedule(traced.program, traced.values))
+
+    def _report_refusal(self, refusal: Refusal, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Report:
+        return Report(self._frontend.name, refusal.guards, Breaks([refusal.error]))
 
     def _probe(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Traced | None:
         for probe in self._probes:

@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 from stridewise.backends.protocol import Backend
 from stridewise.compiler.dispatcher import Dispatcher
 from stridewise.compiler.pipeline import compiling
+from stridewise.compiler.report import Report
 from stridewise.errors import TraceError
 from stridewise.frontends.protocol import Frontend, Refusal, Traced
 from stridewise.frontends.python.breaks.liveness import Names
@@ -35,7 +36,13 @@ class Piece(Dispatcher):
     def attempt(self, cells: Cells) -> Traced | Refusal:
         """Trace it. The next call reuses the trace."""
         with compiling():
-            return self._trace(self._arguments(cells), {})
+            self._first = self._trace(self._arguments(cells), {})
+        return self._first
+
+    def report(self) -> Report:
+        """Of the call that it was made for."""
+        assert isinstance(self._first, Traced)
+        return self._report(self._first)
 
     def value(self, cells: Cells) -> tuple[Any, ...] | None:
         try:

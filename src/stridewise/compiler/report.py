@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import builtins
 import linecache
 import os
 import textwrap
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from types import CodeType, ModuleType
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,7 +19,7 @@ from stridewise.codegen import Module
 from stridewise.errors import TraceError
 from stridewise.graph.nodes import Alloc, Const, Host, Input, Iota, Node, Origin, Reshape, View
 from stridewise.graph.printer import format_program
-from stridewise.graph.sources import Apart, Arguments, Call, Equals, Field, Fits, Guard, HasLength, Is
+from stridewise.graph.sources import Apart, Arguments, Attribute, Call, Equals, Field, Fits, Guard, HasLength, Is, Known
 from stridewise.layout.classes import classify
 from stridewise.planner.printer import PlanPrinter
 from stridewise.planner.steps import Enter, HostCall, Launch, Leave, Step
@@ -31,18 +34,43 @@ LONGEST = 116  # characters in a line about the schedule
 _CHECK = "check: raises the error of a bad index or value"
 
 
+class InPython(NamedTuple):
+    """Something that leaves compiled code."""
+
+    file: str
+    line: int
+    reason: str
+
+
+@dataclass(frozen=True)
+class Breaks:
+    """Of a call that can't be compiled whole. Its pieces are known once such a call has run."""
+
+    errors: Sequence[TraceError]
+    pieces: Sequence[Report] = ()
+
+
 class Report:
     """How a call runs. Print it, or its `details`. `ir`, `llvm` and `assembly` give its code at each stage."""
 
-    def __init__(self, name: str, guards: Sequence[Guard], outcome: Scheduled | TraceError) -> None:
+    def __init__(self, name: str, guards: Sequence[Guard], outcome: Scheduled | Breaks) -> None:
         self._name, self._guards, self._outcome = name, guards, outcome
         jobs = outcome.jobs.values() if isinstance(outcome, Scheduled) else ()
         self._kernels = {job.schedule: job for job in jobs}
 
+    @property
+    def in_python(self) -> list[InPython]:
+        """Everything that leaves compiled code: the lines that Python runs, and library calls between kernels."""
+        outcome = self._outcome
+        errors = outcome.errors if isinstance(outcome, Breaks) else outcome.departures
+        found = [InPython(*(error.at or ("", 0)), error.advice) for error in errors]
+        found += [each for piece in getattr(outcome, "pieces", ()) for each in piece.in_python]
+        return sorted(dict.fromkeys(found), key=lambda each: each[:2])
+
     def ir(self) -> str:
         """The program at each stage: its graph, its plan, and the loops of its kernels."""
-        if isinstance(self._outcome, TraceError):
-            return ""
+        if isinstance(self._outcome, Breaks):
+            return "\n\n".join(f"{piece._name}\n{piece.ir()}" for piece in self._outcome.pieces)
         plan, jobs = self._outcome.plan, self._outcome.jobs
         printer = PlanPrinter(plan)
         stages = {
@@ -60,6 +88,8 @@ class Report:
         return "\n".join(f"// {title}\n{link.assembly(module)}" for title, module in self._modules())
 
     def _modules(self) -> Iterator[tuple[str, Module]]:
+        for piece in getattr(self._outcome, "pieces", ()):
+            yield from piece._modules()
         for number, job in enumerate(self._kernels.values(), 1):
             yield f"kernel {number}: {job.schedule}", job.module()
 
@@ -73,8 +103,12 @@ class Report:
     def _text(self, brief: bool) -> str:
         outcome, most = self._outcome, MOST_LINES if brief else None
         guards = _section("guards", _guards([x for x in self._guards if not (brief and _is_plain(x))]), most)
-        if isinstance(outcome, TraceError):
-            return "\n".join([f"{self._name} runs in NumPy: {outcome}", *_source([outcome.at]), *guards])
+        if isinstance(outcome, Breaks):
+            title = f"{self._name} runs in NumPy at {_some(len(outcome.errors), 'line')}"
+            breaks = ["\n".join([each.advice, *_source([each.at])]) for each in outcome.errors]
+            pieces = [piece._text(brief) for piece in outcome.pieces]
+            sections = _section("in Python", breaks) + guards * (not brief) + _section("compiled", pieces, most)
+            return "\n".join([f"{title}, and the rest is compiled where that gains", *sections])
         plan, calls = outcome.plan, len(outcome.departures)
         counts = [_some(len(plan.steps), "step"), f"{_some(len(self._kernels), 'kernel')} for {outcome.target}"]
         lines = [f"{self._name}: {', '.join(counts + [_some(calls, 'call') + ' of NumPy'] * bool(calls))}"]
@@ -118,12 +152,26 @@ class Report:
             return "\n".join([title, *_source([step.node.origin])])
         job = scheduled.jobs[step]
         tasks = _some(sizes.evaluate(job.tasks, scheduled.plan.guards.values), "task")
-        work = [node for node in step.fused if not isinstance(node, View | Reshape | Const | Iota | Alloc)]
+        work = _work(step)
         title = f"kernel {list(self._kernels).index(job.schedule) + 1}: {job.schedule}, {tasks}"
         source = _source([node.origin for node in work])
         if brief and len(source) > MOST_SOURCE:
             source[1:-1] = [f"  ... and {len(source) - 2} lines between"]
         return "\n".join([title, f"  fuses {_names(work)}", *source])
+
+
+def summary_of(step: Launch | HostCall) -> tuple[str, tuple[Origin, ...]]:
+    """A few words, and its lines."""
+    if isinstance(step, Launch):
+        what, nodes = f"compiled: {textwrap.shorten(_names(_work(step)), 32, placeholder=' ...')}", _work(step)
+    else:
+        what = f"NumPy: {step.node.name}" if isinstance(step.node, Host) else "check" if step.node else "reference"
+        nodes = [step.node] if step.node else []
+    return what, tuple(dict.fromkeys(node.origin for node in nodes if node.origin))
+
+
+def _work(step: Launch) -> list[Node]:
+    return [node for node in step.fused if not isinstance(node, View | Reshape | Const | Iota | Alloc)]
 
 
 def _some(count: int, noun: str) -> str:
@@ -163,6 +211,8 @@ def _is_plain(guard: Guard) -> bool:
             return bool(fields - {"shape", "int"}) or (fields != {"int"} and (is_small or guard.relation == ">="))
         case Is(source=Call(needs_no_guards=True)):  # that a name is still missing, or errors are still quiet
             return True
+        case Is(source=Attribute(name="__mro__")) | Equals(source=Call(args=[Known()], function=builtins.tuple)):
+            return True  # that a class has the same bases and names
         case Is():
             return callable(guard.object) or isinstance(guard.object, ModuleType | CodeType) or not guard.source.label
         case Equals():

@@ -2,15 +2,21 @@
 
 from __future__ import annotations
 
+import copy
+from collections.abc import Iterable
 from typing import Any
 
-from stridewise.compiler import gain
+from stridewise.compiler import breaks, gain
 from stridewise.compiler.breaks import Split
 from stridewise.compiler.dispatcher import Detour, Dispatcher
+from stridewise.compiler.pieces import Piece
+from stridewise.compiler.profile import BETWEEN, COMPILING, Clock, Profile, Timed
+from stridewise.compiler.report import Breaks, Report
 from stridewise.errors import TraceError
 from stridewise.frontends.protocol import Refusal
 from stridewise.frontends.python import authors
 from stridewise.frontends.python.frontend import PythonFunction, call
+from stridewise.runtime.machine import prepare_runtime, runtime
 
 MOST_SCALES = 6  # for one kind of call
 
@@ -23,16 +29,43 @@ class SplittingDispatcher(Dispatcher):
             return super()._refused(refusal, args, kwargs)
         splits = _Splits(self, authors.at_users_line(refusal, self._frontend.home))
         if not refusal.by_error:
-            self._remember(refusal, Detour(splits.run))
+            self._remember(refusal, Detour(splits))
         result = splits.run(args, kwargs)  # if the fault is the caller's, this raises, and nothing is remembered
         if refusal.by_error:
-            self._remember(refusal, Detour(splits.run))
+            self._remember(refusal, Detour(splits))
         return result
+
+    def _report_refusal(self, refusal: Refusal, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Report:
+        """A survey can't see past a value that only a break would give. An earlier call of this kind could."""
+        detour = self._run(self._refusals, args, kwargs, None)
+        split = detour.route.suited(gain.scale_of(args, kwargs)) if type(detour) is Detour else None
+        errors = {error.at: error for error in reversed(self._frontend.breaks(args, kwargs))}
+        errors = (split.blockers if split else {}) | errors
+        pieces = [piece.report() for piece in split.pieces] if split else []
+        listed = _in_order(errors.values()) or [authors.at_users_line(refusal, self._frontend.home)]
+        return Report(self._frontend.name, refusal.guards, Breaks(listed, pieces))
+
+    def profile(self, /, *args: Any, **kwargs: Any) -> Profile:
+        """Runs the call once. The printable report has the time of each step and line, and the `result`."""
+        clock, name = Clock(), self._frontend.name
+        timed = SplittingDispatcher(copy.copy(self._frontend), Timed(self._backend, clock), self._strict)
+        timed._warned = True  # the report says as much
+        with clock.following(self._frontend.home, _OURS):
+            result = timed(*args, **kwargs)
+        return Profile(name, clock, result)
 
     def _depart(self, departure: TraceError) -> None:
         """A library call between kernels costs nothing that the plain function would not pay."""
         if self._strict:
             raise departure
+
+
+_COMPILERS = Dispatcher._compile, Dispatcher._remember, runtime, prepare_runtime, *breaks.COMPILERS
+_OURS = {each.__code__: COMPILING for each in _COMPILERS} | {Piece.value.__code__: BETWEEN}
+
+
+def _in_order(errors: Iterable[TraceError]) -> list[TraceError]:
+    return sorted(errors, key=lambda error: error.at or ("", 0))
 
 
 class _Splits:
@@ -45,17 +78,20 @@ class _Splits:
 
     def run(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         scale = gain.scale_of(args, kwargs)
-        for split in self._splits:
-            if split.least <= scale <= split.most:
-                break
-        else:
-            if len(self._splits) < MOST_SCALES:
-                return self._first_run(scale, args, kwargs)
-            split = min(self._splits, key=lambda each: max(each.scale / scale, scale / each.scale))
+        if (split := self.suited(scale)) is None:
+            return self._first_run(scale, args, kwargs)
         result = call(split.hooked(self._function), args, kwargs)
         if not self._owner._warned:
             self._warn(split)
         return result
+
+    def suited(self, scale: int) -> Split | None:
+        for split in self._splits:
+            if split.least <= scale <= split.most:
+                return split
+        if len(self._splits) < MOST_SCALES:
+            return None
+        return min(self._splits, key=lambda each: max(each.scale / scale, scale / each.scale))
 
     def _first_run(self, scale: int, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         split = Split(self._owner._frontend, self._owner._backend, scale)
@@ -71,7 +107,7 @@ class _Splits:
 
     def _warn(self, split: Split) -> None:
         """After the call, when all its breaks are known."""
-        blockers = sorted(split.blockers.values(), key=lambda error: error.at or ("", 0)) or [self._cause]
+        blockers = _in_order(split.blockers.values()) or [self._cause]
         name, many = self._owner._frontend.name, len(blockers) > 1
         outcome = (
             f"{'these lines run' if many else 'that line runs'} in Python, and the rest is compiled where it gains"

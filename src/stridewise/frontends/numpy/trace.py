@@ -11,7 +11,7 @@ import traceback
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
-from types import FrameType
+from types import CodeType, FrameType
 from typing import Any, NoReturn, ParamSpec, Protocol, TypeVar
 
 import numpy as np
@@ -62,6 +62,7 @@ class History:
     unpacked: set[str] = field(default_factory=set)  # the lists of numbers that are used as more than arrays
     lists_masks: bool = False  # whether a constant mask is used for its length, and so must become indices
     adopts_tensors: bool = True  # whether another library's array, as an argument, stands for an ndarray
+    edit: Callable[[CodeType], CodeType] = lambda code: code  # gives what to trace in place of a function's code
     restarts: int = 0
 
     def restart(self) -> NoReturn:

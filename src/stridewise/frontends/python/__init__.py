@@ -10,7 +10,7 @@ from stridewise.frontends.numpy import functions
 from stridewise.frontends.numpy.inputs import guard_overlaps
 from stridewise.frontends.numpy.trace import History, Trace, is_from_signal
 from stridewise.frontends.protocol import Refusal, Traced
-from stridewise.frontends.python import exceptions
+from stridewise.frontends.python import effects, exceptions
 from stridewise.frontends.python.capture import Capture, Inlined, Wrapper
 from stridewise.frontends.python.results import Results
 from stridewise.graph import rewrite
@@ -28,29 +28,36 @@ def trace_call(
     static_sizes: bool,
     history: History,
     evaluate: Callable[[Program], Any],
+    locates: bool = False,
 ) -> Traced | Refusal:
+    """A trace that `locates` is slower, and finds the line of an effect that it can't repeat."""
     trace, restarts = Trace(static_sizes, history, evaluate), history.restarts
     trace.library = functions
     trace.home, _ = start_of(function) or ("", 0)
+    culprit: list[Origin] = []
     with trace.active():
         try:
             trace.surroundings = capture = Capture(function)
+            if locates:
+                culprit = trace.cleanups.enter_context(effects.first_failure(capture.can_repeat_effects))
             program = _trace(trace, function, args, kwargs, capture)
         except Exception as error:
             trace.fail(error)
     failure, guards = trace.failure, tuple(trace.guards.log)
     if failure is not None and is_from_signal(failure):
         raise failure
-    if history.restarts != restarts:
-        return trace_call(function, args, kwargs, static_sizes, history, evaluate)
+    is_effect = isinstance(failure, effects.Unrepeatable)
+    if history.restarts != restarts or (is_effect and not locates):
+        return trace_call(function, args, kwargs, static_sizes, history, evaluate, locates or is_effect)
     if failure is None:
         return Traced(program, trace.guards.values)
-    stack = tuple(exceptions.lines_of(failure))
+    stack = tuple(line for line in exceptions.lines_of(failure) if trace.is_users(line[0]))
     if isinstance(failure, TraceError):
+        if is_effect and culprit:
+            stack, failure.at = tuple(culprit), culprit[-1]
         at = failure.at if failure.at and trace.is_users(failure.at[0]) else start_of(function)
         return Refusal(guards, TraceError(failure.reason, at, failure.hint), False, stack)
-    lines = (line for line in reversed(stack) if trace.is_users(line[0]))
-    at = next(lines, trace.graph.origin or start_of(function))
+    at = stack[-1] if stack else trace.graph.origin or start_of(function)
     return Refusal(guards, TraceError(f"tracing raised {exceptions.summary(failure)}", at), True, stack)
 
 

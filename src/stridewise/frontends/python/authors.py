@@ -16,6 +16,8 @@ _INSTALLED = re.compile(r".*[/\\](?:site|dist)-packages[/\\]([^/\\.]+)")
 
 @functools.lru_cache(1024)
 def _package_of(filename: str) -> str | None:
+    if filename == "<string>":
+        return "generated code"
     if found := _INSTALLED.match(filename):
         return found[1]
     return "Python's library" if filename.startswith(_STANDARD) else None

@@ -294,7 +294,8 @@ class Capture:
 
     def _code_for(self, real: types.FunctionType) -> types.CodeType:
         """The code that its shadow runs. What that does may call for more care, from the start of the trace."""
-        code, history = real.__code__, self._history
+        history = self._history
+        code = history.edit(real.__code__)
         facts = facts_of(code)
         if not _is_trusted(real):
             if facts.compared:
@@ -324,6 +325,9 @@ class Capture:
         names = Attribute(source, "__dict__", label=f"vars({source})")
         self._if_named.append((None, HasLength(names, len(vars(real)))))
         return shadow
+
+    def can_repeat_effects(self) -> bool:
+        return self.effects.can_be_repeated() and not any(scope.changed() for scope in self._globals.values())
 
     def finish(self) -> tuple[list[Assignment], list[Assignment]]:
         """What to assign before the first step, and after the last.

@@ -6,14 +6,21 @@ Any other change to a shadow is an effect that we can't repeat, and the trace is
 from __future__ import annotations
 
 import operator
+import sys
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from types import FrameType
 from typing import Any, NamedTuple, NoReturn
 
+from stridewise.errors import TraceError
 from stridewise.frontends.numpy.numbers import is_scalar
-from stridewise.frontends.numpy.trace import abandon
+from stridewise.frontends.numpy.trace import abandon, current, is_library, user_line
+from stridewise.frontends.numpy.veil import is_traced
+from stridewise.graph.nodes import Origin
 from stridewise.graph.sources import Source
 
 NEW = object()  # the old value of what was not there, or was not read
+MOST_LINES = 5000  # that are followed to find where an effect is
 
 
 class Assignment(NamedTuple):
@@ -71,9 +78,8 @@ class Effects:
 
         Steps let other threads run. So a counter goes up first, straight after the guards have read it.
         """
-        for label, contents, before in self._frozen:
-            if len(now := contents()) != len(before) or any(map(operator.is_not, now, before)):
-                cannot_repeat(label)
+        for label in self._thawed():
+            cannot_repeat(label)
         made = list(self._assignments())
         self._require_kept(made)
         early = self.early
@@ -82,6 +88,14 @@ class Effects:
         done = {each.place: each.value for each in early}
         late = [each for each in made if done.get(each.place, NEW) is not each.value]
         return early, [each._replace(old=done.get(each.place, each.old)) for each in late]
+
+    def can_be_repeated(self) -> bool:
+        return not any(self._thawed()) and all(_only_assigned(now, before) for _, now, before in self._containers)
+
+    def _thawed(self) -> Iterator[str]:
+        for label, contents, before in self._frozen:
+            if len(now := contents()) != len(before) or any(map(operator.is_not, now, before)):
+                yield label
 
     def _require_kept(self, made: list[Assignment]) -> None:
         """An item that was put back as it was looks unassigned, but its early assignment would stand."""
@@ -92,17 +106,53 @@ class Effects:
     def _assignments(self) -> Iterator[Assignment]:
         yield from self._attributes.values()
         for source, now, before in self._containers:
-            if isinstance(now, dict) and len(now) >= len(before) and all(map(operator.is_, now, before)):
-                pairs = [(key, value, before.get(key, NEW)) for key, value in now.items()]
-            elif isinstance(now, list) and len(now) == len(before):
-                pairs = list(zip(range(len(now)), now, before))
-            else:
+            if not _only_assigned(now, before):
                 cannot_repeat(source.label)
+            if isinstance(now, dict):
+                pairs = [(key, value, before.get(key, NEW)) for key, value in now.items()]
+            else:
+                pairs = list(zip(range(len(now)), now, before))
             yield from (Assignment(operator.setitem, source, *each) for each in pairs if each[1] is not each[2])
 
 
+def _only_assigned(now: Any, before: Any) -> bool:
+    if isinstance(now, dict):
+        return len(now) >= len(before) and all(map(operator.is_, now, before))
+    return len(now) == len(before)
+
+
+class Unrepeatable(TraceError):
+    """It is noticed some time after the line that caused it."""
+
+
 def cannot_repeat(label: str) -> NoReturn:
-    abandon(f"the function changes {label}, which compiled code would not do again", "return the new value")
+    current().fail(error := Unrepeatable(f"this changes {label} in a way that is not compiled", user_line()))
+    raise error
+
+
+@contextmanager
+def first_failure(holds: Callable[[], bool]) -> Iterator[list[Origin]]:
+    """Asks after each traced line whether something `holds`. The list gets the stack of the line that broke it."""
+    stack: list[Origin] = []
+    found: list[Origin] = []
+    budget, outer = iter(range(MOST_LINES)), sys.gettrace()
+
+    def on_event(frame: FrameType, event: str, _: Any) -> Any:
+        if not is_traced(frame) or is_library(frame.f_code.co_filename) or event == "exception":
+            return None if event == "call" else on_event
+        if not found and next(budget, None) is not None and not holds():
+            found.extend(stack)
+        if event != "call":
+            del stack[-1:]
+        if event != "return":
+            stack.append((frame.f_code.co_filename, frame.f_lineno))
+        return on_event
+
+    sys.settrace(on_event)
+    try:
+        yield found
+    finally:
+        sys.settrace(outer)
 
 
 def perform(result: Any, *actions: tuple[Any, ...]) -> Any:

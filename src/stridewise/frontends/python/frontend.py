@@ -10,6 +10,7 @@ import numpy as np
 from stridewise.errors import TraceError
 from stridewise.frontends.protocol import Refusal, Traced
 from stridewise.frontends.python import History, start_of, trace_call
+from stridewise.frontends.python.breaks.survey import Survey
 from stridewise.graph.program import Program
 from stridewise.layout import foreign
 
@@ -27,6 +28,14 @@ class PythonFunction:
 
     def trace(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Traced | Refusal:
         return trace_call(self.function, args, kwargs, self.static_sizes, self._history, self._evaluate)
+
+    def breaks(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[TraceError]:
+        """All that would end a trace of this call, as far as that can be told with nothing run."""
+        survey = Survey(self.home)
+        history = History(edit=survey.edited)
+        return survey.breaks(
+            lambda: trace_call(self.function, args, kwargs, self.static_sizes, history, self._evaluate)
+        )
 
     def run_plain(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         return call(self.function, args, kwargs)

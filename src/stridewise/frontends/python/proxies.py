@@ -62,7 +62,8 @@ class _State:
 
     def refuse(self, doing: str) -> NoReturn:
         what = f"array of {self.real.dtype}" if type(self.real) is np.ndarray else type(self.real).__name__
-        abandon(f"{doing} {self.source}{'' if inspect.isroutine(self.real) else f' ({what})'} is not compiled")
+        is_named = inspect.isroutine(self.real) or issubclass(type(self.real), type)
+        abandon(f"{doing} {self.source}{'' if is_named else f' ({what})'} is not compiled")
 
     def known(self, real: Any) -> Any:
         return self.capture.shadow(real, Known(real, label=real.__name__))

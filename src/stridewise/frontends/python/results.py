@@ -89,7 +89,7 @@ class Results:
             return Call(_instance, (Known(cls), self._tuple(vars(x).items())))
         if proxies.is_proxy(x) and (attributes := proxies.made_attributes(x)) is not None:
             return Call(_instance, (Known(type(proxies.real_of(x))), self._tuple(attributes.items())))
-        abandon(f"the function returns a {cls.__name__}", "return arrays, numbers, or containers and objects of them")
+        abandon(f"a {cls.__name__} can't be handed from compiled code to Python")
 
     def _array(self, x: Tracer) -> Source:
         cell = x.cell

@@ -46,6 +46,7 @@ class Outlined:
     results: Results = field(default_factory=dict)
     dead: Names = NONE  # variables that it assigns and nothing reads, whose old values may go
     count: int = 0  # of statements
+    lines: range = range(0)
 
 
 class Outliner:
@@ -108,13 +109,14 @@ class Outliner:
         needed = self.reads(body)
         dead = binds(target for each in statements for target in targets_of(each)) & assigned - set(results[END])
         code = self._code(body, needed, unbound)
-        return Outlined(code, tuple(sorted(needed)), self.reads(statements), unbound, results, dead, len(statements))
+        given, lines = tuple(sorted(needed)), lines_of(statements[0], statements[-1])
+        return Outlined(code, given, self.reads(statements), unbound, results, dead, len(statements), lines)
 
     def expression(self, node: ast.expr) -> Outlined:
         """Its code gives a tuple of one."""
         needed = self.reads([node])
         body: list[ast.stmt] = [placed(ast.Return(ast.Tuple([node], ast.Load())), node)]
-        return Outlined(self._code(body, needed, NONE), tuple(sorted(needed)), needed)
+        return Outlined(self._code(body, needed, NONE), tuple(sorted(needed)), needed, lines=lines_of(node, node))
 
     def _line(self, text: str) -> Any:
         """It stands on the line of the `def`, so that none of the user's statements gets the blame for it."""
@@ -162,6 +164,10 @@ def _names(tree: ast.AST) -> Iterator[str]:
             yield node.name
         elif isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Load):
             yield node.id
+
+
+def lines_of(first: Any, last: Any) -> range:
+    return range(first.lineno, last.end_lineno + 1)
 
 
 def has_work(nodes: Sequence[ast.AST]) -> bool:
