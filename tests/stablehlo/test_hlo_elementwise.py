@@ -2,8 +2,10 @@
 
 import numpy as np
 import pytest
-from hlo_text import BF16, F8, I4, expect, expect_module, f32, i32
+from hlo_text import BF16, F8, I4, expect, expect_module, f32, i32, listed, one_op, pairs, region, type_of
 from scipy import special
+
+import stridewise as sw
 
 inf, nan = np.inf, np.nan
 LEAST = -(2**31)
@@ -126,3 +128,45 @@ def test_quantized_types():
     }}"""
     want = np.int8([[7, 2], [-128, 6]]), np.int8([[4, 0], [127, 2]]), f32([[3, 1], [-64.5, 2]])
     expect_module(text, [f32([[3.1, 1], [-100, 2]])], want)
+
+
+def test_complex_log_plus_one_keeps_a_small_argument():
+    x = np.array([1e-20, 1e-20 + 1e-20j, -1e-9j, 0.3 - 0.1j, -3 + 1e-3j, 1e300 + 1e300j])
+    want = np.array([1e-20, 1e-20 + 1e-20j, 5e-19 - 1e-9j, *np.log(1 + x[3:])])
+    expect("log_plus_one", [x], want, rtol=1e-15)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64, BF16, F8])
+@pytest.mark.parametrize(("name", "sign"), [("maximum", 1), ("minimum", -1)])
+def test_the_zeros_are_ordered_in_every_fold(name, sign, dtype):
+    def typed(values):
+        return (sign * np.array(values, float)).astype(dtype)
+
+    rows = [[0, -0.0, -2], [-0.0, 0, -0.0], [-0.0, -0.0, -3], [-1, nan, 2], [-4, -2, -3]]
+    x, least, want = typed(rows), np.asarray(typed(-8)), typed([0, 0, -0.0, nan, -2])
+    fold = [region(name, *[type_of(least)[7:-1]] * 2)]
+    expect(name, [x[:, 0], x[:, 1]], typed([0, 0, -0.0, nan, -2]))
+    expect("reduce", [x, least], want, f"dimensions = {listed([1])}", fold)
+    window = f"window_dimensions = {listed([1, 3])}, padding = {pairs([(0, 0), (0, 0)])}"
+    expect("reduce_window", [x, least], want[:, None], window, fold)
+    numbers = "inserted_window_dims = [0], scatter_dims_to_operand_dims = [0], index_vector_dim = 1"
+    args = [x[:, 0], i32([*range(5)] * 2), x[:, 1:].T.ravel()]
+    expect("scatter", args, want, f"scatter_dimension_numbers = #stablehlo.scatter<{numbers}>", fold)
+
+
+def accuracy(mode, tolerance=""):
+    return f"result_accuracy = #stablehlo.result_accuracy<{tolerance}mode = #stablehlo.result_accuracy_mode<{mode}>>"
+
+
+@pytest.mark.parametrize("asked", [accuracy("HIGHEST"), accuracy("TOLERANCE", "atol = 0.0, ulps = 1, ")])
+def test_result_accuracy_rounds_once(asked):
+    x = np.linspace(-3, 3, 2000, dtype=np.float32)
+    expect("tanh", [x], np.tanh(x.astype(float)).astype(np.float32), asked)
+
+
+def test_a_tolerance_that_f64_may_miss_is_refused():
+    x = np.array([0.5, 1])
+    for met in ("ulps = 4, ", "rtol = 1.0e-12, ", "atol = 1.0e-12, "):
+        expect("tanh", [x], np.tanh(x), accuracy("TOLERANCE", met), rtol=1e-15)
+    with pytest.raises(sw.stablehlo.ModuleError, match="result_accuracy asks for more"):
+        sw.stablehlo.load(one_op("tanh", [x], [x], accuracy("TOLERANCE", "ulps = 1, ")))(x)

@@ -70,3 +70,11 @@ def test_typed_keys_go_in_and_their_words_come_out():
     bits, keys = sw.stablehlo.load(jax.export.export(function)(key))(key)
     np.testing.assert_array_equal(bits, function(key)[0])
     np.testing.assert_array_equal(keys, np.asarray(jax.random.key_data(function(key)[1])), strict=True)
+
+
+def test_an_artifact_keeps_its_result_accuracy():
+    x = np.linspace(-3, 3, 2000, dtype=np.float32)
+    for asked in (jax.lax.AccuracyMode.HIGHEST, jax.lax.Tolerance(atol=1e-9, rtol=1e-7, ulps=1)):
+        exported = jax.export.export(jax.jit(lambda x, asked=asked: jax.lax.tanh(x, accuracy=asked)))(x)
+        got = sw.stablehlo.load(exported.mlir_module_serialized)(x)
+        np.testing.assert_array_equal(got, np.tanh(x.astype(float)).astype(np.float32))

@@ -77,12 +77,12 @@ def refuse_tensor() -> NoReturn:
 
 def _element(dtype: DTypeLike) -> ElementType:
     """NumPy's reading comes first, so "i8" is int64 as in any other dtype argument."""
+    if isinstance(dtype, str) and dtype == "f16":  # refused even on Windows, where NumPy has no such type
+        raise LayoutError("NumPy reads 'f16' as a float of 16 bytes, which is not supported: write 'float16'")
     try:
         found = np.dtype(dtype)
     except (TypeError, ValueError):
         return packed_type(element_type(dtype))
-    if isinstance(dtype, str) and dtype == "f16":
-        raise LayoutError("NumPy reads 'f16' as a float of 16 bytes, which is not supported: write 'float16'")
     return packed_type(element_type(found))
 
 

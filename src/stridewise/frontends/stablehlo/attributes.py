@@ -198,7 +198,18 @@ class Reader(Scanner):
             numbers = self.convolution_dimensions()
             self.expect(b">")
             return numbers
-        if name in (b"#stablehlo.dot", b"#stablehlo.gather", b"#stablehlo.scatter", b"#chlo.ragged_dot"):
+        if name == b"#stablehlo.result_accuracy_mode":
+            self.expect(b"<")
+            mode = self.word()
+            self.expect(b">")
+            return mode
+        if name in (
+            b"#stablehlo.result_accuracy",
+            b"#stablehlo.dot",
+            b"#stablehlo.gather",
+            b"#stablehlo.scatter",
+            b"#chlo.ragged_dot",
+        ):
             return self.attribute()
         self.skip_brackets()
         return name.decode()

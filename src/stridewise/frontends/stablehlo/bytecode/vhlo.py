@@ -31,6 +31,7 @@ _ENUMS = {
     12: ("DEFAULT", "THREE_FRY", "PHILOX"),
     13: ("INVALID", "UNIFORM", "NORMAL"),
     16: ("TRANSPOSE_INVALID", "NO_TRANSPOSE", "TRANSPOSE", "ADJOINT"),
+    19: ("DEFAULT", "HIGHEST", "TOLERANCE"),
 }
 
 
@@ -96,6 +97,9 @@ class Decoder:
                 return self._literal(cursor)
             case "vhlo", 17:
                 return self._any_type(cursor)
+            case "vhlo", 20:
+                atol, rtol = _scalar(cursor, types.DOUBLE), _scalar(cursor, types.DOUBLE)
+                return {"atol": atol, "rtol": rtol, "ulps": cursor.signed(), "mode": self.attribute(cursor)}
             case "vhlo", int(code) if code in _ENUMS:
                 return cursor.lookup(_ENUMS[code], "choice")
         return f"#{entry.dialect}"

@@ -8,7 +8,7 @@ import numpy as np
 
 from stridewise.frontends.stablehlo.syntax import Name, Region
 from stridewise.frontends.stablehlo.tensor import Tensor
-from stridewise.frontends.stablehlo.types import Element
+from stridewise.frontends.stablehlo.types import Element, element
 from stridewise.graph import ops
 from stridewise.graph.nodes import Op
 
@@ -22,6 +22,7 @@ _FOLDS = {
     "or": (np.bitwise_or, "biu", np.logical_or),
     "xor": (np.bitwise_xor, "biu", np.logical_xor),
 }
+_EXTREMES = ops.of(np.minimum), ops.of(np.maximum)
 
 
 def _formulas(region: Region) -> list[Any]:
@@ -46,6 +47,29 @@ def separate_ops(region: Region, elements: list[Element]) -> list[Op] | None:
             if formula in ((name, i, count + i), (name, count + i, i)) and of.kind in kinds and _is_plain(of):
                 found.append(ops.of(logical if of.kind == "b" else ufunc))
     return found if len(found) == count else None
+
+
+def ordered(op: Op | None, x: Tensor) -> Tensor:
+    """What to fold in place of `x`. A fold of floats may give either zero, but -0.0 is less than 0.0 in IEEE 754.
+
+    So for an extreme they become integers in the same order, among which a NaN wins. `restored` turns those back.
+    """
+    if x.kind != "f" or op not in _EXTREMES:
+        return x
+    wide = x.widened()
+    keys = _mirrored(wide.map(ops.BITCAST, result=element(f"i{wide.element.bits}")))
+    return wide.differs(wide).pick(keys.element.limits[_EXTREMES.index(op)], keys)
+
+
+def restored(folded: Tensor, of: Element) -> Tensor:
+    if folded.kind != of.kind:
+        folded = _mirrored(folded).map(ops.BITCAST, result=element(f"f{folded.element.bits}"))
+    return folded.to(of)
+
+
+def _mirrored(bits: Tensor) -> Tensor:
+    """The bits of a negative float grow with its size, so they are flipped."""
+    return bits ^ (bits >> bits.element.bits - 1) & bits.element.limits[1]
 
 
 def overwrites(region: Region) -> bool:

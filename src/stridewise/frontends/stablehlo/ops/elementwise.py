@@ -10,10 +10,14 @@ import numpy as np
 
 from stridewise.frontends.stablehlo.site import Site, rule
 from stridewise.frontends.stablehlo.tensor import Tensor
-from stridewise.frontends.stablehlo.types import PRED, Element, element
+from stridewise.frontends.stablehlo.types import DOUBLE, PRED, SINGLE, Element, element
 from stridewise.graph import ops
 
 Function = Callable[..., Tensor]
+
+MOST_ULPS = 4
+_ULPS = {"sqrt": 0, "cbrt": 1, "exponential": 2, "log": 2, "log_plus_one": 2, "rsqrt": 2}  # see docs/numerics.md
+_WITHIN_ONE = "sine", "cosine", "tanh", "logistic"  # so an absolute tolerance bounds their error in ulps
 
 
 def define(unary: dict[str, tuple[str, Function]], binary: dict[str, tuple[str, Function]]) -> None:
@@ -24,7 +28,29 @@ def define(unary: dict[str, tuple[str, Function]], binary: dict[str, tuple[str, 
 
 def _unary(kinds: str, function: Function, site: Site, x: Tensor) -> Tensor:
     site.of_kind(kinds, x)
+    if x.kind == "f" and x.element.bits < 64 and _accuracy(site)[0] != "DEFAULT":
+        return function(x.to(DOUBLE)).to(x.element)
+    if x.element.part == DOUBLE:
+        _require_tolerance(site, _ULPS.get(site.op.name, MOST_ULPS) if x.kind == "f" else MOST_ULPS)
     return function(x).rounded()
+
+
+def _accuracy(site: Site) -> tuple[str, float]:
+    """The mode of `result_accuracy`, and the error that it allows in an f64, in units in the last place."""
+    if "result_accuracy" not in site.attributes:
+        return "DEFAULT", 0
+    asked = site.within("result_accuracy")
+    allowed = max(asked.real("ulps", 0.0), asked.real("rtol", 0.0) * 2**52)
+    if site.op.name in _WITHIN_ONE:
+        allowed = max(allowed, asked.real("atol", 0.0) * 2**52)
+    return asked.choice("mode", "DEFAULT", "HIGHEST", "TOLERANCE", default="DEFAULT"), allowed
+
+
+def _require_tolerance(site: Site, ulps: int) -> None:
+    """A narrower type is computed in f64 and rounded, which nothing could better. For f64 there is nothing wider."""
+    mode, allowed = _accuracy(site)
+    reason = f"result_accuracy asks for more than can be promised, which is {ulps} ulps in f64"
+    site.require(mode != "TOLERANCE" or allowed >= ulps, reason)
 
 
 def _binary(kinds: str, function: Function, site: Site, a: Tensor, b: Tensor) -> Tensor:
@@ -76,8 +102,10 @@ def _power(a: Tensor, b: Tensor) -> Tensor:
 def _extreme(op: np.ufunc, of_zeros: Function, a: Tensor, b: Tensor) -> Tensor:
     """As in IEEE 754, -0.0 is less than 0.0."""
     plain = a.map(op, b)
-    if a.kind != "f" or a.element.is_narrow or a.number or b.number:
+    if a.kind != "f" or a.number or b.number:
         return plain
+    if a.element.is_narrow:
+        return _extreme(op, of_zeros, a.called(SINGLE), b.called(SINGLE)).called(a.element)
     if op is np.maximum and any(x.number == 0 and not np.signbit(x.number) for x in (a, b)):
         return plain + 0.0
     return a.equals(b).pick(of_zeros(a.bits(), b.bits()).from_bits(a.element), plain)
@@ -94,6 +122,16 @@ def _round_away(x: Tensor) -> Tensor:
 
 def _logistic(x: Tensor) -> Tensor:
     return x.map(ops.EXPIT) if x.kind == "f" else 1 / (1 + (-x).exp())
+
+
+def _log_plus_one(x: Tensor) -> Tensor:
+    """NumPy adds 1 to a complex number first, which loses a small one. |1 + x|² - 1 needs no such sum."""
+    if x.kind == "f":
+        return x.map(np.log1p)
+    a, b = x.real, x.imag
+    near = (a * (a + 2) + b * b).map(np.log1p) * 0.5
+    size = (abs(a) + abs(b) < 0.5).pick(near, (a + 1).map(np.hypot, b).log())
+    return size.map(ops.COMPLEX, b.map(np.arctan2, a + 1), result=x.element)
 
 
 def _cube_root(x: Tensor) -> Tensor:
@@ -131,7 +169,7 @@ define(
         "is_finite": ("f", ufunc(np.isfinite, PRED)),
         "log": ("fc", widely(ufunc(np.log))),
         "log2": ("fc", widely(ufunc(np.log2))),
-        "log_plus_one": ("fc", widely(ufunc(np.log1p))),
+        "log_plus_one": ("fc", widely(_log_plus_one)),
         "logistic": ("fc", widely(_logistic)),
         "negate": ("iufc", operator.neg),
         "not": ("biu", operator.invert),

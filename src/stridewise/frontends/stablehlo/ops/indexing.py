@@ -186,8 +186,10 @@ def scattered(
 
     if found := [None] * len(inputs) if combiners.overwrites(body) else combiners.separate_ops(body, elements):
         mask = inside.spread(range(len(batch)), values[0].shape)
-        results = [x.stored() for x in inputs]
-        return [x.updated(target(x, clamped), value, op, mask) for x, value, op in zip(results, values, found)]
+        olds = [combiners.ordered(op, x).stored() for op, x in zip(found, inputs)]
+        news = map(combiners.ordered, found, values)
+        results = (x.updated(target(x, clamped), new, op, mask) for x, new, op in zip(olds, news, found))
+        return [*map(combiners.restored, results, elements)]
 
     def step(i: Tensor, state: flow.State) -> flow.State:
         is_inside, *at = (x.reshape([product(batch)]).take(i) for x in (inside, *clamped))

@@ -32,8 +32,8 @@ def _inputs_and_initial_values(site: Site, operands: Sequence[Tensor]) -> tuple[
 
 
 def folded(op: Op, x: Tensor, axes: Sequence[int]) -> Tensor:
-    wide = x.widened()
-    return wide.holding(x.b.graph.reduce(op, [wide.node], axes)).to(x.element)
+    wide = combiners.ordered(op, x.widened())
+    return combiners.restored(wide.holding(x.b.graph.reduce(op, [wide.node], axes)), x.element)
 
 
 def _in_order(inputs: Tensors, axes: Sequence[int], state: Tensors, step: Callable[..., Tensors]) -> Tensors:
@@ -124,9 +124,9 @@ def _running(op: Op, x: Tensor, windows: list[Window]) -> Tensor | None:
     n = x.shape[moving[0]]
     for padding, flipped in ((Padding(low=n - 1), []), (Padding(high=n - 1), moving)):
         if windows[moving[0]] == Window(n, padding=padding):
-            wide = x.widened().reverse(flipped)
+            wide = combiners.ordered(op, x.widened()).reverse(flipped)
             scan = x.b.graph.add(Scan(wide.element.dtype, x.shape, (wide.node,), op, moving[0]))
-            return wide.holding(scan).reverse(flipped).to(x.element)
+            return combiners.restored(wide.holding(scan).reverse(flipped), x.element)
     return None
 
 
