@@ -42,7 +42,7 @@ def assert_same(got, want, rtol=0):
     """Bit for bit, but for a NaN's sign and payload; with `rtol`, within that share of the largest finite value."""
     assert type(got) is type(want)
     if not isinstance(want, np.ndarray | np.generic):
-        assert got == want
+        assert got == want or (got != got and want != want)
         return
     assert (got.dtype, got.shape) == (want.dtype, want.shape)
     if kind(want.dtype) in "fc":

@@ -1,5 +1,6 @@
 """Each of NumPy's functions and ways of indexing, judged by NumPy on several layouts."""
 
+import itertools
 import math
 
 import numpy as np
@@ -182,3 +183,17 @@ def test_a_run_time_error_is_numpys_and_comes_after_the_same_writes(line):
     compiled, args = sw.jit(function), arguments(5, 7, "dense")
     assert compiled.explain(*args).ir()  # which is empty unless it is compiled whole
     judge(function, *args, compiled=compiled, raises=True)
+
+
+@pytest.mark.parametrize("subscripts", ["ij,ik->jk", "ij,jk,kl->il", "bij,bjk->kib", "ij,ji->ij", "i,i", "ij,jk,k->ji"])
+@pytest.mark.parametrize("order", "CF")
+def test_einsum_with_optimize_has_numpys_memory_order(subscripts, order):
+    def f(*operands):
+        return np.einsum(subscripts, *operands, optimize=True)
+
+    compiled = sw.jit(f, strict=True, backend="reference")
+    for extents in itertools.permutations((2, 3, 9, 20)):  # the sizes decide which pair is multiplied last
+        sizes = dict(zip("ijkl", extents), b=4)
+        shapes = [[sizes[label] for label in labels] for labels in subscripts.partition("->")[0].split(",")]
+        operands = [np.arange(np.prod(shape), dtype=float).reshape(shape, order=order) for shape in shapes]
+        judge(f, *operands, compiled=compiled)

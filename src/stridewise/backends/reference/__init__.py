@@ -36,6 +36,7 @@ from stridewise.graph.nodes import (
     View,
 )
 from stridewise.graph.program import Program
+from stridewise.graph.sources import Fits
 from stridewise.layout.encodings import dequantize
 from stridewise.planner.steps import HostCall, Plan
 from stridewise.planner.storage import Arena, Array, array_of
@@ -67,6 +68,7 @@ def _plan(program: Program, guards: Guards) -> Plan:
         memory, values = dict(zip(arrays, args)), dict(zip(program.symbols, args[len(arrays) :]))
         _run(program.nodes, memory, lambda size: sizes.evaluate(size, values))
 
+    guards.log += [Fits(symbol.size) for symbol in program.symbols]  # even one that no node uses is passed to `run`
     step = HostCall(run, tuple(arrays.values()), tuple(symbol.size for symbol in program.symbols))
     return Plan(program, guards, [step], {key: arrays[roots[x]] for key, x in program.outputs.items()}, Arena())
 

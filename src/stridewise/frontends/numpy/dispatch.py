@@ -30,7 +30,7 @@ _ON_NUMBERS = (
 def call_numpy(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     """One that we lack runs now, if its arguments are the same in every call. If not, NumPy's own source is traced."""
     name = function.__name__
-    if type(kwargs.get("like")) is Tracer:
+    if type(kwargs.get("like")) is Tracer and not kwargs["like"].is_scalar:
         del kwargs["like"]
     for x in args:
         if type(x) in (Extracted, Choice):

@@ -18,6 +18,7 @@ import numpy as np
 
 from stridewise import errors
 from stridewise.errors import TraceError
+from stridewise.frontends.numpy.options import vetted
 from stridewise.graph.build import Graph
 from stridewise.graph.nodes import Node, Opaque, Origin
 from stridewise.graph.program import Program
@@ -251,7 +252,7 @@ def implements(*originals: Any) -> Callable[[Callable[P, R]], Callable[P, R]]:
     """Registers what stands in for NumPy's functions, or for the array methods that strings name."""
 
     def register(function: Callable[P, R]) -> Callable[P, R]:
-        IMPLEMENTATIONS.update(dict.fromkeys(originals, traced(function)))
+        IMPLEMENTATIONS.update({original: traced(vetted(original, function)) for original in originals})
         return function
 
     return register

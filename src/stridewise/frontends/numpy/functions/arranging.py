@@ -12,9 +12,9 @@ from stridewise.frontends.numpy.functions.creation import array, asarray, uninit
 from stridewise.frontends.numpy.functions.indexing import ALL, at
 from stridewise.frontends.numpy.functions.pointwise import where
 from stridewise.frontends.numpy.functions.ranges import eye
-from stridewise.frontends.numpy.functions.shapes import broadcast_to, concatenate, expand_dims, pick, swapaxes
-from stridewise.frontends.numpy.numbers import as_size, fixed, is_scalar, of_size
-from stridewise.frontends.numpy.operands import axes_of, axis_of, lift, shape_of
+from stridewise.frontends.numpy.functions.shapes import broadcast_to, concatenate, expand_dims, pick, sequence, swapaxes
+from stridewise.frontends.numpy.numbers import as_size, fixed, is_scalar, mapped, of_size
+from stridewise.frontends.numpy.operands import axes_of, axis_of, lift, sample, shape_of
 from stridewise.frontends.numpy.trace import abandon, current, implements
 from stridewise.frontends.numpy.tracer import Tracer
 from stridewise.graph import ops
@@ -40,6 +40,12 @@ def _listed(x: Any) -> list[Any]:
 # Splitting and joining
 
 
+def _array_only(ary: Any) -> Tracer:
+    if type(ary) is not Tracer:
+        raise TypeError("splitting anything but an array is not compiled")
+    return ary
+
+
 @implements(np.array_split)
 def array_split(ary: Any, indices_or_sections: Any, axis: Any = 0) -> list[Tracer]:
     x, cuts = asarray(ary), _plain(indices_or_sections)
@@ -54,7 +60,7 @@ def array_split(ary: Any, indices_or_sections: Any, axis: Any = 0) -> list[Trace
 
 @implements(np.split)
 def split(ary: Any, indices_or_sections: Any, axis: Any = 0) -> list[Tracer]:
-    x, cuts = asarray(ary), _plain(indices_or_sections)
+    x, cuts = _array_only(ary), _plain(indices_or_sections)
     if type(cuts) is list:
         return array_split(x, cuts, axis)
     axis = axis_of(axis, x.ndim)
@@ -92,22 +98,16 @@ for _rank in (1, 2, 3):
     implements(getattr(np, f"atleast_{_rank}d"))(partial(_at_least, _rank))
 
 
-def _sequence(tup: Any) -> Any:
-    if not hasattr(tup, "__getitem__"):
-        raise TypeError("arrays to stack must be passed as a sequence")
-    return tup
-
-
 @implements(np.hstack)
 def hstack(tup: Any, **options: Any) -> Any:
-    parts = [_raised(1, x) for x in _sequence(tup)]
+    parts = [_raised(1, x) for x in sequence(tup)]
     return concatenate(parts, int(parts[0].ndim > 1), **options)
 
 
-implements(np.vstack)(lambda tup, **options: concatenate([_raised(2, x) for x in _sequence(tup)], 0, **options))
-implements(np.dstack)(lambda tup: concatenate([_raised(3, x) for x in _sequence(tup)], 2))
+implements(np.vstack)(lambda tup, **options: concatenate([_raised(2, x) for x in sequence(tup)], 0, **options))
+implements(np.dstack)(lambda tup: concatenate([_raised(3, x) for x in sequence(tup)], 2))
 implements(np.column_stack)(
-    lambda tup: concatenate([x if x.ndim > 1 else _raised(2, x).T for x in map(asarray, _sequence(tup))], 1)
+    lambda tup: concatenate([x if x.ndim > 1 else _raised(2, x).T for x in map(asarray, sequence(tup))], 1)
 )
 implements(np.append)(lambda arr, values, axis=None: concatenate([asarray(arr), asarray(values)], axis))
 
@@ -151,7 +151,7 @@ implements(np.fliplr)(lambda m: flip(m, 1))
 @implements(np.rot90)
 def rot90(m: Any, k: Any = 1, axes: Any = (0, 1)) -> Any:
     x = asarray(m)
-    first, second = axes_of(axes, x.ndim)
+    first, second = axes_of(tuple(axes), x.ndim)
     turns = fixed(k % 4)
     flipped = flip(x, {0: (), 1: second, 2: (first, second), 3: first}[turns])
     return swapaxes(flipped, first, second) if turns % 2 else flipped
@@ -202,6 +202,8 @@ def pad(array: Any, pad_width: Any, mode: Any = "constant", **options: Any) -> A
     if mode not in ("constant", "edge", "reflect", "symmetric", "wrap") or type(pad_width) is dict or not x.ndim:
         abandon(f"np.pad is not compiled with these arguments, in mode {mode!r}")
     values = _pairs(options.pop("constant_values", 0) if mode == "constant" else 0, x.ndim)
+    if np.asarray(mapped(_plain(pad_width), sample)).dtype.kind != "i":
+        raise TypeError("`pad_width` must be of integral type.")
     if options:
         abandon(f"np.pad is not compiled with {', '.join(options)}")
     if len({type(fixed(value)) for pair in values for value in pair}) > 1:

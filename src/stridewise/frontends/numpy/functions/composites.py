@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from functools import partial
 from typing import Any
 
@@ -47,7 +48,7 @@ def accumulate(ufunc: Any, array: Any, axis: Any = 0, dtype: Any = None, out: An
 
 def _cumulative(ufunc: Any, a: Any, axis: Any = None, dtype: Any = None, out: Any = None) -> Any:
     x = asarray(a)
-    return accumulate(ufunc, x.ravel() if axis is None or not x.ndim else x, axis or 0, dtype, out)
+    return accumulate(ufunc, x.ravel() if axis is None or not x.ndim else x, 0 if axis is None else axis, dtype, out)
 
 
 implements(np.cumsum, "cumsum")(partial(_cumulative, np.add))
@@ -173,5 +174,5 @@ def kron(a: Any, b: Any) -> Any:
 
 @implements(np.vecdot)
 def vecdot(x1: Any, x2: Any, /, *, axis: Any = -1) -> Any:
-    a, b = (moveaxis(x, axis, -1) for x in (x1, x2))
+    a, b = (moveaxis(x, operator.index(axis), -1) for x in (x1, x2))
     return scalar_if_bare((a.conj()[..., None, :] @ b[..., None])[..., 0, 0].copy("K"))

@@ -12,7 +12,6 @@ from stridewise.frontends.numpy import strides as rules
 from stridewise.frontends.numpy.narrow import Narrow
 from stridewise.frontends.numpy.numbers import leaves
 from stridewise.frontends.numpy.operands import (
-    dims_of,
     holds_symbols,
     lift,
     node_of,
@@ -79,8 +78,8 @@ def full_like(a: Any, fill_value: Any, *args: Any, **options: Any) -> Tracer:
 
 
 @implements("fill")
-def fill(a: Tracer, value: Any) -> None:
-    if dims_of(value):
+def fill(a: Tracer, value: Any, /) -> None:
+    if np.ndim(value):
         raise ValueError("setting an array element with a sequence.")
     a[...] = value
 

@@ -9,9 +9,9 @@ import numpy as np
 from stridewise.frontends.numpy.functions.creation import array, asarray
 from stridewise.frontends.numpy.functions.indexing import at
 from stridewise.frontends.numpy.functions.pointwise import copyto
-from stridewise.frontends.numpy.functions.shapes import broadcast_to, concatenate, moveaxis, ravel
+from stridewise.frontends.numpy.functions.shapes import broadcast_to, concatenate, moveaxis, ravel, sequence, stack
 from stridewise.frontends.numpy.numbers import Limited, as_size, is_scalar, leaves, of_size
-from stridewise.frontends.numpy.operands import axis_of, lift, raise_if, weak_type
+from stridewise.frontends.numpy.operands import axis_of, lift, raise_if, shape_of, weak_type
 from stridewise.frontends.numpy.trace import abandon, implements
 from stridewise.frontends.numpy.tracer import Tracer
 from stridewise.layout.dtypes import BOOL, I64
@@ -74,8 +74,8 @@ def block(arrays: Any) -> Any:
 
 
 @implements(np.choose, "choose")
-def choose(a: Any, choices: Any) -> Any:
-    picks, options = lift(a).astype(I64, casting="safe"), list(choices)
+def choose(a: Any, choices: Any, /) -> Any:
+    picks, options = lift(a).astype(I64, casting="safe"), list(sequence(choices))
     raise_if((picks < 0) | (picks >= len(options)), lambda: ValueError("invalid entry in choice array"))
     chosen = np.select([picks == number for number in range(len(options))], options, options[0]).copy("C")
     return chosen if chosen.ndim else chosen[()]
@@ -92,12 +92,17 @@ def putmask(a: Tracer, /, mask: Any, values: Any) -> None:
 def unravel_index(indices: Any, shape: Any) -> tuple[Any, ...]:
     rest, digits = lift(indices).astype(I64, casting="same_kind"), []
     flat, size = rest, 1
-    for extent in reversed(shape):
+    if 0 in (dims := shape_of(shape)) or not dims:
+        abandon("np.unravel_index is not compiled for an empty shape")
+    for extent in map(of_size, reversed(dims)):
         rest, digit = divmod(rest, extent)
         digits.append(digit)
         size *= extent
     raise_if(rest != 0, _unravelling, flat, lift(size))
-    return tuple(reversed(digits))
+    if not flat.ndim:
+        return tuple(reversed(digits))
+    together = stack(digits[::-1], -1).copy("C")  # NumPy's are views of one array
+    return tuple(together[..., axis] for axis in range(len(dims)))
 
 
 def _unravelling(flat: Any, size: Any) -> Exception:

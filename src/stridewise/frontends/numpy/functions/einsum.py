@@ -7,6 +7,7 @@ import math
 import operator
 import string
 from collections.abc import Sequence
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,12 +15,14 @@ import numpy as np
 from stridewise.frontends.numpy import strides as rules
 from stridewise.frontends.numpy.functions.products import contract, summed_in
 from stridewise.frontends.numpy.functions.shapes import pick
+from stridewise.frontends.numpy.numbers import derive, fixed
 from stridewise.frontends.numpy.operands import broadcast_shapes, deliver, lift, node_of, same_size
-from stridewise.frontends.numpy.trace import current, implements
+from stridewise.frontends.numpy.trace import abandon, current, implements
 from stridewise.frontends.numpy.tracer import Tracer
 from stridewise.graph import ops
 from stridewise.graph.nodes import Node
-from stridewise.layout.dtypes import native
+from stridewise.layout.classes import memory_order
+from stridewise.layout.dtypes import kind, native
 from stridewise.symbolic.indexing import IndexMap
 from stridewise.symbolic.sizes import Size
 
@@ -42,6 +45,7 @@ def einsum(
     subscripts, given = (args[0], args[1:]) if isinstance(args[0], str) else _from_lists(args)
     arrays = [lift(x) for x in given]
     inputs, result = _parse(subscripts, [x.ndim for x in arrays])
+    model = None if optimize is False else _model(subscripts, arrays, optimize, out, dtype, order, casting)
     arrays, inputs = map(list, zip(*map(_diagonal, arrays, inputs)))
     if len(arrays) == 1 and out is None and len(result) == len(inputs[0]):  # NumPy returns a view, whatever the dtype
         view = pick(arrays[0], [inputs[0].index(label) for label in result])
@@ -63,7 +67,38 @@ def einsum(
         for x, labels in zip(arrays, inputs)
     ]
     node = graph.cast(_multiplied(factors, result, extents).arranged(result), dtype)
-    return deliver(node, _order(arrays, inputs, result, order), out, casting)
+    if model is None:
+        return deliver(node, _order(arrays, inputs, result, order), out, casting)
+    if model.dtype != dtype:
+        abandon("np.einsum with `optimize` is not compiled for these dtypes")
+    return Tracer.new(node, memory_order(model.strides), scalar=type(model) is not np.ndarray)
+
+
+def _model(subscripts: str, arrays: list[Tracer], optimize: Any, out: Any, *options: Any) -> Any:
+    """What NumPy gives for tiny operands of the same layouts, when it takes the path that it would for these.
+
+    Its last product of a pair decides the memory order. Which pair that is depends on the sizes, and so is guarded.
+    """
+    (dtype, order, casting), dtypes = options, {x.dtype for x in arrays}
+    if out is not None or (len(dtypes) > 1 and (len(arrays) > 2 or any(kind(x) not in "fc" for x in dtypes))):
+        abandon("np.einsum with `optimize` is compiled only for operands of one dtype, and without `out`")
+    paths = partial(_path, subscripts, tuple(optimize) if type(optimize) is list else optimize)
+    shapes = [x.shape for x in arrays]
+    if len(arrays) > 2:
+        fixed(derive(lambda *shapes: hash(paths(*shapes)), *shapes))
+    path = paths(*(tuple(map(current().guards.value, x.dims)) for x in arrays))
+    return np.einsum(subscripts, *map(_tiny, arrays), optimize=list(path), dtype=dtype, order=order, casting=casting)
+
+
+@lru_cache(256)
+def _path(subscripts: str, optimize: Any, *shapes: tuple[int, ...]) -> tuple[Any, ...]:
+    return tuple(np.einsum_path(subscripts, *(np.broadcast_to(0, n) for n in shapes), optimize=optimize)[0])
+
+
+def _tiny(x: Tracer) -> Any:
+    order, shape = x.order(), [n if n in (0, 1) else 2 for n in x.dims]
+    stored = [shape[axis] if x.steps[axis] != 0 else min(shape[axis], 1) for axis in order]
+    return np.broadcast_to(np.zeros(stored, x.dtype).transpose(np.argsort(order).astype(int)), shape)
 
 
 def _from_lists(args: Sequence[Any]) -> tuple[str, Sequence[Any]]:

@@ -25,13 +25,16 @@ from stridewise.symbolic import sizes
 
 # Takes the function's own arguments, and gives the shape of each result.
 Rule = Callable[..., list[tuple[Any, ...]]]
+_PLAIN = str, range, np.dtype, type, np.ndarray  # a real array is one that we made, of a constant
 
 
 def _stand_in(x: Tracer) -> Any:
-    """A real array like `x`. A matrix is the identity, which every routine of LAPACK accepts."""
+    """A real array like `x`. A square matrix is the identity, which every routine of LAPACK accepts."""
     order, shape = x.order(), [current().guards.value(n) for n in x.dims]
     dummy = np.empty([shape[axis] for axis in order], x.dtype).transpose(np.argsort(order))
     dummy[...] = np.eye(shape[-2], shape[-1], dtype=bool) if x.ndim > 1 else 1
+    if x.ndim > 1 and shape[-2] < shape[-1]:  # it may hold the diagonals of a banded one
+        dummy[...] = np.arange(shape[-2] * shape[-1]).reshape(shape[-2:]) % 11 + 1
     dummy.flags.writeable = False  # so a call that writes to an argument is found out
     return dummy
 
@@ -49,7 +52,7 @@ class _Call:
     def _hole(self, x: Any) -> Any:
         if isinstance(x, Deferred):
             return self._hole(x.as_array()) if type(x) is Exporter else mapped(x.plain(), fixed)
-        if not (type(x) is Tracer or x is None or is_scalar(x) or issubclass(type(x), str | range | np.dtype | type)):
+        if not (type(x) is Tracer or x is None or is_scalar(x) or issubclass(type(x), _PLAIN)):
             abandon(f"{self.name} is not compiled with these arguments")
         if type(x) is not Tracer:
             return fixed(x)
@@ -106,7 +109,7 @@ def _runner(call: _Call) -> Callable[..., Sequence[Any]]:
 def _unless_it_shapes(x: Any) -> Any:
     """An integer, or a few, may well decide the shape of a result."""
     few = type(x) is Tracer and x.dtype.kind in "iu" and current().guards.value(sizes.product(x.dims)) <= 8
-    return x.concrete("the shape of this result").tolist() if few else x
+    return x.concrete("the shape of this result") if few else x
 
 
 def run_in_numpy(function: Any, rule: Rule | None, /, *args: Any, **kwargs: Any) -> Any:
@@ -271,10 +274,15 @@ def _or_in_numpy(function: Any, compiled: Callable[..., Any]) -> Callable[..., A
     return either
 
 
+def _as_method(function: Any) -> Callable[..., Any]:
+    return wraps(function)(lambda a, *args, **options: getattr(a, function.__name__)(*args, **options))
+
+
 # These are compiled, but not with all of their options.
 for _function in (np.mean, np.var, np.std, np.nanvar, np.nanstd, np.average, np.pad, np.cross, _linalg.norm):
-    for _key in {_function, _function.__name__} & IMPLEMENTATIONS.keys():
-        implements(_key)(_or_in_numpy(_function, IMPLEMENTATIONS[_key]))
+    implements(_function)(_or_in_numpy(_function, IMPLEMENTATIONS[_function]))
+for _function in (np.mean, np.var, np.std):
+    implements(_function.__name__)(_or_in_numpy(_as_method(_function), IMPLEMENTATIONS[_function.__name__]))
 
 
 # SciPy's are known by name, so that it need not be imported.

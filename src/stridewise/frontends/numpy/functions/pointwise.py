@@ -24,6 +24,7 @@ from stridewise.frontends.numpy.operands import (
     sample,
     weak_type,
 )
+from stridewise.frontends.numpy.options import require_usual
 from stridewise.frontends.numpy.trace import IMPLEMENTATIONS, abandon, current, implements, traced
 from stridewise.frontends.numpy.tracer import Tracer
 from stridewise.graph import ops
@@ -62,6 +63,7 @@ _ON_SCALARS: dict[np.ufunc, tuple[Op, int]] = {
     np.square: (ops.SCALAR_MULTIPLY, 2),
     np.absolute: (ops.SCALAR_ABSOLUTE, 1),
 }
+UNSET: Any = np._NoValue
 SPECIAL_EXPONENTS = frozenset((-2, -1, 0, 0.5, 1, 2, 3, 4))  # worth a trace each: they need no pow
 
 
@@ -73,6 +75,7 @@ def call_ufunc(ufunc: np.ufunc, method: str, /, *inputs: Any, **options: Any) ->
         if getattr(np.ufunc, method) not in IMPLEMENTATIONS:
             abandon(f"{ufunc.__name__}.{method} is not compiled")
         return IMPLEMENTATIONS[getattr(np.ufunc, method)](ufunc, *inputs, **options)
+    require_usual(options, {})
     if not options and all(map(is_scalar, inputs)):
         return derive(ufunc, *inputs)
     if ufunc in IMPLEMENTATIONS:
@@ -209,11 +212,15 @@ def where(condition: Any, *choices: Any) -> Tracer:
     return Tracer.new(current().graph.map(ops.WHERE, dtype, *nodes), result_order([condition, a, b], len(shape)))
 
 
-@implements(np.clip, "clip")
-def clip(
-    a: Any, a_min: Any = None, a_max: Any = None, out: Any = None, *, min: Any = None, max: Any = None, **options: Any
-) -> Any:
-    a, low, high = lift(a), min if a_min is None else a_min, max if a_max is None else a_max
+@implements(np.clip)
+def clip_between(a: Any, a_min: Any = UNSET, a_max: Any = UNSET, out: Any = None, **options: Any) -> Any:
+    """It takes both of `a_min` and `a_max`, or else any of `min` and `max`."""
+    return clip(a, out=out, **options) if a_min is a_max is UNSET else clip(a, a_min, a_max, out, **options)
+
+
+@implements("clip")
+def clip(a: Any, min: Any = None, max: Any = None, out: Any = None, **options: Any) -> Any:
+    a, low, high = lift(a), min, max
     if kind(a.dtype) in "iu":  # a Python int beyond the dtype's range is no limit
         low = None if weak_type(low) is int and not fits(low, a.dtype) and low < 0 else low
         high = None if weak_type(high) is int and not fits(high, a.dtype) and high > 0 else high
@@ -229,7 +236,8 @@ def clip(
 def round_(a: Any, decimals: Any = 0, out: Any = None) -> Any:
     a, decimals = lift(a), fixed(decimals)
     if kind(a.dtype) in "iu" and decimals >= 0 and out is None:
-        return a if np.round(sample := np.zeros(1, a.dtype), decimals) is sample else a.copy("A")
+        kept = np.round(sample := np.zeros([1] * a.ndim, a.dtype), decimals)
+        return a if kept is sample else a.copy("A") if type(kept) is np.ndarray else a[()]
     if a.dtype.kind != "f" or not -22 <= decimals <= 22:
         abandon(f"rounding {a.dtype} to {decimals} decimals is not compiled")
     if decimals == 0:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -148,6 +147,6 @@ def outer(a: Any, b: Any, out: Any = None) -> Any:
 def tensordot(a: Any, b: Any, axes: Any = 2) -> Tracer:
     a, b = lift(a), lift(b)
     if not isinstance(axes, tuple | list):
-        axes = list(range(-operator.index(axes), 0)), list(range(axes))
+        axes = list(range(int(-axes), 0)), list(range(axes))
     left, right = axes
     return Tracer.new(_paired(a, b, axes_of(left, a.ndim), axes_of(right, b.ndim)))

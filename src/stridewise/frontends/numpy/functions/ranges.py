@@ -14,6 +14,7 @@ from stridewise.frontends.numpy.functions.pointwise import where
 from stridewise.frontends.numpy.functions.shapes import broadcast_to, moveaxis, stack
 from stridewise.frontends.numpy.numbers import as_size, derive, is_scalar, of_size
 from stridewise.frontends.numpy.operands import broadcast_shapes, lift, sample, shape_of
+from stridewise.frontends.numpy.strides import named_order
 from stridewise.frontends.numpy.trace import abandon, current, implements
 from stridewise.frontends.numpy.tracer import Tracer
 from stridewise.layout.dtypes import F32, I64, is_half, kind
@@ -30,9 +31,11 @@ def _is_int(x: Any) -> bool:
 
 
 @implements(np.arange)
-def arange(start: Any = 0, stop: Any = None, step: Any = None, dtype: Any = None) -> Any:
+def arange(start: Any, /, stop: Any = None, step: Any = None, dtype: Any = None) -> Any:
     given = (0, start) if stop is None else (start, stop)
     start, stop, step = (x if is_scalar(x) else lift(x).concrete() for x in (*given, 1 if step is None else step))
+    if any(isinstance(x, np.unsignedinteger) for x in (start, stop, step)):
+        abandon("np.arange is not compiled for unsigned bounds")
     natural = np.result_type(I64, *(np.asarray(sample(x)).dtype for x in (start, stop, step)))
     dtype = natural if dtype is None else np.dtype(dtype)
     if kind(natural) not in "if" or kind(dtype) not in "iuf" or not dtype.isnative:
@@ -73,7 +76,7 @@ def linspace(
         y = where(index == parts, last, y) if endpoint else y
     else:
         step, y = math.nan, y * delta + first
-    y = moveaxis(y, 0, axis) if axis else y
+    y = moveaxis(y, 0, axis) if as_size(axis) != 0 else y
     if dtype is not None:
         y = (np.floor(y) if np.issubdtype(dtype, np.integer) else y).astype(dtype, copy=False)
     return (y, step) if retstep else y
@@ -88,6 +91,7 @@ def _offsets(rows: Any, columns: Any, k: Any) -> Any:
 
 @implements(np.eye)
 def eye(N: Any, M: Any = None, k: Any = 0, dtype: Any = float, order: Any = "C") -> Any:
+    named_order(order, 2)  # refuses the letters that `astype` alone takes
     return (_offsets(N, M, k) == 0).astype(dtype, order)
 
 
@@ -126,13 +130,14 @@ def _dense(sparse: list[Any]) -> list[Any]:
 
 @implements(np.indices)
 def indices(dimensions: Any, dtype: Any = int, sparse: Any = False) -> Any:
-    grids = [_along(arange(n, dtype=dtype), axis, len(dimensions)) for axis, n in enumerate(dimensions)]
+    extents, dtype = map(of_size, shape_of(tuple(dimensions))), dtype if sparse else np.dtype(dtype)
+    grids = [_along(arange(n, dtype=dtype), axis, len(dimensions)) for axis, n in enumerate(extents)]
     return tuple(grids) if sparse else stack(_dense(grids))
 
 
 @implements(np.fromfunction)
 def fromfunction(function: Any, shape: Any, *, dtype: Any = float, **kwargs: Any) -> Any:
-    return function(*_dense(list(indices(shape, dtype, sparse=True))), **kwargs)
+    return function(*_dense(list(indices(shape, np.dtype(dtype), sparse=True))), **kwargs)
 
 
 @implements(np.meshgrid)

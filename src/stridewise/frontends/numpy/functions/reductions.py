@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from stridewise.frontends.numpy.functions.pointwise import UNSET
 from stridewise.frontends.numpy.numbers import fixed, of_size
 from stridewise.frontends.numpy.operands import (
     axes_of,
@@ -27,7 +28,6 @@ from stridewise.symbolic import sizes
 from stridewise.symbolic.indexing import IndexMap, dense_strides, unit
 
 ON_BOOLS = {np.add: np.logical_or, np.maximum: np.logical_or, np.multiply: np.logical_and, np.minimum: np.logical_and}
-UNSET: Any = np._NoValue
 
 
 def plain_axis(axis: Any) -> Any:
@@ -46,6 +46,8 @@ def wide(dtype: DType) -> DType:
 
 
 def finish(node: Node, x: Tracer, axes: tuple[int, ...], keepdims: Any, out: Any, order: Any = "K") -> Any:
+    if out is not None and out.dtype != node.dtype:  # NumPy would compute in it
+        abandon("a reduction's `out` is compiled only if it has the result's dtype")
     kept = [axis for axis in range(x.ndim) if axis not in axes]
     order = result_order([x], x.ndim, order)
     if keepdims and keepdims is not UNSET:
@@ -69,8 +71,6 @@ def reduce(
     graph, x = current().graph, lift(array)
     options = {} if initial is UNSET else {"initial": sample(initial)}
     dtype, axes = probe(ufunc.reduce, x, axis, dtype=dtype, **options)
-    if out is not None and out.dtype != dtype:
-        abandon("a reduction's `out` is compiled only if it has the result's dtype")
     op = ops.of(ON_BOOLS.get(ufunc, ufunc) if dtype == BOOL else ufunc)
     if op.name not in ops.IDENTITIES and (options or is_half(dtype)):
         abandon(f"{ufunc.__name__}.reduce is not compiled with these arguments")
@@ -119,9 +119,10 @@ def _register(ufunc: np.ufunc, *names: str) -> None:
     def without_dtype(a: Any, axis: Any = None, *args: Any, **options: Any) -> Any:
         return reduce(ufunc, a, axis, BOOL if names[0] in ("any", "all") else None, *args, **options)
 
-    implements(names[0], *(getattr(np, name) for name in names))(
-        with_dtype if ufunc in (np.add, np.multiply) else without_dtype
-    )
+    implementation = with_dtype if ufunc in (np.add, np.multiply) else without_dtype
+    implements(names[0], *(getattr(np, name) for name in names))(implementation)
+    if names[0] in ("any", "all"):  # by position, these methods take a dtype that their signatures do not show
+        implements(names[0])(lambda a, axis=None, **options: without_dtype(a, axis, **options))
 
 
 _register(np.add, "sum")
@@ -135,7 +136,7 @@ _register(np.logical_and, "all")
 def _average(x: Tracer, axes: tuple[int, ...], dtype: DType, ddof: Any = 0) -> Tracer:
     count = of_size(sizes.product(x.dims[axis] for axis in axes)) - ddof
     total = reduce(np.add, x, axes, dtype, keepdims=True)
-    return total / (count if not ddof or count > 0 else 0)  # type: ignore[no-any-return]
+    return total / (0 if ddof and count <= 0 else count)  # type: ignore[no-any-return]
 
 
 def _statistic(function: Any, a: Any, axis: Any, dtype: Any) -> tuple[Tracer, DType, tuple[int, ...]]:
@@ -180,18 +181,19 @@ def _spread(
     return finish(_drop(variance**0.5 if root else variance, axes, result), centred, axes, keepdims, out)
 
 
-implements(np.var, "var")(partial(_spread, False))
-implements(np.std, "std")(partial(_spread, True))
+implements(np.var)(partial(_spread, False))
+implements(np.std)(partial(_spread, True))
+# The methods take no `correction`.
+implements("var")(lambda *args, **options: _spread(False, *args, **options, correction=None))
+implements("std")(lambda *args, **options: _spread(True, *args, **options, correction=None))
 
 
 def _locate(op: Any, a: Any, axis: Any = None, out: Any = None, *, keepdims: Any = False) -> Any:
     graph, x = current().graph, lift(a)
-    dtype, axes = probe(op.function, x, axis)
+    _, axes = probe(op.function, x, axis)
     reduced = tuple(n if axis in axes else 1 for axis, n in enumerate(x.dims))
     steps = [step if axis in axes else 0 for axis, step in enumerate(dense_strides(reduced, range(x.ndim), 1))]
     pair = graph.cast(x.node, wide(native(x.dtype))), graph.iota(x.dims, 0, steps)
-    if out is not None and out.dtype != dtype:
-        abandon("a reduction's `out` is compiled only if it has the result's dtype")
     return finish(graph.reduce(op, pair, axes, part=1), x, axes, keepdims, out, "C")
 
 

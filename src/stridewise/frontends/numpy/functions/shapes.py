@@ -39,13 +39,18 @@ def pick(x: Tracer, axes: Sequence[int | None]) -> Tracer:
     return x if x.is_scalar and not axes else x.viewed(IndexMap.picking(x.dims, axes))
 
 
+def _with_methods(a: Any) -> Tracer:
+    """NumPy calls the method of the same name. A Python number has none, so it becomes an array, and not a scalar."""
+    return lift(a) if isinstance(a, np.generic) else asarray(a)
+
+
 def _one_or_many(args: tuple[Any, ...]) -> Any:
     return args[0] if len(args) == 1 else args
 
 
 @implements(np.transpose, "T")
 def transpose(a: Any, axes: Any = None) -> Tracer:
-    x = lift(a)
+    x = _with_methods(a)
     order = range(x.ndim)[::-1] if axes is None else axes_of(axes, x.ndim)
     if len(order) != x.ndim:
         raise ValueError("axes don't match array")
@@ -83,7 +88,9 @@ def expand_dims(a: Any, axis: Any) -> Tracer:
 
 @implements(np.squeeze, "squeeze")
 def squeeze(a: Any, axis: Any = None) -> Tracer:
-    x = lift(a)
+    if isinstance(axis, list | range):
+        raise TypeError("axis must be None, an int or a tuple of ints")
+    x = _with_methods(a)
     gone = [each for each, n in enumerate(x.dims) if n == 1] if axis is None else axes_of(axis, x.ndim)
     if any(x.dims[each] != 1 for each in gone):
         raise ValueError("cannot select an axis to squeeze out which has size not equal to one")
@@ -206,11 +213,17 @@ def ravel(a: Any, order: Any = "C") -> Tracer:
 # Joining
 
 
+def sequence(arrays: Any) -> Any:
+    if not isinstance(arrays, list | tuple | np.ndarray):
+        raise TypeError("arrays to join must be passed as a sequence")
+    return arrays
+
+
 @implements(np.concatenate)
 def concatenate(arrays: Any, axis: Any = 0, out: Any = None, *, dtype: Any = None, casting: Any = "same_kind") -> Any:
     if out is not None and dtype is not None:
         raise TypeError("concatenate() only takes `out` or `dtype` as an argument, but both were provided.")
-    parts = [lift(x) for x in arrays]
+    parts = [lift(x) for x in sequence(arrays)]
     if axis is None:
         if any(x.is_scalar for x in parts):
             abandon("concatenating scalars is not compiled")
@@ -239,4 +252,4 @@ def concatenate(arrays: Any, axis: Any = 0, out: Any = None, *, dtype: Any = Non
 
 @implements(np.stack)
 def stack(arrays: Any, axis: Any = 0, out: Any = None, **options: Any) -> Any:
-    return concatenate([expand_dims(x, axis) for x in arrays], axis, out, **options)
+    return concatenate([expand_dims(x, axis) for x in sequence(arrays)], axis, out, **options)

@@ -110,7 +110,7 @@ implements(np.nanstd)(partial(_nan_spread, True))
 def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: Any = False) -> Any:
     x, ord = asarray(x), fixed(ord)
     x = x if kind(x.dtype) in "fc" else x.astype(F64)
-    axes = axes_of(axis, x.ndim)
+    axes = axes_of(axis if axis is None or type(axis) is tuple else axis_of(axis, x.ndim), x.ndim)
     if (axis is None and ord is None) or (len(axes), ord) in ((1, None), (1, 2), (2, None), (2, "fro"), (2, "f")):
         squares = x.real * x.real + x.imag * x.imag if x.dtype.kind == "c" else x * x
         return np.sqrt(squares.sum(axes, keepdims=keepdims))
