@@ -34,6 +34,16 @@ def command(capsys, tmp_path, monkeypatch):
         ("--dt=u8:s8:s8 --attr-scales=src:common:0.25+wei:per_oc --attr-zero-points=src:common:128 9x33:33x10", 1),
         ("--stag=acb --wtag=aCB16b16c --dtag=abc,aBc8b --attr-fpmath=bf16 --skip-impl=ref 2x9x20:1x20x35", 2),
         ("--strides=8x1:1x9:16x1 5x7:7x6", 1),
+        ("--dt=f16:u4:f32 --wtag=any,ab,ba --attr-scales=wei:3:f16:32x1 --attr-zero-points=wei:3:u4:16x2 3x64:64x6", 3),
+        ("--dt=f8_e4m3:s4:f8_e5m2,s8:s8:s4 --dtag=ba --attr-scales=src0:host_scalar:0.5+dst:3:bf16:2x2 4x8:8x6", 2),
+        ("--dt=f4_e2m1 --attr-scales=src:3:e8m0:1x32+dst:mx:e8m0:1x16,dst:3:f8_e4m3:1x16:dynamic_fp 3x64:64x32", 2),
+        ("--attr-post-ops=relu_dst:0.5:0:3+add:f16:3:ab:9x1,select:f32.per_oc.ba:1 --attr-dropout=0.5:7 4x5:5x6", 2),
+        (
+            "-v1 --engine=cpu --impl=ref,brg --check-ref-impl= --attr-scratchpad=user --attr-acc-mode=relaxed "
+            "--attr-precomputed-reductions=src:per_tensor:s32:1x2 --start=1 2x2:2x2 4x4:4x4",
+            1,
+        ),
+        ("--bia-dt=f32 --bia_mask=6 2x2x3:2x3x4 2x3:3x4", 2),
         ("--match=two 2x2:2x2_none 3x3:3x3_ntwo --reset 4x4:4x4", 2),
     ],
 )
@@ -42,10 +52,27 @@ def test_problems_pass(command, line, count):
     assert (status, len(lines), lines[-1]) == (0, count + 1, f"{count} passed, 0 failed, 0 skipped")
 
 
-def test_a_skip_names_its_reason(command):
-    status, lines = command("--dt=f8_e4m3,f32:s4:f32 2x2:2x2")
-    assert "f8 types" in lines[0] and "4-bit types" in lines[1]
-    assert (status, lines[2]) == (0, "0 passed, 0 failed, 2 skipped")
+@pytest.mark.parametrize(
+    ("option", "reason"),
+    [
+        ("--encoding=csr+0.99::", "sparse encodings"),
+        ("--grouped=0:2:1+2", "grouped products"),
+        ("--dt=f4_e3m0", "f4_e3m0"),
+        ("--dt=f32:s4:f32 --wtag=ab", "a stride of 3 would end in the middle"),
+        ("--attr-rounding-mode=dst:stochastic", "stochastic"),
+        ("--attr-post-ops=dw:k3s1p1", "depthwise"),
+        ("--attr-scales=wei:per_oc:f16:sbzp", "scales before zero points"),
+    ],
+)
+def test_a_skip_names_its_reason_and_the_batch_goes_on(command, option, reason):
+    status, lines = command(f"{option} 3x3:3x3 --reset 4x4:4x4")
+    assert reason in lines[0] and (status, lines[2]) == (0, "1 passed, 0 failed, 1 skipped")
+
+
+def test_wrong_dynamic_scales_fail(command, monkeypatch):
+    right = run._quantise
+    monkeypatch.setattr(run, "_quantise", lambda *args: 2 * right(*args))
+    assert "6 of 6 scales are wrong" in command("--dt=f4_e2m1 --attr-scales=dst:mx:e8m0:1x16 3x64:64x32")[1][0]
 
 
 def test_timing_gives_a_rate(command):
@@ -97,6 +124,9 @@ def test_a_batch_file_reads_the_same_however_it_is_spelt(tmp_path, text, encodin
         ("--dt=f32", "there is no problem to run"),
         ("--stag=xyz 3x4:4x6", "xyz"),
         ("--colour=red 3x4:4x6", "unknown option '--colour'"),
+        ("--attr-scale=wei:per_oc 3x4:4x6", "did you mean --attr-scales?"),
+        ("--attr-scratchpad=mine 3x4:4x6", "--attr-scratchpad takes library or user"),
+        ("--attr-scales=wei:per_ocic:f16:3x1 3x4:4x6", "groups of 3 do not divide the size 4"),
         ("--attr-post-ops=gelu2 3x4:4x6", "unknown post-op 'gelu2'"),
         ("--attr-scales=wei:per_row 3x4:4x6", "unknown policy 'per_row'"),
         ("--bia-dt=f32 --bia_mask=4 2x3:3x4", "--bia_mask=4 names axis 2, but there are 2 axes"),

@@ -1,7 +1,7 @@
 """`stridewise matmul`: check or time matrix products, given the arguments of oneDNN's benchdnn."""
 
 from stridewise.cli.matmul.arguments import Case, read_cases
-from stridewise.cli.matmul.problem import Unsupported
+from stridewise.cli.matmul.fields import Unsupported
 from stridewise.cli.matmul.run import check, seconds
 from stridewise.cli.tally import Tally, Verdict, with_progress
 
@@ -16,17 +16,19 @@ Those from --dt on take comma lists, and every combination is run.
   --mode=C|P                   check against a float64 formula (the default), or time
   --batch=FILE                 read arguments from a file
   --match=REGEX                run only the problems whose line matches
+  --start=N                    run only the problems from number N on
   --reset                      put --match and the options below back to their defaults
-  --dt=SRC[:WEI:DST]           f64, f32, f16, bf16, s32, s8 or u8
+  --dt=SRC[:WEI:DST]           f64, f32, f16, bf16, f8_e4m3, f8_e5m2, f4_e2m1, s32, s8, u8, s4 or u4
   --stag, --wtag, --dtag=TAG   a plain or blocked tag, or any (which packs the weights)
   --strides=SRC:WEI:DST        in elements, such as 8x1::16x1
   --bia-dt=TYPE, --bia_mask=N  a bias; bit i of the mask is axis i
-  --attr-scales=...            such as src:common:0.5+wei:per_oc
+  --attr-scales=...            such as src:common:0.5+wei:per_ocic:f16:32x1+dst:mx:e8m0:1x32
   --attr-zero-points=...       such as src:common:128+dst:per_dim_1
   --attr-post-ops=...          such as sum:0.5+relu+add:f32:per_oc
+  --attr-dropout=P[:SEED]      zeroes that share of the product, before the post-ops
 
---runtime_dims_masks, --attr-fpmath, --skip-impl and --allow-enum-tags-only are accepted, and change nothing.
-Problems with --encoding, f8 types or 4-bit types are skipped.
+benchdnn's other options are accepted. Those that pick an implementation, allow less precision or offer a shortcut
+change nothing. A feature that is lacking, such as --encoding, skips its problems with that reason.
 
 exit status: 0, 1 if a problem failed, 2 for bad input"""
 
@@ -36,15 +38,15 @@ def main(argv: list[str]) -> int:
         print(HELP)
         return 0
     tally = Tally()
-    for number, case in enumerate(with_progress(read_cases(argv))):
+    for case in with_progress(read_cases(argv)):
         verdict, detail = _outcome(case)
-        tally.add(verdict, f"{number}:{verdict.upper()}{f' ({detail})' * bool(detail)} {case.line}")
+        tally.add(verdict, f"{case.number}:{verdict.upper()}{f' ({detail})' * bool(detail)} {case.line}")
     return tally.close()
 
 
 def _outcome(case: Case) -> tuple[Verdict, str]:
     if isinstance(case.problem, Unsupported):
-        return "skipped", f"{case.problem} are not supported"
+        return "skipped", str(case.problem)
     try:
         if case.timed:
             each = seconds(case.problem)

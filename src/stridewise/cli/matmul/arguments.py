@@ -8,22 +8,18 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from stridewise.cli.matmul.problem import Problem, Unsupported
+from stridewise.cli.matmul.fields import Unsupported
+from stridewise.cli.matmul.options import GLOBAL, LISTED, is_timed, split
+from stridewise.cli.matmul.problem import Problem
 from stridewise.errors import Error
 from stridewise.text import decode
 
-# Each takes a comma list, and there is a problem for every combination. An empty value is the default.
-LISTED = (
-    *("dt", "stag", "wtag", "dtag", "strides", "encoding", "bia-dt", "bia_mask", "runtime_dims_masks"),
-    *("attr-scales", "attr-zero-points", "attr-post-ops", "attr-fpmath"),
-)
-IGNORED = ("matmul", "skip-impl", "allow-enum-tags-only")  # there is one implementation, and it takes any tag
-OTHERS = ("batch", "match", "mode", "reset")
 DEEPEST = 64  # batch files within batch files
 
 
 @dataclass(frozen=True)
 class Case:
+    number: int
     line: str  # the arguments that give this problem alone
     problem: Problem | Unsupported
     timed: bool
@@ -43,7 +39,9 @@ class _Reader:
         self.cases: list[Case] = []
         self.saw_problem = False
         self._options: dict[str, list[str]] = {}
-        self._pattern, self._timed = re.compile(""), False
+        self._global: dict[str, str] = {}
+        self._mask_is_used = False
+        self._pattern, self._numbers = re.compile(""), itertools.count()
 
     def read(self, words: Iterable[tuple[str, str]], files: tuple[Path, ...]) -> None:
         """Each word comes with its place, for errors. `files` are the batch files that are open."""
@@ -60,22 +58,16 @@ class _Reader:
         if not word.startswith("-"):
             self._add(word)
             return None
-        name, equals, value = word.removeprefix("--").partition("=")
-        name = name.lower().replace("bia_dt", "bia-dt")
-        if name not in (*LISTED, *IGNORED, *OTHERS):
-            raise Error(f"unknown option {word.partition('=')[0]!r}; see stridewise matmul --help")
-        if bool(equals) == (name in ("matmul", "reset")):
-            raise Error(f"--{name} takes no value" if equals else f"--{name} needs a value, as in --{name}=VALUE")
+        name, value = split(word)
         if name == "batch":
             return _batch(value, files)
         if name in LISTED:
             self._options[name] = _lowered(value).split(",")
+            self._mask_is_used &= name != "bia_mask"
         elif name == "reset":
             self._options, self._pattern = {}, re.compile("")
-        elif name == "mode":
-            if value.upper() not in ("C", "P"):
-                raise Error(f"--mode is C to check or P to time, not {value!r}")
-            self._timed = value.upper() == "P"
+        elif name in GLOBAL:
+            self._global[name] = value.lower()
         elif name == "match":
             try:
                 self._pattern = re.compile(value)
@@ -85,14 +77,16 @@ class _Reader:
 
     def _add(self, descriptor: str) -> None:
         self.saw_problem, names = True, [name for name in LISTED if name in self._options]
+        inherits_mask, self._mask_is_used = self._mask_is_used, True
         for values in itertools.product(*(self._options[name] for name in names)):
             options = {name: value for name, value in zip(names, values) if value}
             line = " ".join([*(f"--{name}={value}" for name, value in options.items()), descriptor])
-            if self._pattern.search(line):
+            if self._pattern.search(line) and (number := next(self._numbers)) >= int(self._global.get("start") or 0):
                 try:
-                    self.cases.append(Case(line, Problem.of(descriptor, options), self._timed))
+                    problem: Problem | Unsupported = Problem.of(descriptor, options | self._global, inherits_mask)
                 except Unsupported as reason:
-                    self.cases.append(Case(line, reason, self._timed))
+                    problem = reason
+                self.cases.append(Case(number, line, problem, is_timed(self._global)))
 
 
 def _batch(name: str, files: tuple[Path, ...]) -> tuple[Path, str]:
@@ -110,7 +104,7 @@ def _batch(name: str, files: tuple[Path, ...]) -> tuple[Path, str]:
 
 def _lowered(value: str) -> str:
     """Capitals mean something only in a blocked tag."""
-    fields = re.split(r"([,:+])", value)
+    fields = re.split(r"([,:+.])", value)
     return "".join(x if re.fullmatch(r"[A-Za-z]+([0-9]+[a-z])+", x) else x.lower() for x in fields)
 
 

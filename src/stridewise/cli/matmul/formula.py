@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from functools import reduce
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
@@ -61,6 +62,15 @@ BINARY: dict[str, Callable[..., Any]] = {
 }
 
 
+def is_integer(dtype: DType) -> bool:
+    return "int" in dtype.name
+
+
+def value_range(dtype: DType) -> tuple[float, float]:
+    describe: Callable[[DType], Any] = ml_dtypes.iinfo if is_integer(dtype) else ml_dtypes.finfo
+    return float(describe(dtype).min), float(describe(dtype).max)
+
+
 @dataclass(frozen=True)
 class Interval:
     """Where right answers lie, if steps are rounded to `precision`. NaN is right too where `undefined` holds."""
@@ -90,9 +100,10 @@ class Interval:
         """The least and the greatest right answer, once stored as `dtype`."""
 
         def stored(x: Array) -> Array:
-            if dtype.kind in "iu":
-                x = np.clip(np.rint(x), np.iinfo(dtype).min, np.iinfo(dtype).max)
-            return (x if dtype.kind in "iu" else x.astype(dtype)).astype(F64)
+            if is_integer(dtype):
+                return np.clip(np.rint(x), *value_range(dtype)).astype(F64)
+            has_infinity = np.isinf(np.array(np.inf).astype(dtype).astype(F64))
+            return (x if has_infinity else np.clip(x, *value_range(dtype))).astype(dtype).astype(F64)
 
         return stored(self.low), stored(self.high)
 
@@ -103,14 +114,18 @@ def expected(a: Array, b: Array, dtype: DType, attributes: Mapping[str, Any]) ->
     def wide(name: str, default: float) -> Array:
         return np.asarray(attributes.get(name, default)).astype(F64)
 
+    def along_k(name: str, default: float, axis: int) -> Array:
+        x = wide(name, default)
+        return x.repeat(a.shape[-1] // x.shape[axis], axis) if x.ndim and x.shape[axis] > 1 else x
+
     def constant(x: Any) -> Interval:
         x = np.asarray(x).astype(F64)
         return Interval(x, x, False, precision).through(np.positive)
 
-    doubles, whole = F64 in (a.dtype, b.dtype), a.dtype.kind in "iu" and b.dtype.kind in "iu"
+    doubles, whole = F64 in (a.dtype, b.dtype), is_integer(a.dtype) and is_integer(b.dtype)
     precision = F64 if doubles or (dtype.kind in "iu" and dtype.itemsize == 4) else F32
-    left, right = a.astype(F64) - wide("a_zero_point", 0), b.astype(F64) - wide("b_zero_point", 0)
-    scales = [wide("a_scale", 1), wide("b_scale", 1)]
+    left, right = a.astype(F64) - along_k("a_zero_point", 0, -1), b.astype(F64) - along_k("b_zero_point", 0, -2)
+    scales = [along_k("a_scale", 1, -1), along_k("b_scale", 1, -2)]
     if scales[0].shape[-1:] not in ((), (1,)) or scales[1].shape[-2:-1] not in ((), (1,)):  # they vary along K
         left, right, scales, whole = left * scales[0], right * scales[1], [], False
     if whole:  # float64 is exact below 2**53, and far quicker than int64
@@ -132,9 +147,22 @@ def expected(a: Array, b: Array, dtype: DType, attributes: Mapping[str, Any]) ->
         elif name == "linear":
             y = y.through(np.multiply, args[0]).through(np.add, args[1])
         elif name in BINARY:
-            y = y.through(BINARY[name], *(x.astype(F64) for x in args))
+            y = y.through(BINARY[name], *(np.asarray(x).astype(F64) for x in args))
         else:
             size = 1 + sum(np.nan_to_num(np.abs(x), posinf=0) for x in (y.high, ELTWISE[name](y.high, *args)))
             slack = 0.0 if name in _ROUNDED_ONCE else 8 * float(np.finfo(precision).eps) * size
             y = y.through(ELTWISE[name], *args, slack=slack)
     return y.through(np.divide, wide("out_scale", 1)).through(np.add, wide("out_zero_point", 0))
+
+
+def dynamic_scales(y: Interval, groups: tuple[int, ...], mode: str, dtype: DType, own: DType) -> tuple[Array, Array]:
+    """The least and the greatest right scale, of the type `own`, for each group of a result of `dtype`."""
+    sizes = np.maximum(np.maximum(y.low, -y.high), 0), np.maximum(-y.low, y.high)
+    split = [n for extent, group in zip(y.low.shape, groups) for n in (extent // group, group)]
+    low, high = (x.reshape(split).max(axis=tuple(range(1, len(split), 2))) for x in sizes)
+    top = value_range(dtype)[1]
+    if mode == "mx":  # OCP's rule: both are first rounded down to powers of two
+        low, high, top = (2.0 ** np.floor(np.log2(x)) for x in (low, high, top))
+    bounds = Interval(low, high, False, F32).through(np.divide, top).bounds(own)
+    least = float(ml_dtypes.finfo(own).smallest_subnormal)  # type: ignore[no-untyped-call]
+    return np.maximum(bounds[0], least), np.maximum(bounds[1], least)
