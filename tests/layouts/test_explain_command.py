@@ -236,7 +236,6 @@ def test_illegal_layouts(explain, text, message):
         ("size=(2,) stride=(1,) flaot16", "unknown type 'flaot16'"),
         ("2x3 f33 ab", "unknown type 'f33'"),
         ("2x3 f32 zz", "unknown tag 'zz'"),
-        ("ne=[2] nb=[4]", "no type"),
         ("f32 f16 ne=[2] nb=[4]", "several types"),
         ("f32 ne=[2] nb=[4] ne=[3]", "given twice"),
         ("f32 ne=[2,2] nb=[4,8", "no list of nb"),

@@ -12,8 +12,9 @@ from pathlib import Path
 from rich.console import Console
 from rich.text import Text
 
-from stridewise.cli.explain import paste
+from stridewise.cli.explain import model_files, paste
 from stridewise.cli.explain.broadcast import explain_broadcast
+from stridewise.cli.explain.pasted import Pasted
 from stridewise.cli.explain.report import Report, explain_layout
 from stridewise.cli.explain.terminal import INDENT, to_lines
 from stridewise.errors import Error
@@ -28,17 +29,23 @@ def main(argv: list[str]) -> int:
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument(
-        "layout", nargs="*", metavar="LAYOUT", help="text, a text or .npy file, or - for standard input"
+        "layout", nargs="*", metavar="LAYOUT", help="text; a text, .npy, .gguf or .safetensors file; or - for stdin"
     )
     parser.add_argument("--json", action="store_true", help="print the facts as JSON")
     parser.add_argument("--svg", metavar="FILE", type=Path, help="write the picture to FILE")
-    parser.add_argument("--arg", metavar="NAME", help="which tensor of a oneDNN verbose line: src, wei, dst...")
+    parser.add_argument("--arg", metavar="NAME", help="which tensor of a model's file or a oneDNN verbose line")
     options = parser.parse_intermixed_args(argv)
     if not options.layout and sys.stdin.isatty():
         parser.error(f"give a layout, in one of these forms:\n{paste.FORMS}")
 
-    subject = _read(" ".join(options.layout) or "-", options.arg)
-    report = explain_broadcast(subject) if isinstance(subject, paste.Broadcast) else explain_layout(subject)
+    source = " ".join(options.layout) or "-"
+    match _read(source, options.arg):
+        case model_files.Model() as model:
+            report = model_files.explain_model(source, model)
+        case paste.Broadcast() as broadcast:
+            report = explain_broadcast(broadcast)
+        case pasted:
+            report = explain_layout(pasted)
     if options.svg and report.picture:
         try:
             options.svg.write_text(to_svg(report.picture), encoding="utf-8")
@@ -53,13 +60,15 @@ def main(argv: list[str]) -> int:
     return 0 if report.facts["legal"] else 1
 
 
-def _read(source: str, argument: str | None) -> paste.Pasted | paste.Broadcast:
+def _read(source: str, argument: str | None) -> Pasted | paste.Broadcast | model_files.Model:
     if source == "-":
         return paste.read(sys.stdin.buffer, argument)
-    if not os.path.exists(source) and not re.fullmatch(r"[^=\n]*\.npy|[^\s=]*/[^\s=]*", source):
+    if not os.path.exists(source) and not re.fullmatch(r"[^=\n]*\.(npy|gguf|safetensors)|[^\s=]*/[^\s=]*", source):
         return paste.parse(source, argument)
     try:
         with open(source, "rb") as file:
+            if model := model_files.read(source, file.peek(16)):
+                return model.pick(argument) if argument else model
             return paste.read(file, argument)
     except OSError as error:
         raise Error(f"can't read {source!r}: {error.strerror}") from None

@@ -6,7 +6,8 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from stridewise.cli.explain.libraries import Facts
-from stridewise.cli.explain.paste import Broadcast, Pasted
+from stridewise.cli.explain.paste import Broadcast
+from stridewise.cli.explain.pasted import Pasted
 from stridewise.cli.explain.report import Report, explain_layout
 from stridewise.layout.checks import LayoutError
 from stridewise.layout.formats import type_name

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from stridewise.layout.checks import LayoutError
+from stridewise.layout.formats import PackedType
 from stridewise.layout.layout import Layout
 from stridewise.layout.onednn import parse_tag
 
@@ -66,10 +67,13 @@ def _onednn(layout: Layout, tag: str | None) -> Facts:
     return dataclasses.asdict(found) | {
         "tag": (tag or canonical) if canonical else None,
         "canonical": canonical,
-        "offsets": [
-            (index, (layout.offset_of(index) - layout.offset) // layout.dtype.itemsize) for index in sorted(corners)
-        ],
+        "offsets": [(index, _element_offset(layout, index)) for index in sorted(corners)],
     }
+
+
+def _element_offset(layout: Layout, index: tuple[int, ...]) -> int:
+    items = (layout.offset_of(index) - layout.offset) // layout.dtype.itemsize
+    return 2 * items + index[layout.blocks[-1].axis] % 2 if isinstance(layout.dtype, PackedType) else items
 
 
 def library_words(facts: Facts) -> Iterator[str]:

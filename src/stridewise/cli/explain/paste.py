@@ -1,18 +1,19 @@
 """Read a layout from what people paste: logs, debugger output, Python reprs, StableHLO, or a .npy file."""
 
 import io
+import math
 import re
 import tokenize
 import unicodedata
-from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import BinaryIO, Literal
+from typing import BinaryIO
 
 from numpy.lib import format as npy
 
-from stridewise.cli.explain import paste_onednn
+from stridewise.cli.explain import paste_onednn, paste_tools
+from stridewise.cli.explain.pasted import ASSUMED_FLOAT32, Pasted, integer, integers
 from stridewise.layout.checks import LayoutError, same_length, sizes
-from stridewise.layout.formats import ElementType, element_type, find_type
+from stridewise.layout.formats import BLOCK_TYPES, ElementType, element_type, find_type, ggml_name
 from stridewise.layout.layout import Layout
 from stridewise.text import decode
 
@@ -23,15 +24,11 @@ FORMS = """\
   shape=(2,3) strides=(24,8) float64                      NumPy: strides in bytes
   size=(2,3) stride=(3,1) torch.float16                   PyTorch: strides in elements
   20x4 f32 BA16a64b                                       oneDNN, also a line of its verbose log
+  assert_size_stride(buf0, (2, 3), (1, 2))                Inductor, also an FX graph's f16[2, 3][1, 2]
+  f32[2,9,16]{1,2,0}                                      XLA
+  memref<4x8xf64, strided<[16, 2]>>                       MLIR
+  CONT(type=f32,ne=[3,4,6,5],permute=[1,0,2,3])           llama.cpp's tests, also a tensor's line in its logs
   stablehlo.broadcast_in_dim %x, dims = [1] : (tensor<3xf32>) -> tensor<2x3xf32>"""
-
-
-@dataclass(frozen=True)
-class Pasted:
-    dialect: Literal["ggml", "numpy", "torch", "onednn"]
-    layout: Layout
-    notes: Sequence[str] = ()
-    tag: str | None = None
 
 
 @dataclass(frozen=True)
@@ -68,9 +65,13 @@ def parse(text: str, argument: str | None = None) -> Pasted | Broadcast:
     if paste_onednn.DESCRIPTOR.search(text):
         return Pasted("onednn", *paste_onednn.verbose(text, argument))
     if argument:
-        raise LayoutError("--arg picks a tensor from a line of oneDNN's verbose log, and this is not one")
+        raise LayoutError(
+            "--arg picks a tensor from a model's file or a line of oneDNN's verbose log, and this is neither"
+        )
     if "broadcast_in_dim" in text.lower():
         return _broadcast(text.lower())
+    if found := paste_tools.parse(text):
+        return found
     fields = _Fields(text)
     if fields.lists.keys() & {"ne", "nb"}:
         return _ggml(fields)
@@ -121,16 +122,16 @@ class _Fields:
             found = entries.setdefault(key.lower(), [])
             if int(index or digits[-1]) != len(found):
                 raise LayoutError(f"the entries of {key} must come once each, in order from 0")
-            found.append(_integer(key, value))
+            found.append(integer(key, value))
         self.lists.update((key, tuple(values)) for key, values in entries.items())
         rest = re.sub(r"\[\d\]\s?=\s?", "", _ENTRY.sub(" ", rest))  # lldb numbers the entries
         for match in _LIST.finditer(rest):
-            key, words = match["key"].lower(), (match["items"] or match["bare"] or "").strip(" ,;")
-            values = tuple(_integer(key, word) for word in re.split(r"\s?[,;]\s?|\s", words) if words)
+            key = match["key"].lower()
+            values = integers(key, match["items"] or match["bare"] or "")
             if self.lists.setdefault(key, values) != values:
                 raise LayoutError(f"{key} is given twice, with different values: paste one tensor at a time")
         rest = _LIST.sub(" ", rest)
-        self.scalars.update((key.lower(), _integer(key, value)) for key, value in _SCALAR.findall(rest))
+        self.scalars.update((key.lower(), integer(key, value)) for key, value in _SCALAR.findall(rest))
         self.rest = _SCALAR.sub(" ", rest)
         self.words = [word.rstrip(".") for word in _WORD.findall(_NAMED_TYPE.sub(" ", self.rest))]
 
@@ -161,23 +162,26 @@ class _Fields:
                 raise LayoutError(f"found no list of {wanted}, and can't tell what {word!r} means")
 
 
-def _integer(key: str, word: str) -> int:
-    match = re.fullmatch(r"([-+]?)(?:0x([0-9a-f]{1,16})|([0-9][0-9_]{0,25}))u?l{0,2}", word.lower())
-    if not match:
-        raise LayoutError(f"{key} must hold integers, and has {word[:40]!r}")
-    return int(match[1] + (match[2] or match[3].replace("_", "")), 16 if match[2] else 10)
-
-
 def _ggml(fields: _Fields) -> Pasted:
     if "ne" not in fields.lists:
         raise LayoutError("found nb but no list of ne")
+    notes = []
     if (dtype := fields.type()) is None:
-        raise LayoutError("found no type: add one, such as f32, f16 or q4_K")
+        dtype = _likely_type(fields.lists["ne"], fields.lists.get("nb", ()))
+        notes.append(f"No type was given, so it is taken to be {ggml_name(dtype)}.")
     if "nb" not in fields.lists:
         fields.check_nothing_is_missed("nb")
+        notes.append("No nb was given, so the tensor is taken to be dense.")
     layout = Layout.from_ggml(dtype, fields.lists["ne"], fields.lists.get("nb"))
-    notes = [] if "nb" in fields.lists else ["No nb was given, so the tensor is taken to be dense."]
     return Pasted("ggml", _in_buffer(layout, fields, 1), notes)
+
+
+def _likely_type(ne: tuple[int, ...], nb: tuple[int, ...]) -> ElementType:
+    """The least stride is usually the size of an item."""
+    for block_type in BLOCK_TYPES.values():
+        if nb and ne and nb[0] == min(nb) == block_type.itemsize and ne[0] % block_type.block == 0:
+            return block_type
+    return element_type({1: "i8", 2: "f16", 4: "f32"}[math.gcd(4, *nb)])
 
 
 def _strided(fields: _Fields) -> Pasted:
@@ -198,7 +202,7 @@ def _strided(fields: _Fields) -> Pasted:
         if strides is not None and unit == "bytes":
             raise LayoutError("found no type, and strides in bytes mean nothing without one: add one, such as float32")
         dtype = element_type("float32")
-        notes.append("No type was given, so it is taken to be float32.")
+        notes.append(ASSUMED_FLOAT32)
     if unit == "bytes" or strides is None:
         layout = Layout(shape, strides, dtype)
     else:
@@ -261,7 +265,7 @@ def _broadcast(text: str) -> Broadcast:
         missing = "types" if dims else "dims"
         raise LayoutError(f"found no {missing} in this broadcast. It should read like\n{FORMS.splitlines()[-1]}")
     operand, result = (
-        tuple(None if word == "?" else _integer("a shape", word) for word in shape.split("x")[:-1])
+        tuple(None if word == "?" else integer("a shape", word) for word in shape.split("x")[:-1])
         for shape in (types[1], types[3])
     )
     for shape in (operand, result):
@@ -271,7 +275,7 @@ def _broadcast(text: str) -> Broadcast:
     words = re.findall(r"[^\s,\[\]]+", dims[1] or dims[2] or dims[3] or "")
     same_length(dims=words, operand_shape=operand)
     dtype = element_type("bool" if types[2] == "i1" else types[2])  # only here: NumPy's i1 is int8
-    return Broadcast(operand, result, tuple(_integer("dims", word) for word in words), dtype)
+    return Broadcast(operand, result, tuple(integer("dims", word) for word in words), dtype)
 
 
 def _npy(head: io.BytesIO, length: int) -> Pasted:

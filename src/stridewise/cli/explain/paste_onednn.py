@@ -16,6 +16,12 @@ DESCRIPTOR = re.compile(
 )
 _DIMS = r"-?\d{1,19}(?:x-?\d{1,19})*"
 _TYPE = r"(?:(\w+?)[_:])??((?:f[48]_)?[a-z0-9]+)"
+_RNN_AXES = {
+    **{"src_layer": "t mb slc", "src_iter": "l d mb sic", "src_iter_c": "l d mb dhc", "attention": "t mb 1"},
+    **{"dst_layer": "t mb dlc", "dst_iter": "l d mb dic", "dst_iter_c": "l d mb dhc", "bias": "l d biases dhc"},
+    **{"wei_layer": "l d slc g dhc", "wei_iter": "l d sic g dhc", "wei_peephole": "l d 3 dhc"},
+    **dict.fromkeys(("wei_proj", "wei_projection"), "l d dhc dic"),
+}
 
 
 class Read(NamedTuple):
@@ -72,8 +78,14 @@ def _dims_of(name: str, rank: int, text: str, flags: str, names: Sequence[str]) 
     words = re.split(r"[\s,]+", re.sub(r"(?<=\d)\s?x\s?(?=\d)", "x", text))
     if problem := next((word for word in words if re.fullmatch(r"(g\d+)?mb\d+(_?[a-z]+-?\d{1,19})+", word)), None):
         return _convolution_dims(role, rank, {key: int(n) for key, n in re.findall(r"([a-z]+)(-?\d{1,19})", problem)})
+    if problem := next((word for word in words if re.fullmatch(r"l\d+t\d+mb\d+(_?[a-z]+\d{1,19})+", word)), None):
+        return _rnn_dims(name, text, {key: int(n) for key, n in re.findall(r"([a-z]+)(\d{1,19})", problem)})
     problems = [word for word in words if re.fullmatch(rf"{_DIMS}(:{_DIMS})*", word)]
     if not problems:
+        if "_verbose" in text:
+            raise LayoutError(
+                f"can't tell the dims of {name} from this line: paste its descriptor alone, with its dims"
+            )
         raise LayoutError(
             "a verbose descriptor has no dims of its own: add them, like 2x16x7x7, or paste the whole line"
         )
@@ -110,6 +122,18 @@ def _convolution_dims(role: str, rank: int, sizes: dict[str, int]) -> list[int]:
     if role == "dst":
         return [sizes["mb"], outputs, *(spatial("o") if rank > 2 else [])]
     return [outputs] if role == "bia" else [sizes["mb"], inputs, *spatial("i")]
+
+
+def _rnn_dims(name: str, text: str, sizes: dict[str, int]) -> list[int]:
+    """From `l1t10mb12sic16slc16dhc16dic16`, and the cell and the direction that the line names."""
+    gates = 4 if "lstm" in text else 3 if "gru" in text else 1
+    sizes = {"d": 1 + ("bidirectional" in text), "g": gates, "biases": gates + ("lbr" in text), "1": 1, "3": 3} | sizes
+    sizes.setdefault("dic", sizes.get("dhc", 0))
+    sizes["dlc"] = sizes["dic"] * (1 + ("concat" in text))
+    axes = _RNN_AXES.get(name.removeprefix("diff_").replace("weights", "wei"), "?").split()
+    if not sizes.keys() >= set(axes):
+        raise LayoutError(f"can't tell the dims of {name} from this line: paste its descriptor alone, with its dims")
+    return [sizes[axis] for axis in axes]
 
 
 def _numbers(dims: str) -> list[int]:

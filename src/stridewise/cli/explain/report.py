@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from stridewise.cli.explain.libraries import Facts, library_facts, library_words
-from stridewise.cli.explain.paste import Pasted
+from stridewise.cli.explain.pasted import Pasted
 from stridewise.layout.checks import LayoutError
-from stridewise.layout.formats import BlockType, ggml_name, type_name
+from stridewise.layout.formats import BlockType, PackedType, ggml_name, type_name
 from stridewise.layout.origin import Origin, origin
 from stridewise.layout.picture import Picture, axis_names, draw
 
@@ -76,11 +76,11 @@ class _Words:
         layout, rank = self.layout, self.layout.ndim
         self.names = axis_names(rank, self.ggml)
         self.quantised = isinstance(layout.dtype, BlockType)
-        self.tiled = bool(layout.blocks) and not self.quantised
+        self.tiled = len(layout.blocks) > self.quantised
         self.counts = layout.storage.shape[:rank]
         # Taking each inner block as one item leaves a plain strided layout.
         self.item_bytes = layout.dtype.itemsize * math.prod(layout.storage.shape[rank:])
-        rows = layout.blocks[0].axis if self.quantised else None
+        rows = layout.blocks[-1].axis if self.quantised else None
         self.origin = origin(self.counts, layout.strides, self.item_bytes, rows) if layout.size else None
         self.unit_axes = [axis for axis, count in enumerate(self.counts) if count == 1]
         self.repeated = [axis for axis in range(rank) if self.counts[axis] > 1 and not layout.strides[axis]]
@@ -156,7 +156,7 @@ class _Words:
                 f"of which {layout.extent - stored:,} are gaps." if layout.extent > stored else "with no gaps."
             )
         if layout.padded_shape != layout.shape:
-            padding = stored - layout.size * layout.dtype.itemsize
+            padding = stored - layout.size * layout.dtype.itemsize // (2 if self.quantised else 1)
             yield f"Padding takes {_count(padding, 'byte')} of those, and must be zero."
         if any(count > 1 and stride % layout.dtype.itemsize for count, stride in zip(self.counts, layout.strides)):
             yield f"Not every stride is a multiple of an item's {layout.dtype.itemsize} bytes, so some are unaligned."
@@ -165,7 +165,10 @@ class _Words:
         layout, found = self.layout, self.origin
         if not layout.size:
             return
-        if isinstance(layout.dtype, BlockType):
+        if isinstance(layout.dtype, PackedType):
+            along = self.names[layout.blocks[-1].axis]
+            yield f"{layout.dtype} keeps two neighbours along {along} in each byte, the first in its low half."
+        elif isinstance(layout.dtype, BlockType):
             run = f"{layout.dtype.block} elements along {self.names[layout.blocks[0].axis]}"
             yield f"{layout.dtype} keeps each run of {run} in a block of {layout.dtype.itemsize} bytes."
         if self.tiled:
