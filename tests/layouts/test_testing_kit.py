@@ -200,3 +200,39 @@ def test_an_exception_on_the_dense_layout_is_a_failure_unless_the_reference_rais
         check_layouts(lambda x: x[9], X)
     with pytest.raises(IndexError):
         check_layouts(abs, X, reference=lambda x: x[9])
+
+
+def test_a_kernel_may_refuse_a_layout_but_not_be_wrong():
+    def total(x, checks=True):
+        if x.strides[-1] != x.itemsize or (checks and not x.flags.c_contiguous):
+            raise ValueError("not contiguous")
+        return np.lib.stride_tricks.as_strided(x, (x.size,), (x.itemsize,)).sum()
+
+    x = np.arange(6.0).reshape(2, 3)
+    assert check_layouts(total, x, may_refuse=ValueError) == ["dense", "offset", "unaligned"]
+    with pytest.raises(AssertionError, match="'padded rows': the result is wrong"):
+        check_layouts(total, x, False, may_refuse=True)
+    with pytest.raises(AssertionError, match="raised ValueError"):
+        check_layouts(total, x, may_refuse=KeyError)
+    with pytest.raises(AssertionError, match="'dense': it raised ZeroDivisionError"):
+        check_layouts(lambda x: 1 // 0, x, reference=np.sum, may_refuse=True)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16", "complex64", "bool"])
+def test_pytorch_tensors(dtype):
+    torch = pytest.importorskip("torch")
+    x = (torch.arange(12).reshape(3, 1, 4) % 5).to(getattr(torch, dtype))
+    tried = check_layouts(lambda x, out: torch.mul(x, x, out=out), x, x.clone())
+    assert {"permuted, column-major", "stepped", "odd size-1 strides"} <= set(tried) and "reversed" not in tried
+    with pytest.raises(
+        AssertionError, match=rf"(?s)'padded rows'.*torch.{dtype}, shape \(3, 1, 4\), stride \(7, 7, 1\)"
+    ):
+        check_layouts(lambda x: x.as_strided((12,), (1,)), x)
+    with pytest.raises(AssertionError, match="wrote outside argument 0"):
+        check_layouts(lambda x: x.as_strided((13,), (1,)).fill_(0), x)
+
+
+def test_a_tensor_that_requires_grad_can_be_differentiated():
+    torch = pytest.importorskip("torch")
+    x = torch.linspace(0, 1, 6).reshape(2, 3).requires_grad_()
+    assert check_layouts(lambda x: torch.autograd.grad(x.sin().sum(), x), x, reference=lambda x: (x.cos(),))

@@ -10,7 +10,9 @@ from numpy.typing import NDArray
 from stridewise.layout.checks import LayoutError
 from stridewise.layout.dtypes import kind
 from stridewise.testing.placing import LAYOUTS, Placed, layout_names, place
+from stridewise.testing.tensors import as_array, is_tensor
 
+Errors = type[Exception] | tuple[type[Exception], ...]
 Case = Mapping[int, str]  # by an array argument's position, the name of its layout; the others are dense
 
 
@@ -21,39 +23,58 @@ def check_layouts(
     rtol: float | None = None,
     atol: float | None = None,
     skip: Collection[str] = (),
+    may_refuse: Errors | bool = False,
 ) -> list[str]:
     """Raise AssertionError, naming the simplest failing layout, unless `function` copes with all of them.
 
-    Each argument that is a NumPy array is given each layout alone, and then all are at once. The result and the
-    arguments' final values must be those that `reference` (by default `function` itself) gives on dense copies, and no
-    guard byte may change. `skip` names layouts that the function need not take: "reversed" skips each with that word.
-    Returns the names of the layouts that were tried. Those arguments are never written to. Any other, even a list of
-    arrays, is passed as it is.
+    Each argument that is a NumPy array or a PyTorch tensor is given each layout alone, and then all are at once. The
+    result and the arguments' final values must be those that `reference` (by default `function` itself) gives on dense
+    copies, and no guard byte may change. Those arguments are never written to. Any other, even a list of arrays, is
+    passed as it is.
+
+    `skip` names layouts not to try: "reversed" skips each with that word. On any but dense arguments the function may
+    raise the errors in `may_refuse`, or any if that is True. Returns the names of the layouts that it always took.
     """
     __tracebackhide__ = True
     skipped = {skip} if isinstance(skip, str) else set(skip)
     if unknown := {part for part in skipped if not part or not any(part in name for name in LAYOUTS)}:
         raise LayoutError(f"unknown layout {min(unknown)!r} in skip: choose from {', '.join(map(repr, LAYOUTS))}")
-    example = _Example(example_args)
+    example = _Example(example_args, _errors(may_refuse))
     if not example.arrays:
-        raise LayoutError("check_layouts needs a NumPy array among the arguments; convert other tensors in `function`")
+        raise LayoutError("check_layouts needs a NumPy array or a PyTorch tensor among the arguments")
 
     dense = example.placed({}, poison=False)
     expected = _outcome(reference, example.arguments(dense)) if reference else example.run(function, {}, dense, False)
-    written = {i for i, x in example.arrays.items() if dense[i].array.tobytes() != x.tobytes()}
+    assert expected is not None
+    written = {i for i, x in example.arrays.items() if as_array(dense[i].array).tobytes() != as_array(x).tobytes()}
     names = {
         i: [name for name in layout_names(x) if name != "broadcast" or i not in written]
         for i, x in example.arrays.items()
     }
     applicable = {name for own in names.values() for name in own}
     tried = [name for name in LAYOUTS if name in applicable and not any(part in name for part in skipped)]
+    refused: set[str] = set()
     for case in _cases(tried, names):
         for poison in (False, True):
             placed = example.placed(case, poison)
             outcome = example.run(function, case, placed, poison)
-            for problem in (*_damage(placed), *_differences(outcome, expected, rtol, atol)):
+            refused.update(() if outcome else case.values())
+            for problem in (*_damage(placed), *(_differences(outcome, expected, rtol, atol) if outcome else ())):
                 raise AssertionError(example.report(function, case, placed, poison, problem))
-    return tried
+    return [name for name in tried if name not in refused]
+
+
+def _errors(may_refuse: Errors | bool) -> tuple[type[Exception], ...]:
+    if isinstance(may_refuse, bool):
+        return (Exception,) * may_refuse
+    errors = may_refuse if isinstance(may_refuse, tuple) else (may_refuse,)
+    if not all(isinstance(each, type) and issubclass(each, Exception) for each in errors):
+        raise TypeError(f"may_refuse takes True, an exception's class or a tuple of them, not {may_refuse!r}")
+    return errors
+
+
+def _is_array(x: object) -> bool:
+    return isinstance(x, np.ndarray) or is_tensor(x)
 
 
 def _cases(tried: Sequence[str], names: Mapping[int, Collection[str]]) -> Iterator[Case]:
@@ -67,10 +88,12 @@ def _cases(tried: Sequence[str], names: Mapping[int, Collection[str]]) -> Iterat
 class _Example:
     """The caller's arguments. An array that is passed twice stays one array."""
 
-    def __init__(self, args: Sequence[Any]) -> None:
-        self.args = args
+    def __init__(self, args: Sequence[Any], refusals: tuple[type[Exception], ...]) -> None:
+        self.args, self._refusals = args, refusals
         self.first = [next(j for j, other in enumerate(args) if other is arg) for arg in args]
-        self.arrays = {i: np.asarray(x) for i, x in enumerate(args) if isinstance(x, np.ndarray) and self.first[i] == i}
+        self.arrays = {
+            i: x if is_tensor(x) else np.asarray(x) for i, x in enumerate(args) if _is_array(x) and self.first[i] == i
+        }
 
     def placed(self, case: Case, poison: bool) -> dict[int, Placed]:
         # Each array has guards of its own, or a copy that ran past its end would write what was there already.
@@ -79,11 +102,16 @@ class _Example:
     def arguments(self, placed: Mapping[int, Placed]) -> list[Any]:
         return [placed[first].array if first in placed else arg for first, arg in zip(self.first, self.args)]
 
-    def run(self, function: Callable[..., Any], case: Case, placed: Mapping[int, Placed], poison: bool) -> "_Outcome":
+    def run(
+        self, function: Callable[..., Any], case: Case, placed: Mapping[int, Placed], poison: bool
+    ) -> "_Outcome | None":
+        """None if the function refuses, and may."""
         __tracebackhide__ = True
         try:
             return _outcome(function, self.arguments(placed))
         except Exception as error:
+            if case and isinstance(error, self._refusals):
+                return None
             problem = f"it raised {type(error).__name__}: {error}"
             raise AssertionError(self.report(function, case, placed, poison, problem)) from error
 
@@ -93,7 +121,8 @@ class _Example:
         lines = [f"{name} fails on the layout {next(iter(case.values()), 'dense')!r}: {problem}"]
         for i in case or placed:
             x = placed[i].array
-            lines.append(f"  argument {i}: {x.dtype}, shape {x.shape}, strides {x.strides}")
+            strides = f"stride {x.stride()}" if is_tensor(x) else f"strides {x.strides}"
+            lines.append(f"  argument {i}: {x.dtype}, shape {tuple(x.shape)}, {strides}")
         code = ["import numpy as np", "from stridewise.testing import place"]
         code += [
             f"a{i} = place({_source(x, i)}, {placed[i].name!r}, seed={None if poison else i})"
@@ -126,8 +155,9 @@ class _Outcome:
 
 def _outcome(function: Callable[..., Any], args: Sequence[Any]) -> _Outcome:
     result = function(*args)
-    arrays = {f"argument {i} afterwards": x for i, x in enumerate(args) if isinstance(x, np.ndarray)}
-    return _Outcome(dict(_leaves("the result", result)), arrays, any(result is x for x in arrays.values()))
+    arrays = {f"argument {i} afterwards": x for i, x in enumerate(args) if _is_array(x)}
+    values = {name: as_array(x) for name, x in arrays.items()}
+    return _Outcome(dict(_leaves("the result", result)), values, any(result is x for x in arrays.values()))
 
 
 def _leaves(name: str, value: Any) -> Iterator[tuple[str, NDArray[Any]]]:
@@ -135,7 +165,7 @@ def _leaves(name: str, value: Any) -> Iterator[tuple[str, NDArray[Any]]]:
         for key, item in value.items() if isinstance(value, dict) else enumerate(value):
             yield from _leaves(f"{name}[{key!r}]", item)
     elif value is not None:
-        yield name, np.asarray(value).copy()  # the function may use the same memory for its next result
+        yield name, as_array(value).copy()  # the function may use the same memory for its next result
 
 
 def _damage(placed: Mapping[int, Placed]) -> Iterator[str]:

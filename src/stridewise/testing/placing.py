@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 from stridewise.layout.checks import LayoutError
 from stridewise.layout.dtypes import kind
 from stridewise.layout.layout import Layout
+from stridewise.testing.tensors import as_array, can_hold, is_tensor, tensor_like
 
 ALIGNMENT = 64  # of the byte that a layout's offset counts from
 
@@ -89,7 +90,7 @@ class Placed:
     """An array inside a buffer whose every other byte is a guard."""
 
     name: str
-    array: NDArray[Any]
+    array: Any  # an ndarray, or a PyTorch tensor if that is what was placed
     _layout: Layout
     _buffer: NDArray[np.uint8]
     _before: NDArray[np.uint8]
@@ -97,9 +98,8 @@ class Placed:
     def check_guards(self) -> None:
         """Raise AssertionError if a byte that is not part of an element has changed."""
         expected = self._before.copy()
-        opaque = Layout(
-            self.array.shape, self._layout.strides, np.dtype((np.void, self.array.itemsize)), self._layout.offset
-        )
+        layout = self._layout
+        opaque = Layout(layout.shape, layout.strides, np.dtype((np.void, layout.dtype.itemsize)), layout.offset)
         opaque.view(expected)[...] = opaque.view(self._buffer)
         changed = np.flatnonzero(expected != self._buffer)
         if changed.size:
@@ -119,7 +119,7 @@ def place(values: ArrayLike, layout: str | Layout = "dense", seed: int | None = 
     The guards hold small numbers drawn from `seed`, which a stray write would change. With None they are 0xFF bytes:
     NaN, which a stray read would spread.
     """
-    x = np.asarray(values)
+    x = as_array(values)
     name = layout if isinstance(layout, str) else repr(layout)
     if isinstance(layout, str):
         if layout not in _LAYOUTS:
@@ -141,24 +141,27 @@ def place(values: ArrayLike, layout: str | Layout = "dense", seed: int | None = 
     array[...] = x
     if layout.overlaps and array.tobytes() != x.tobytes():
         raise LayoutError(f"{layout} gives one address to elements whose values differ")
-    return Placed(name, array, inside, buffer, buffer.copy())
+    return Placed(
+        name, tensor_like(values, buffer, inside) if is_tensor(values) else array, inside, buffer, buffer.copy()
+    )
 
 
-def layout_names(values: NDArray[Any]) -> list[str]:
-    """Those of `LAYOUTS` that give these values a layout that no simpler one does."""
+def layout_names(values: ArrayLike) -> list[str]:
+    """Those of `LAYOUTS` that give these values a layout that no simpler one does, and that their library can hold."""
+    x = as_array(values)
     distinct: dict[object, str] = {}
     for name, arrange in _LAYOUTS.items():
-        layout = arrange(values)
+        if not can_hold(layout := arrange(x)) and is_tensor(values):
+            continue
         # Only the layouts that are about size-1 strides count as new for them alone.
-        unit_strides = layout.strides if name.startswith("odd size-1") and 1 in values.shape else None
+        unit_strides = layout.strides if name.startswith("odd size-1") and 1 in x.shape else None
         distinct.setdefault((layout, layout.bounds[0], unit_strides), name)
     return list(distinct.values())
 
 
 def every_layout(values: ArrayLike, seed: int | None = 0) -> Iterator[Placed]:
     """`values` placed in each distinct layout of `LAYOUTS`, simplest first."""
-    x = np.asarray(values)
-    return (place(x, name, seed) for name in layout_names(x))
+    return (place(values, name, seed) for name in layout_names(values))
 
 
 def _guard_pattern(dtype: np.dtype[Any], seed: int | None) -> NDArray[np.uint8]:
