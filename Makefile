@@ -15,7 +15,7 @@ demo: .venv/base
 	$(BIN)/stridewise bench
 
 llama: .venv/llama build/smollm2-q8_0.gguf
-	$(BIN)/python examples/llama.py build/smollm2-q8_0.gguf --prompt "The capital of France is"
+	$(BIN)/python examples/llama.py build/smollm2-q8_0.gguf --prompt "Write a haiku about rain."
 
 build/smollm2-q8_0.gguf: | .venv/llama
 	$(BIN)/python tools/make_gguf.py HuggingFaceTB/SmolLM2-135M-Instruct $@ --type q8_0

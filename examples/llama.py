@@ -1,15 +1,17 @@
 """A Llama language model in plain NumPy, run straight from a GGUF file.
 
-    python llama.py MODEL.gguf --prompt "The capital of France is" -n 32
+    python llama.py MODEL.gguf --prompt "Write a haiku about rain." --temperature 0.7 --seed 1
+    python llama.py MODEL.gguf --prompt "The capital of France is" --raw -n 32
     python llama.py MODEL.gguf --ids 504,3575,282 -n 16
     python llama.py MODEL.gguf --bench
 
-Without `@sw.jit` it gives the same answers, slowly. Text needs the `tokenizers` package.
+Without `@sw.jit` it gives the same answers, slowly. Text needs the `tokenizers` and `jinja2` packages.
 """
 
 import argparse
 import json
 import time
+from functools import partial
 from itertools import takewhile
 from typing import NamedTuple
 
@@ -129,13 +131,22 @@ class Llama:
                 x = apply_layer(layer, x, cache, self.turns, start + first, self.epsilon)
         return predict(self.output, self.norm, x[-1], self.epsilon)
 
-    def generate(self, ids, count):
-        """Yield the likeliest next token, `count` times."""
+    def generate(self, ids, count, choose=np.argmax):
+        """Yield the next token, `count` times. By default it is the likeliest."""
         start = 0
         for _ in range(count):
-            token = int(self.logits(ids, start).argmax())
+            token = int(choose(self.logits(ids, start)))
             yield token
             ids, start = [token], start + len(ids)
+
+
+def sample(logits, temperature, top_p, rng):
+    """Draw from the fewest likeliest tokens whose chances add up to `top_p`."""
+    order = np.argsort(-logits)
+    with np.errstate(over="ignore"):  # a tiny temperature leaves only the likeliest
+        totals = np.cumsum(np.exp((logits[order] - logits.max()).astype(float) / temperature))
+    last = np.searchsorted(totals, top_p * totals[-1])
+    return order[np.searchsorted(totals, rng.random() * totals[last])]
 
 
 # The file
@@ -216,21 +227,52 @@ def tokenizer_of(metadata):
         raise ValueError(f"the file's tokenizer is corrupt: {error}") from None
 
 
+def special_token(metadata, name):
+    """The id and the text of a token such as "bos", or None and no text."""
+    number, tokens = metadata.get(f"tokenizer.ggml.{name}_token_id"), metadata.get("tokenizer.ggml.tokens", [])
+    if number is not None and (not isinstance(number, int) or not 0 <= number < len(tokens)):
+        raise ValueError(f"tokenizer.ggml.{name}_token_id must be an integer below {len(tokens)}, not {number!r:.40}")
+    return number, "" if number is None else tokens[number]
+
+
+def as_chat(metadata, message):
+    """A user's message as the model was trained to see it. The template is a stranger's code, hence the sandbox."""
+    from jinja2.sandbox import ImmutableSandboxedEnvironment
+
+    def raise_exception(reason):
+        raise ValueError(reason)
+
+    jinja = ImmutableSandboxedEnvironment(trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"])
+    jinja.globals |= {"raise_exception": raise_exception, "strftime_now": time.strftime, "add_generation_prompt": True}
+    jinja.globals |= {f"{name}_token": special_token(metadata, name)[1] for name in ("bos", "eos")}
+    try:
+        template = jinja.from_string(metadata["tokenizer.chat_template"])
+        text = template.render(messages=[{"role": "user", "content": message}])
+        if not text.strip():
+            raise ValueError("it gives no text")
+    except Exception as error:  # a template can raise whatever Python can
+        cause = " ".join(str(error).split()) or type(error).__name__
+        raise ValueError(f"the file's chat template is broken: {cause:.200}. Use --raw to do without it") from None
+    return text
+
+
 # The command
 
 
-def write_text(file, prompt, count):
-    tokenizer, end = tokenizer_of(file.metadata), file.metadata.get("tokenizer.ggml.eos_token_id")
+def write_text(file, prompt, count, choose, raw):
+    """The model's answer if the file has a chat template, and otherwise the prompt and its continuation."""
+    metadata, tokenizer = file.metadata, tokenizer_of(file.metadata)
     if prompt != prompt.encode(errors="replace").decode():
         raise ValueError("the prompt is not valid UTF-8")
-    ids = list(tokenizer.encode(prompt).ids)
-    if file.metadata.get("tokenizer.ggml.add_bos_token"):
-        if not isinstance(first := file.metadata.get("tokenizer.ggml.bos_token_id", 1), int):
-            raise ValueError(f"tokenizer.ggml.bos_token_id must be an integer, but it is {first!r:.40}")
-        ids.insert(0, first)
+    chats = "tokenizer.chat_template" in metadata and not raw
+    ids = list(tokenizer.encode(as_chat(metadata, prompt) if chats else prompt).ids)
+    if metadata.get("tokenizer.ggml.add_bos_token"):
+        first, _ = special_token({"tokenizer.ggml.bos_token_id": 1} | metadata, "bos")
+        ids = ids if ids[:1] == [first] else [first, *ids]  # a template may have written it already
+    ends = [special_token(metadata, name)[0] for name in ("eos", "eot")]
     model, stream = Llama(file, len(ids) + count - 1), tokenizer.decode_stream(ids)
-    print(prompt, end="", flush=True)
-    for token in takewhile(lambda token: token != end, model.generate(ids, count)):
+    print("" if chats else prompt, end="", flush=True)
+    for token in takewhile(lambda token: token not in ends, model.generate(ids, count, choose)):
         print(stream.step(token) or "", end="", flush=True)
     print()
 
@@ -261,22 +303,34 @@ def main(arguments=None):
     parser = argparse.ArgumentParser(description="Run a Llama model from a GGUF file.")
     parser.add_argument("model", help="the GGUF file")
     task = parser.add_mutually_exclusive_group(required=True)
-    task.add_argument("--prompt", help="continue this text")
+    task.add_argument("--prompt", help="answer this text, or continue it if the file has no chat template")
     task.add_argument("--ids", type=id_list, help="continue these token ids, such as 1,2,3, and print the new ones")
     task.add_argument("--bench", action="store_true", help="print pp512 and tg128, in tokens a second")
     parser.add_argument("-n", type=int, default=64, help="the number of tokens to generate (default: %(default)s)")
+    parser.add_argument("--raw", action="store_true", help="continue the prompt, with no chat template")
+    parser.add_argument("--temperature", type=float, default=0, help="above 0, sample (default: take the likeliest)")
+    parser.add_argument("--top-p", type=float, default=1, help="sample among the likeliest that have this much chance")
+    parser.add_argument("--seed", type=int, help="makes sampling repeatable")
     parser.add_argument("--activations", choices=["float32", "int8"], default="float32", help="int8 rounds, like ggml")
     args = parser.parse_args(arguments)
     if args.n < 1:
         parser.error("-n must be at least 1")
+    if not args.temperature >= 0:
+        parser.error("--temperature must be at least 0")
+    if not 0 < args.top_p <= 1:
+        parser.error("--top-p must be above 0, and at most 1")
+    if (args.seed or 0) < 0:
+        parser.error("--seed must be at least 0")
+    draw = partial(sample, temperature=args.temperature, top_p=args.top_p, rng=np.random.default_rng(args.seed))
+    choose = draw if args.temperature else np.argmax
     try:
         file = sw.gguf.load(args.model, activations=args.activations)
         if args.bench:
             print(json.dumps({"activations": args.activations, **bench(file)}))
         elif args.ids:
-            print(json.dumps(list(Llama(file, len(args.ids) + args.n - 1).generate(args.ids, args.n))))
+            print(json.dumps(list(Llama(file, len(args.ids) + args.n - 1).generate(args.ids, args.n, choose))))
         else:
-            write_text(file, args.prompt, args.n)
+            write_text(file, args.prompt, args.n, choose, args.raw)
     except (OSError, ValueError, ImportError) as error:
         parser.exit(2, f"{parser.prog}: {error}\n")
 

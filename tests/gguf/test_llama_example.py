@@ -158,6 +158,34 @@ def test_the_command_streams_text(path, capsys):
     assert capsys.readouterr().out == f"<end>é th12{following}\n"
 
 
+def test_a_prompt_goes_through_the_chat_template(path, capsys):
+    template = "{% for m in messages %}\n{{ eos_token + m.role }}:{{ m.content }}\n  {% endfor %}\n{{ 'me:' }}"
+    tiny_model(path, "Q8_0", {"tokenizer.chat_template": template})
+    chat = "<end>user:{{ th }}\nme:"
+    assert llama.as_chat(sw.gguf.load(path).metadata, "{{ th }}") == chat
+    llama.main([str(path), "--prompt", "{{ th }}", "-n", "8"])
+    answer = capsys.readouterr().out
+    llama.main([str(path), "--prompt", chat, "--raw", "-n", "8"])
+    assert answer.strip() and capsys.readouterr().out == chat + answer
+
+
+@pytest.mark.parametrize(
+    ("temperature", "top_p", "odds"), [(1, 1, [1, 5, 0, 4]), (0.5, 1, [1, 25, 0, 16]), (1, 0.6, [0, 5, 0, 4])]
+)
+def test_sampling_follows_the_chances(temperature, top_p, odds):
+    logits, rng = np.log(np.float32([1, 5, 1e-30, 4])) + 200, np.random.default_rng(0)
+    counts = np.bincount([llama.sample(logits, temperature, top_p, rng) for _ in range(3000)], minlength=4)
+    np.testing.assert_allclose(counts / 3000, np.divide(odds, sum(odds)), atol=0.025)
+
+
+def test_a_seed_repeats_a_sample(path, capsys):
+    tiny_model(path, "Q8_0")
+    for seed in "112":
+        llama.main([str(path), "--ids", "5", "-n", "9", "--temperature", "5", "--seed", seed])
+    first, again, other = capsys.readouterr().out.splitlines()
+    assert first == again != other
+
+
 def test_the_command_reports_its_speed(path, capsys):
     tiny_model(path, "Q8_0")
     llama.main([str(path), "--bench"])
@@ -171,6 +199,17 @@ def test_the_command_reports_its_speed(path, capsys):
         ({}, "--ids=-1", "token id -1 is out of range"),
         ({}, "--ids " + ",".join("1" * 601) + " -n 1", "601 tokens do not fit in the model's context of 600"),
         ({}, "--ids 1 -n 0", "at least 1"),
+        ({}, "--ids 1 --temperature nan", "--temperature must be at least 0"),
+        ({}, "--ids 1 --top-p 0", "--top-p must be above 0"),
+        *(
+            ({"settings": {"tokenizer.chat_template": template}}, "--prompt a", f"chat template is broken: {cause}")
+            for template, cause in [
+                ("{% for %}", "Expected an expression"),
+                ("{{ messages.__class__.__mro__ }}", "access to attribute '__class__'"),
+                ("{{ raise_exception('no\nusers') }}", "no users"),
+                ("{# #}", "it gives no text"),
+            ]
+        ),
         ({}, "--prompt=", "the prompt is empty"),
         ({}, "--prompt caf\udcff", "not valid UTF-8"),
         (
