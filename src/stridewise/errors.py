@@ -23,3 +23,7 @@ class TraceError(Error):
     def __str__(self) -> str:
         place = f"{self.at[0]}:{self.at[1]}: " if self.at else ""
         return place + self.advice
+
+
+class Abandoned(Error):
+    """Compiled loops met what they do not handle, and undid the call. The plain function runs in its place."""

@@ -10,7 +10,7 @@ from stridewise.codegen import Module
 from stridewise.errors import TraceError
 from stridewise.graph.nodes import Host
 from stridewise.graph.program import Program
-from stridewise.planner.steps import HostCall, Launch, Plan
+from stridewise.planner.steps import HostCall, Launch, Plan, all_steps
 from stridewise.runtime.assembler import Routine
 from stridewise.symbolic.sizes import Size, Symbol
 
@@ -53,7 +53,7 @@ class Scheduled:
     @property
     def departures(self) -> list[TraceError]:
         """What leaves compiled code, and why."""
-        nodes = [step.node for step in self.plan.steps if isinstance(step, HostCall)]
+        nodes = [step.node for step in all_steps(self.plan.steps) if isinstance(step, HostCall)]
         return [TraceError(node.reason, node.origin) for node in nodes if isinstance(node, Host)]
 
 

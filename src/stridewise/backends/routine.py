@@ -4,18 +4,19 @@ from __future__ import annotations
 
 import ctypes
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import nullcontext
 
 from stridewise import settings
 from stridewise.backends.protocol import Job, Scheduled
 from stridewise.layout.dtypes import U8, DType
-from stridewise.planner.steps import Enter, HostCall, Launch, Plan, Step
+from stridewise.loopir.statements import Nest
+from stridewise.planner.steps import HostCall, Launch, Plan
 from stridewise.planner.storage import ALIGNMENT, Array, Buffer
 from stridewise.runtime import cpython
 from stridewise.runtime.assembler import Assembler, Register, Routine
-from stridewise.runtime.caller import GIL_WORK
-from stridewise.runtime.machine import Opcode, thread_count
+from stridewise.runtime.caller import GIL_WORK, STOPPED
+from stridewise.runtime.machine import CALL_WORDS, Opcode, thread_count
 from stridewise.symbolic import sizes
 from stridewise.symbolic.sizes import Shape, Size
 
@@ -27,10 +28,11 @@ def assemble_in_host_memory(scheduled: Scheduled) -> Routine:
 
 class _PlanAssembler:
     def __init__(self, plan: Plan, jobs: Mapping[Launch, Job]) -> None:
-        self._plan, self._jobs = plan, jobs
         self._codes = {step: job.compile() for step, job in jobs.items()}
+        jobs = {step: jobs[step] for step in plan.steps if isinstance(step, Launch)}  # a nest launches the others
+        self._plan, self._jobs = plan, jobs
         self._asm = asm = Assembler()
-        asm.keeps += self._codes.values()
+        asm.keeps += [*self._codes.values(), *(getattr(job, "keeps", ()) for job in jobs.values())]
         for guard in (*plan.program.guards, *plan.guards.log):
             asm.guard(guard)
         asm.emit(Opcode.COMMIT)
@@ -41,18 +43,22 @@ class _PlanAssembler:
         # Arithmetic can fail, and failing needs the GIL, so all of it comes before the first step.
         self._arguments = {step: (asm.sizes(job.args), asm.size(job.tasks)) for step, job in jobs.items()}
         for step in plan.steps:
-            if isinstance(step, HostCall | Enter) and step.when:
+            if isinstance(step, HostCall) and step.when:
                 asm.size(step.when.address)
             if isinstance(step, HostCall):
-                for size in (*step.sizes, *(s for a in step.arrays for s in (a.address, *a.shape, *a.strides))):
+                for size in (
+                    *step.sizes,
+                    *step.objects,
+                    *(s for a in step.arrays for s in (a.address, *a.shape, *a.strides)),
+                ):
                     asm.size(size)
-        long = len(jobs) > 8 or any(isinstance(step, Enter) and step.node.repeats for step in plan.steps)
-        work = asm.const(GIL_WORK) if long else self._largest(step.kernel.volume() for step in jobs)
-        self._call = asm.pack([scratch, self._scratch_each, self._threads, work, asm.const(0), asm.const(0)])
+        work = asm.const(GIL_WORK) if len(jobs) > 8 else self._largest(step.kernel.volume() for step in jobs)
+        self._call = asm.pack([scratch, self._scratch_each, self._threads, work, *[asm.const(0)] * 3])
         if plan.program.prologue:
             asm.value(plan.program.prologue)
         self._release()
-        self._steps(iter(plan.steps))
+        for step in plan.steps:
+            self._launch(step) if isinstance(step, Launch) else self._host_call(step)
         self._acquire()
         self.routine = asm.finish(asm.value(plan.program.result))
 
@@ -103,26 +109,17 @@ class _PlanAssembler:
 
     # Steps
 
-    def _steps(self, steps: Iterator[Step]) -> None:
-        """Emit them, up to the `Leave` that closes their block."""
-        for step in steps:
-            if isinstance(step, HostCall):
-                self._host_call(step)
-            elif isinstance(step, Enter):
-                with self._asm.guarded_by(self._asm.size(step.when.address), step.node.repeats):
-                    self._steps(steps)
-            elif isinstance(step, Launch):
-                self._launch(step)
-            else:
-                break
-
     def _launch(self, step: Launch) -> None:
         asm, job = self._asm, self._jobs[step]
         stopwatch = _Stopwatch() if settings.verbose() else None
         if stopwatch:
             self._host_call(HostCall(stopwatch.start, ()))
         kernel = asm.const(self._codes[step].address)
-        asm.emit(Opcode.UNEQUAL, asm.call("launch", self._call, kernel, *self._arguments[step]), asm.const(0))
+        if isinstance(step.kernel, Nest):
+            asm.emit(Opcode.CALL, kernel, asm.pack([self._arguments[step][0], self._call], CALL_WORDS))
+            asm.emit(Opcode.EQUAL, asm.emit(Opcode.LOAD, self._call, asm.const(STOPPED)), asm.const(0))
+        else:
+            asm.emit(Opcode.UNEQUAL, asm.call("launch", self._call, kernel, *self._arguments[step]), asm.const(0))
         if stopwatch:
             self._host_call(HostCall(stopwatch.reporter(str(job.schedule)), (), (job.tasks,)))
 
@@ -138,7 +135,7 @@ class _PlanAssembler:
             self._acquire()
             with asm.temporaries():
                 numbers = [asm.new("PyLong_FromLongLong", asm.size(size)) for size in step.sizes]
-                asm.apply(step.function, [*map(self._window, step.arrays), *numbers])
+                asm.apply(step.function, [*map(self._window, step.arrays), *numbers, *map(asm.size, step.objects)])
             self._release()
 
     def _window(self, array: Array) -> Register:

@@ -17,6 +17,7 @@ class Module:
 
     def __init__(self, target: Target) -> None:
         self.target = target
+        self.is_scalar = False  # then it leaves hoisting and the like to LLVM
         self.exports: list[str] = []
         self.imports: set[str] = set()
         self._declarations: dict[str, str] = {}
@@ -28,6 +29,9 @@ class Module:
             self.exports.append(name)
         self._functions[name] = Builder(self, name, [p if isinstance(p, tuple) else (p, 1) for p in params])
         return self._functions[name]
+
+    def __len__(self) -> int:
+        return len(self._functions)
 
     def defines(self, name: str) -> bool:
         return name in self._functions
@@ -147,6 +151,27 @@ class Builder:
 
     # Control flow
 
+    @contextmanager
+    def prologue(self) -> Iterator[None]:
+        """The block is emitted at the start of the function. It may not branch."""
+        lines, self._lines = self._lines, self._entry
+        yield
+        self._lines = lines
+
+    def label(self, word: str) -> str:
+        return self._fresh(word)
+
+    def place(self, label: str) -> None:
+        self._fall_into(label)
+
+    def goto(self, label: str) -> None:
+        self.emit(f"br label %{label}")
+        self._start(self._fresh("dead"))
+
+    def goto_if(self, condition: Vec, label: str, likely: bool | None = None) -> None:
+        self._branch(condition, label, rest := self._fresh("stay"), likely)
+        self._start(rest)
+
     def _start(self, label: str) -> None:
         self._lines.append(f"{label}:")
 
@@ -178,13 +203,8 @@ class Builder:
         """A loop. It yields a function that leaves the loop if its argument is true."""
         head, after = self._fresh("loop"), self._fresh("done")
 
-        def leave_if(condition: Vec) -> None:
-            rest = self._fresh("stay")
-            self._branch(condition, after, rest)
-            self._start(rest)
-
         self._fall_into(head)
-        yield leave_if
+        yield lambda condition: self.goto_if(condition, after)
         self.emit(f"br label %{head}")
         self._start(after)
 
@@ -243,18 +263,29 @@ class Builder:
             name = self.define(f"getelementptr i8, ptr {name}, {self.int64(offset)}")
         return f"ptr {name}"
 
-    def load(self, address: Int, offset: Int = 0, dtype: DType = I64, lanes: int = 1, mask: Vec | None = None) -> Vec:
+    def load(
+        self,
+        address: Int,
+        offset: Int = 0,
+        dtype: DType = I64,
+        lanes: int = 1,
+        mask: Vec | None = None,
+        *,
+        family: int | None = None,
+    ) -> Vec:
         """Read adjacent elements. Lanes outside the mask are not touched, and come back as zero."""
         pointer, type_ = self.pointer(address, offset), type_of(dtype, lanes)
         if mask is None:
-            return self.assign(dtype, lanes, f"load {type_}, {pointer}, align 1")
+            return self.assign(dtype, lanes, f"load {type_}, {pointer}, align 1{_tag(family)}")
         name = f"llvm.masked.load.{suffix_of(dtype, lanes)}.p0"
         return Vec(self, dtype, lanes, self.invoke(name, type_, pointer, "i32 1", mask, self.const(0, dtype, lanes)))
 
-    def store(self, value: Int, address: Int, offset: Int = 0, mask: Vec | None = None) -> None:
+    def store(
+        self, value: Int, address: Int, offset: Int = 0, mask: Vec | None = None, *, family: int | None = None
+    ) -> None:
         value, pointer = self.int64(value), self.pointer(address, offset)
         if mask is None:
-            self.emit(f"store {value}, {pointer}, align 1")
+            self.emit(f"store {value}, {pointer}, align 1{_tag(family)}")
         else:
             name = f"llvm.masked.store.{suffix_of(value.dtype, value.lanes)}.p0"
             self.invoke(name, "void", value, pointer, "i32 1", mask)
@@ -298,3 +329,9 @@ class Builder:
         pointer = self.pointer(address, offset)
         pair = self.define(f"cmpxchg {pointer}, {self.int64(old)}, {self.int64(new)} seq_cst seq_cst")
         return self.assign(BOOL, 1, f"extractvalue {{i64, i1}} {pair}, 1")
+
+
+def _tag(family: int | None) -> str:
+    """Tells LLVM that accesses of different families never overlap."""
+    kind = f'!{{!"family{family}", !{{!"memory"}}, i64 0}}'
+    return "" if family is None else f", !tbaa !{{{kind}, {kind}, i64 0}}"

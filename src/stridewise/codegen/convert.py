@@ -106,6 +106,11 @@ def carrier(stored: DType) -> DType:
     return U8 if stored == BOOL else native(stored)
 
 
+def storage(stored: DType) -> DType:
+    """The type to load it as."""
+    return U8 if stored == BOOL else native(stored)
+
+
 def decode(raw: Vec, stored: DType) -> Vec:
     return raw != 0 if stored == BOOL else _swapped(raw, stored)
 

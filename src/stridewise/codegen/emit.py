@@ -61,14 +61,14 @@ class _LlvmContext:
         parsed = llvm.parse_assembly(text, self.context)
         parsed.triple, parsed.data_layout = self.machine.triple, str(self.machine.target_data)
         parsed.verify()
-        options = llvm.create_pipeline_tuning_options(speed_level=1)
-        with (
-            llvm.create_new_module_pass_manager() as passes,
-            llvm.create_pass_builder(self.machine, options) as builder,
-        ):
-            for name in PASSES:
-                getattr(passes, f"add_{name}_pass")()
-            passes.run(parsed, builder)
+        options = llvm.create_pipeline_tuning_options(speed_level=2 if module.is_scalar else 1)
+        options.loop_vectorization = options.slp_vectorization = options.loop_unrolling = False
+        with llvm.create_pass_builder(self.machine, options) as builder:
+            passes = builder.getModulePassManager() if module.is_scalar else llvm.create_new_module_pass_manager()
+            with passes:
+                for name in () if module.is_scalar else PASSES:
+                    getattr(passes, f"add_{name}_pass")()
+                passes.run(parsed, builder)
         return parsed
 
 
@@ -150,7 +150,7 @@ def assembly(module: Module) -> str:
 def recipe(module: Module) -> str:
     """All that LLVM is given. So any change in our code that alters a module's object code alters this too."""
     versions = llvmlite.__version__, llvm.llvm_version_info
-    return f"{versions} {_triple(module.target)} {_options(module.target)} {PASSES}\n{module}"
+    return f"{versions} {_triple(module.target)} {_options(module.target)} {module.is_scalar or PASSES}\n{module}"
 
 
 @cache

@@ -7,14 +7,15 @@ import sys
 import warnings
 import weakref
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 from stridewise import settings
 from stridewise.backends.protocol import Backend
 from stridewise.compiler import policy
 from stridewise.compiler.pipeline import Probe, compiling
 from stridewise.compiler.report import Breaks, Report
-from stridewise.errors import FallbackWarning, TraceError
+from stridewise.errors import Abandoned, FallbackWarning, TraceError
+from stridewise.frontends.numpy.trace import is_from_signal
 from stridewise.frontends.protocol import Frontend, Refusal, Traced
 from stridewise.graph.sources import Known
 from stridewise.runtime.assembler import Routine, assemble_guards
@@ -33,6 +34,12 @@ class Detour:
 
     def __init__(self, route: Any) -> None:
         self.route = route  # whose `run` takes the tuple and the dict of arguments
+
+
+class _Again(NamedTuple):
+    """Not run inside the `except`, or an error of the plain function would show ours as its context."""
+
+    cause: BaseException | None
 
 
 class Dispatcher:
@@ -54,13 +61,27 @@ class Dispatcher:
         self._frontend.forget()
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        result = self._run(routines := self._routines, args, kwargs, _MISS)
-        if result is _MISS:
-            gave_up = self._churn.warned and not self._churn.is_due(args, kwargs)
-            result = _PLAIN if gave_up else self._first_call(routines, args, kwargs)
+        try:
+            result = self._run(routines := self._routines, args, kwargs, _MISS)
+            if result is _MISS:
+                gave_up = self._churn.warned and not self._churn.is_due(args, kwargs)
+                result = _PLAIN if gave_up else self._first_call(routines, args, kwargs)
+        except Abandoned as error:
+            result = _Again(error.__cause__)
         if type(result) is Detour:
             return result.route.run(args, kwargs)
+        if type(result) is _Again:
+            return self._run_again(result.cause, args, kwargs)
         return self._frontend.run_plain(args, kwargs) if result is _PLAIN else result
+
+    def _run_again(self, cause: BaseException | None, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """Compiled loops have undone the call. Mostly the plain function now raises the error that they met."""
+        if cause is not None and is_from_signal(cause):
+            raise cause
+        result = self._frontend.run_plain(args, kwargs)
+        reason = "a compiled loop or branch met a case that it does not handle, such as an int of over 64 bits"
+        self._fall_back(TraceError(reason, self._frontend.origin), "this call ran in Python")
+        return result
 
     def explain(self, /, *args: Any, **kwargs: Any) -> Report:
         """A printable report of how this call would run. Nothing is run, and no argument changes."""

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from stridewise.frontends.protocol import Traced
-from stridewise.graph.nodes import Control, Dot, Gather, Map, Node, Reduce, Scan, Update, all_nodes
+from stridewise.graph.nodes import Dot, Gather, Map, Node, Reduce, Scan, Update
+from stridewise.graph.regions import Loop, all_nodes
 from stridewise.symbolic import sizes
 
 # In nanoseconds.
@@ -28,7 +29,7 @@ def break_even(traced: Traced) -> float:
     """
     program = traced.program
     nodes = list(all_nodes(program.nodes))
-    if any(isinstance(node, Control) and getattr(node, "repeats", False) for node in nodes):
+    if any(isinstance(node, Loop) for node in nodes):
         return 0
 
     def elements(node: Node) -> int:

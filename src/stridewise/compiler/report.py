@@ -21,8 +21,10 @@ from stridewise.graph.nodes import Alloc, Const, Host, Input, Iota, Node, Origin
 from stridewise.graph.printer import format_program
 from stridewise.graph.sources import Apart, Arguments, Attribute, Call, Equals, Field, Fits, Guard, HasLength, Is, Known
 from stridewise.layout.classes import classify
+from stridewise.loopir.listing import how_it_runs
+from stridewise.loopir.statements import For, Nest, Run, Statement, blocks_of
 from stridewise.planner.printer import PlanPrinter
-from stridewise.planner.steps import Enter, HostCall, Launch, Leave, Step
+from stridewise.planner.steps import HostCall, Launch, Step
 from stridewise.runtime import link
 from stridewise.symbolic import sizes
 from stridewise.symbolic.guards import Condition, Guards
@@ -110,9 +112,9 @@ class Report:
             sections = _section("in Python", breaks) + guards * (not brief) + _section("compiled", pieces, most)
             return "\n".join([f"{title}, and the rest is compiled where that gains", *sections])
         plan, calls = outcome.plan, len(outcome.departures)
-        counts = [_some(len(plan.steps), "step"), f"{_some(len(self._kernels), 'kernel')} for {outcome.target}"]
+        steps = list(self._steps(outcome, brief))
+        counts = [_some(len(steps), "step"), f"{_some(len(self._kernels), 'kernel')} for {outcome.target}"]
         lines = [f"{self._name}: {', '.join(counts + [_some(calls, 'call') + ' of NumPy'] * bool(calls))}"]
-        steps = list(zip(self._steps(outcome, brief), (step for step in plan.steps if not isinstance(step, Leave))))
         lines += _section("steps", _main_steps(steps, plan.guards) if brief else [text for text, _ in steps])
         inputs = [self._input(node, outcome) for node in plan.program.nodes if isinstance(node, Input) and node.label]
         arena = sum(plan.guards.value(slot) for slot in plan.arena.slots)
@@ -132,17 +134,25 @@ class Report:
                 notes.append(f"{word} along {', '.join(axes)}")
         return f"{node.label}: {node.stored}{shape}, {', '.join(notes)}"
 
-    def _steps(self, scheduled: Scheduled, brief: bool) -> Iterator[str]:
-        depth = 0
+    def _steps(self, scheduled: Scheduled, brief: bool) -> Iterator[tuple[str, Step | None]]:
         for step in scheduled.plan.steps:
-            if isinstance(step, Leave):
-                depth -= 1
-            elif isinstance(step, Enter):
-                title = "compiled loop" if step.node.repeats else "compiled branch"
-                yield textwrap.indent("\n".join([title, *_source([step.node.origin])]), "    " * depth)
-                depth += 1
+            if isinstance(step, Launch) and isinstance(step.kernel, Nest):
+                yield from list(self._nested(step.kernel.body, scheduled, brief, "")) or [("compiled branches", None)]
             else:
-                yield textwrap.indent(self._step(step, scheduled, brief), "    " * depth)
+                yield self._step(step, scheduled, brief), step
+
+    def _nested(
+        self, block: Sequence[Statement], scheduled: Scheduled, brief: bool, margin: str
+    ) -> Iterator[tuple[str, Step | None]]:
+        for each in block:
+            is_users = isinstance(each, For) and each.origin is not None
+            if isinstance(each, Run):
+                yield textwrap.indent(self._step(each.step, scheduled, brief), margin), each.step
+            elif isinstance(each, For) and is_users:
+                lines = [f"compiled loop: {how_it_runs(each)}", *_source([each.origin])]
+                yield textwrap.indent("\n".join(lines), margin), None
+            for inner in blocks_of(each):
+                yield from self._nested(inner, scheduled, brief, margin + "    " * is_users)
 
     def _step(self, step: Launch | HostCall, scheduled: Scheduled, brief: bool) -> str:
         if isinstance(step, HostCall):
@@ -222,7 +232,7 @@ def _is_plain(guard: Guard) -> bool:
     return not isinstance(guard, Apart)
 
 
-def _main_steps(steps: Sequence[tuple[str, Step]], guards: Guards) -> list[str]:
+def _main_steps(steps: Sequence[tuple[str, Step | None]], guards: Guards) -> list[str]:
     """A long plan lists each step once, where it first runs; and of its kernels, only those with the most work."""
     if len(steps) <= MOST_STEPS:
         return [text for text, _ in steps]

@@ -6,7 +6,7 @@ so a version is read only by nodes that come before that. Strides appear nowhere
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
@@ -128,9 +128,12 @@ class Opaque(Node):
 
 @dataclass(eq=False, slots=True, repr=False)
 class Check(Opaque):
-    """Raises ``error(*details, *sizes)`` if the first operand, a bool scalar, is true. The others are the details."""
+    """Raises ``error(*details, *sizes)`` if the first operand, a bool scalar, is true. The others are the details.
 
-    error: Callable[..., Exception]
+    With no `error` the call is abandoned: its writes are undone, and the plain function runs in its place.
+    """
+
+    error: Callable[..., Exception] | None = None
     sizes: Shape = ()
 
 
@@ -143,37 +146,12 @@ class Host(Opaque):
     reason: str
     sizes: Shape = ()
     fills: bool = False  # whether it may be given ``out=`` the buffer of its one result, to fill and return
-
-
-@dataclass(frozen=True, eq=False, slots=True)
-class Body:
-    """A graph of its own, which knows the one outside only through its `Parameter` nodes."""
-
-    nodes: tuple[Node, ...]
-
-
-@dataclass(eq=False, slots=True, repr=False)
-class Control(Opaque):
-    """Runs the block if the first operand, a bool scalar, is true; and if it `repeats`, for as long as it stays so.
-
-    The block has no results. It updates some of the operands: each an `Alloc` that nothing else reads until a `Reload`.
-    """
-
-    interned = False
-    block: Body
-    repeats: bool
+    objects: Shape = ()  # the ids of Python objects, which follow the sizes
 
 
 @dataclass(eq=False, slots=True, repr=False)
 class Memory(Node):
     interned = False
-
-
-@dataclass(eq=False, slots=True, repr=False)
-class Parameter(Memory):
-    """Inside a block, an operand of its `Control`."""
-
-    number: int
 
 
 @dataclass(eq=False, slots=True, repr=False)
@@ -220,15 +198,7 @@ class Update(Memory):
 
 @dataclass(eq=False, slots=True, repr=False)
 class Reload(Memory):
-    """Its first operand again, after a `Control`, or an update of other memory that may overlap it."""
-
-
-def all_nodes(nodes: Iterable[Node]) -> Iterator[Node]:
-    """With those inside blocks."""
-    for node in nodes:
-        yield node
-        if isinstance(node, Control):
-            yield from all_nodes(node.block.nodes)
+    """Its first operand again: past the start or end of a region, or an update of memory that may overlap it."""
 
 
 def viewed(node: Node) -> Node:
@@ -236,3 +206,10 @@ def viewed(node: Node) -> Node:
     while isinstance(node, View | Reshape):
         node = node.operands[0]
     return node
+
+
+def root_of(memory: Node) -> Node:
+    """The first version."""
+    while isinstance(memory, Update | Reload):
+        memory = memory.operands[0]
+    return memory

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import fields
 
 import numpy as np
 
 from stridewise.graph.nodes import Const, Host, Input, Iota, Node, Opaque, Update, View
 from stridewise.graph.program import Program
+from stridewise.graph.regions import Assign, Define, Draw, bodies_of
 from stridewise.symbolic import sizes
 from stridewise.symbolic.sizes import Size, Symbol
 
@@ -22,30 +23,23 @@ def format_program(program: Program) -> str:
 
 
 def format_nodes(nodes: Iterable[Node]) -> Iterator[str]:
-    """The nodes of a body are indented under the node that runs it, and have numbers of their own."""
+    """The nodes of a body are indented under the node that runs it."""
     origin = None
     for node in nodes:
         is_new_line, origin = node.origin != origin, node.origin
         yield format_node(node) + (f"  # {os.path.basename(origin[0])}:{origin[1]}" if origin and is_new_line else "")
         for name, body in bodies_of(node):
             yield f"  {name}:"
-            yield from (f"    {line}" for line in format_nodes(body))
+            yield from (f"    {line}" for line in format_nodes(body.nodes))
 
 
 def format_node(node: Node) -> str:
-    is_effect = isinstance(node, Opaque)
+    is_effect = isinstance(node, Opaque | Assign | Define) and not isinstance(node, Draw)
     kind = type(node).__name__.lower()
     name = kind if node.name == kind else node.name if kind == "map" else f"{kind}.{node.name}"
     parts = [*(f"%{x.position}" for x in node.operands), *_attributes(node)]
     result = "" if is_effect else f": {node.dtype}{format_sizes(node.shape)}"
     return f"%{node.position}{result} = {name} {', '.join(parts)}".rstrip()
-
-
-def bodies_of(node: Node) -> Iterator[tuple[str, Sequence[Node]]]:
-    """The graphs inside a loop or a branch, each with the name of its field."""
-    for field in fields(node) if isinstance(node, Opaque) else ():
-        if (inner := getattr(getattr(node, field.name), "nodes", None)) is not None:
-            yield field.name, inner
 
 
 def format_sizes(shape: Iterable[Size]) -> str:

@@ -2,11 +2,22 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from stridewise.graph.nodes import Node
 from stridewise.graph.sources import Guard, Source
-from stridewise.symbolic.sizes import Symbol
+from stridewise.symbolic.sizes import Size, Symbol
+
+
+@dataclass(frozen=True, eq=False)
+class Regions:
+    """What goes with nodes that have loops or branches, or sizes that are worked out as they run."""
+
+    resolve: Callable[[Size], Size]  # for the bounds of such sizes, which name symbols that the trace has eliminated
+    replays: bool  # whether there is a plain function, to run in place of a call that fails
+    notes: Source  # a new dict for each call, in which its host calls leave things
+    generators: tuple[Source, ...] = ()  # the bit generators that it draws from
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,3 +31,4 @@ class Program:
     symbols: tuple[Symbol, ...]  # those that the nodes' sizes may depend on
     static_sizes: bool = False
     prologue: Source | None = None  # to work out, for its effects, before the first step
+    regions: Regions | None = None

@@ -8,7 +8,20 @@ from typing import Any
 
 from stridewise.graph import ops
 from stridewise.graph.build import Graph, fields_of
-from stridewise.graph.nodes import Alloc, Input, Map, Memory, Node, Opaque, Reload, Reshape, Update, View, viewed
+from stridewise.graph.nodes import (
+    Alloc,
+    Input,
+    Map,
+    Memory,
+    Node,
+    Opaque,
+    Reload,
+    Reshape,
+    Update,
+    View,
+    root_of,
+    viewed,
+)
 from stridewise.layout.dtypes import holds_every
 from stridewise.symbolic.indexing import IndexMap
 from stridewise.symbolic.sizes import Poly, Size
@@ -55,7 +68,7 @@ def finish(
     replaced = {node.operands[0] for node in nodes if isinstance(node, Update | Reload)}
     nodes = live(nodes, [*written, *outputs])
     overwritten = _overwritten_at_once(nodes)
-    updated = {node.operands[0] for node in nodes if isinstance(node, Update)}
+    updated = {root_of(node) for node in nodes if isinstance(node, Update)}
     homes: dict[Node, list[Node]] = {}
     for node in outputs:
         if isinstance(node, Alloc) and node.operands and node not in updated:
@@ -74,14 +87,14 @@ def finish(
         if old in overwritten:
             earlier[old], became[old] = operands[0], graph.copy(operands[2])
         elif isinstance(old, Input) and groups and old in groups:
-            became[old] = graph.add(_resolved(replace(old, group=groups[old]), operands, resolve))
+            became[old] = graph.add(resolved(replace(old, group=groups[old]), operands, resolve))
         elif _is_needless_copy(old, replaced):
             became[old] = operands[0]
         else:
-            became[old] = _simplified(graph, _resolved(old, operands, resolve))
+            became[old] = _simplified(graph, resolved(old, operands, resolve))
         # A result is stored as soon as it is computed, and what follows reads it from there.
         for home in homes.get(old, ()):
-            became[home] = graph.add(_resolved(home, [became[old]], resolve))
+            became[home] = graph.add(resolved(home, [became[old]], resolve))
             if old.operands and not isinstance(old, View | Reshape | Memory):
                 became[old] = became[home]
     return tuple(live(graph.nodes, [became[x] for x in (*written, *outputs)])), {x: became[x] for x in outputs}
@@ -105,7 +118,7 @@ def _overwritten_at_once(nodes: Sequence[Node]) -> set[Node]:
     }
 
 
-def _resolved(node: Node, operands: Sequence[Node], resolve: Callable[[Size], Size]) -> Node:
+def resolved(node: Node, operands: Sequence[Node], resolve: Callable[[Size], Size]) -> Node:
     """The node in terms of the symbols that the trace did not eliminate."""
 
     def visit(value: Any) -> Any:

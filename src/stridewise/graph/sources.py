@@ -85,11 +85,11 @@ class Window(Source):
 class Field(Supplied):
     """The definition of a symbol: an integer that is read from a Python value.
 
-    `address` is that of an array's first element, and `payload` that of the number inside a scalar.
+    `address` is that of an array's first element, `payload` that of the number inside a scalar, and `id` the object's.
     """
 
     source: Source
-    name: Literal["int", "shape", "strides", "address", "payload", "writeable"]
+    name: Literal["int", "shape", "strides", "address", "payload", "writeable", "id"]
     axis: int = 0
 
 

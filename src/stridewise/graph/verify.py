@@ -21,7 +21,8 @@ from stridewise.graph.nodes import (
     View,
     viewed,
 )
-from stridewise.graph.printer import bodies_of, format_node
+from stridewise.graph.printer import format_node
+from stridewise.graph.regions import all_nodes
 from stridewise.layout.dtypes import BOOL, I64
 from stridewise.symbolic.guards import equal, known
 from stridewise.symbolic.sizes import Shape
@@ -31,11 +32,12 @@ class InvalidIR(AssertionError):
     """A pass broke a rule of the IR. It is a fault in stridewise, and never in the program."""
 
 
-def verify_graph(nodes: Sequence[Node], after: str, outer: frozenset[Node] = frozenset()) -> None:
-    """`after` names the pass that made the nodes. Those of a body may use the `outer` ones."""
-    defined, last = set(outer), -1
+def verify_graph(nodes: Sequence[Node], after: str) -> None:
+    """`after` names the pass that made the nodes."""
+    defined: set[Node] = set()
     replaced: set[Node] = set()
-    for node in nodes:
+    last = -1
+    for node in all_nodes(nodes):
         faults = [*_faults(node)]
         if node.position <= last:
             faults.append("positions must increase")
@@ -47,8 +49,6 @@ def verify_graph(nodes: Sequence[Node], after: str, outer: frozenset[Node] = fro
             replaced.add(node.operands[0])
         if faults:
             raise InvalidIR(f"after {after}, in `{format_node(node)}`: {'; '.join(faults)}")
-        for _, body in bodies_of(node):
-            verify_graph(body, after, frozenset(defined))
         defined.add(node)
         last = node.position
 

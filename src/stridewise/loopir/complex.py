@@ -242,6 +242,10 @@ def cost(op: str) -> int:
     return RULES[op][1] if op in RULES else 2
 
 
+def apply(op: str, dtype: DType, parts: Parts) -> Parts:
+    return _cast(parts, dtype) if op == "cast" else RULES[op][0](*parts)
+
+
 def as_pairs(kernel: Kernel) -> Kernel:
     if not any(term.dtype.kind == "c" for term in kernel.terms):
         return kernel
@@ -250,7 +254,7 @@ def as_pairs(kernel: Kernel) -> Kernel:
     for term in kernel.terms:
         args = [part for arg in term.args for part in parts[arg]]
         if isinstance(term, Apply) and (term.dtype.kind == "c" or len(args) > len(term.args)):
-            parts.append(_cast(args, term.dtype) if term.op == "cast" else RULES[term.op][0](*args))
+            parts.append(apply(term.op, term.dtype, args))
         else:
             parts.append([Real(terms, terms.add(half)) for half in _halves(term, [arg.number for arg in args])])
     stores = [

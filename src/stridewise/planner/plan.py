@@ -2,24 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from stridewise import settings
-from stridewise.graph.build import Graph
-from stridewise.graph.nodes import Check, Control, Host, Input, Node, Parameter, Result
+from stridewise.graph.nodes import Check, Host, Node, Result
 from stridewise.graph.program import Program
-from stridewise.graph.rewrite import rebuild
 from stridewise.graph.verify import verify_graph
 from stridewise.loopir.complex import as_pairs
+from stridewise.loopir.kernel import Kernel
 from stridewise.loopir.verify import verify_kernel
 from stridewise.planner.device import Device
 from stridewise.planner.fusion import Fusion
 from stridewise.planner.group import Group
 from stridewise.planner.lower import Lowering
 from stridewise.planner.partition import partition
-from stridewise.planner.steps import Enter, HostCall, Launch, Leave, Plan, Step
-from stridewise.planner.storage import Array, assign_arena
+from stridewise.planner.steps import HostCall, Launch, Plan, Step
+from stridewise.planner.storage import Array, Buffer, assign_arena
 from stridewise.planner.survey import survey
 from stridewise.symbolic.guards import Guards
 
@@ -34,6 +34,26 @@ def make_plan(program: Program, device: Device, guards: Guards) -> Plan:
 
 def plan_nodes(nodes: Sequence[Node], device: Device, guards: Guards) -> tuple[list[Step], dict[Node, Array]]:
     """The steps that run some nodes, and where each stored one is. New buffers are symbols, with no memory yet."""
+    lowered, arrays = lower_nodes(nodes, device, guards)
+    steps: list[Step] = []
+    for step in lowered:
+        steps += arranged(step, device, guards) if isinstance(step, Lowered) else [step]
+    return steps, arrays
+
+
+@dataclass(frozen=True)
+class Lowered:
+    """A group of fused nodes as kernels, whose loops no device has arranged yet."""
+
+    kernels: Sequence[Kernel]
+    split: tuple[int, ...]
+    buffers: tuple[Buffer, ...]
+    fused: tuple[Node, ...]
+
+
+def lower_nodes(
+    nodes: Sequence[Node], device: Device, guards: Guards
+) -> tuple[list[Lowered | HostCall], dict[Node, Array]]:
     _verify(nodes, "the front end")
     nodes, became = partition(nodes, device)
     _verify(nodes, "partitioning")
@@ -42,12 +62,10 @@ def plan_nodes(nodes: Sequence[Node], device: Device, guards: Guards) -> tuple[l
     for node in nodes:
         if isinstance(node, Result):
             results.setdefault(node.operands[0], []).append(node)
-    steps: list[Step] = []
+    steps: list[Lowered | HostCall] = []
     for step in Fusion(nodes, facts, arrays, guards, device.tuning).steps:
         if isinstance(step, Group):
-            steps += _launches(step, arrays, device, guards)
-        elif isinstance(step, Control):
-            steps += _control(step, [arrays[x] for x in step.operands], device, guards)
+            steps.append(_lowered(step, arrays))
         else:
             assert isinstance(step, Host | Check)
             steps.append(_host_call(step, results.get(step, []), arrays))
@@ -59,29 +77,21 @@ def _verify(nodes: Sequence[Node], after: str) -> None:
         verify_graph(nodes, after)
 
 
-def _launches(group: Group, arrays: dict[Node, Array], device: Device, guards: Guards) -> Iterator[Launch]:
-    lowered = Lowering(group, arrays)
+def _lowered(group: Group, arrays: dict[Node, Array]) -> Lowered:
+    lowering = Lowering(group, arrays)
+    for kernel in lowering.kernels if settings.verifying() else ():
+        verify_kernel(kernel, "lowering")
     fused = tuple(sorted({*group.roots, *(node for node, _ in group.recipes)}, key=lambda node: node.position))
-    arranged = [device.arrange(as_pairs(kernel), lowered.split, guards) for kernel in lowered.kernels]
-    if settings.verifying():
-        for kernel, (kernels, _) in zip(lowered.kernels, arranged):
-            verify_kernel(kernel, "lowering")
-            for each in kernels:
-                verify_kernel(each, "arranging loops")
-    used = (*lowered.buffers, *(buffer for _, buffers in arranged for buffer in buffers))
-    return (Launch(kernel, used, fused) for kernels, _ in arranged for kernel in kernels)
+    return Lowered([*map(as_pairs, lowering.kernels)], lowering.split, tuple(lowering.buffers), fused)
 
 
-def _control(node: Control, operands: list[Array], device: Device, guards: Guards) -> list[Step]:
-    def bound(graph: Graph, x: Node) -> Node:
-        if isinstance(x, Parameter):
-            array = operands[x.number]
-            x = Input(x.dtype, x.shape, (), "", array.address, array.strides, array.dtype)
-        return graph.add(x)
-
-    held = tuple(array.buffer for array in operands)
-    body, _ = plan_nodes(rebuild(node.block.nodes, bound)[0], device, guards)
-    return [Enter(operands[0], node, held), *body, Leave(held)]
+def arranged(lowered: Lowered, device: Device, guards: Guards) -> list[Launch]:
+    parts = [device.arrange(kernel, lowered.split, guards) for kernel in lowered.kernels]
+    kernels = [kernel for kernels, _ in parts for kernel in kernels]
+    for kernel in kernels if settings.verifying() else ():
+        verify_kernel(kernel, "arranging loops")
+    used = (*lowered.buffers, *(buffer for _, buffers in parts for buffer in buffers))
+    return [Launch(kernel, used, lowered.fused) for kernel in kernels]
 
 
 def _host_call(node: Host | Check, results: list[Result], arrays: dict[Node, Array]) -> HostCall:
@@ -90,6 +100,7 @@ def _host_call(node: Host | Check, results: list[Result], arrays: dict[Node, Arr
         error = node.error
 
         def fail(*details: Any) -> None:
+            assert error is not None  # or else the nest abandons the call, and this does not run
             raise error(*details)
 
         return HostCall(fail, operands[1:], node.sizes, operands[0], node)
@@ -102,4 +113,6 @@ def _host_call(node: Host | Check, results: list[Result], arrays: dict[Node, Arr
             if returned[number] is not out:
                 out[...] = returned[number]
 
-    return HostCall(call, (*(arrays[result] for result in results), *operands), node.sizes, node=node)
+    return HostCall(
+        call, (*(arrays[result] for result in results), *operands), node.sizes, node=node, objects=node.objects
+    )

@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Protocol, TypeAlias
 
-from stridewise.graph.nodes import Check, Control, Host, Node
+from stridewise.graph.nodes import Check, Host, Node
 from stridewise.graph.program import Program
+from stridewise.loopir.statements import Nest, Run, walk
 from stridewise.planner.storage import Arena, Array, Buffer
 from stridewise.symbolic.guards import Guards
 from stridewise.symbolic.sizes import Shape, Size
 
 
 class Work(Protocol):
-    """A `Kernel`, or what a back end has made of several."""
+    """A `Kernel`, a `Nest`, or what a back end has made of several."""
 
     def volume(self) -> Size:
         """Its iterations."""
@@ -31,32 +32,27 @@ class Launch:
 class HostCall:
     """Calls ``function(*arrays, *sizes)`` in Python; only if the bool in `when` is true, if there is one."""
 
-    function: Callable[..., None]
+    function: Callable[..., object]
     arrays: tuple[Array, ...]
     sizes: Shape = ()
     when: Array | None = None
     node: Host | Check | None = None
+    objects: Shape = ()  # the ids of Python objects, which follow the sizes
 
     @property
     def buffers(self) -> tuple[Buffer, ...]:
         return tuple(array.buffer for array in (*self.arrays, self.when) if array)
 
 
-@dataclass(frozen=True, eq=False)
-class Enter:
-    """The steps from here to the matching `Leave` run if the bool in `when` is true; in a loop, while it is."""
-
-    when: Array
-    node: Control
-    buffers: tuple[Buffer, ...]
+Step: TypeAlias = Launch | HostCall
 
 
-@dataclass(frozen=True, eq=False)
-class Leave:
-    buffers: tuple[Buffer, ...]  # those of its `Enter`, which so outlive every temporary in between
-
-
-Step: TypeAlias = Launch | HostCall | Enter | Leave
+def all_steps(steps: Iterable[Step]) -> Iterator[Step]:
+    """A nest is followed by the steps that it runs."""
+    for step in steps:
+        yield step
+        if isinstance(step, Launch) and isinstance(step.kernel, Nest):
+            yield from (each.step for each in walk(step.kernel.body) if isinstance(each, Run))
 
 
 @dataclass(frozen=True, eq=False)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import array
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any, NewType
 
 import numpy as np
@@ -119,15 +119,9 @@ class Assembler:
         yield
         self._code[start - 1] = len(self._code) - start
 
-    @contextmanager
-    def guarded_by(self, address: Register, repeats: bool = False) -> Iterator[None]:
-        """`only_if` the bool at the address is true; and if the block `repeats`, for as long as it stays so."""
-        top = len(self._code)
-        with self.only_if(self.emit(Opcode.LOAD8, address, self.const(0))):
-            yield
-            if repeats:
-                self.emit(Opcode.SKIP_IF_ZERO, self.const(0))
-                self._code[-1] = top - len(self._code)
+    def guarded_by(self, address: Register) -> AbstractContextManager[None]:
+        """`only_if` the bool at the address is true."""
+        return self.only_if(self.emit(Opcode.LOAD8, address, self.const(0)))
 
     @contextmanager
     def temporaries(self) -> Iterator[None]:
@@ -182,6 +176,8 @@ class Assembler:
                 return self.load(owner, cpython.DATA)
             case "payload":
                 return self.compute(Opcode.ADD, owner, self.const(cpython.PAYLOAD))
+            case "id":
+                return owner
             case "writeable":
                 return self._writeable(owner)
 

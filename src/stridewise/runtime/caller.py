@@ -11,8 +11,9 @@ from stridewise.runtime.link import Library
 GIL_WORK = 1 << 13  # elements below which letting go of the GIL costs more than it gives
 PATIENCE = 100  # milliseconds between two looks for a signal; each may wait for the GIL
 
-# The words that describe a call. The routine fills them, the last two with zero.
-SCRATCH, SCRATCH_EACH, THREADS, WORK, THREAD_STATE, DUE = range(0, 48, 8)
+# The words that describe a call. The routine fills them, the last three with zero.
+SCRATCH, SCRATCH_EACH, THREADS, WORK, THREAD_STATE, DUE, STOPPED = range(0, 56, 8)
+RAISED, FAILED, NO_MEMORY = 1, 2, 3  # why it has stopped. If Python has raised, the GIL is held
 _COARSE_CLOCK = {"linux": 6, "darwin": 5}.get(sys.platform, 0)  # a few nanoseconds to read; 0 is POSIX's plain one
 
 
@@ -39,19 +40,21 @@ def _acquire(k: Builder) -> None:
 
 
 def _interrupted(k: Builder) -> None:
-    """1 if a signal's handler has raised. Then the GIL is held."""
+    """Nonzero if the call has stopped, as it does if a signal's handler raises. Any thread may ask."""
     [call] = k.args
-    with k.when(k.load(call, THREAD_STATE) == 0):  # the call is brief
-        k.ret(0)
-    now, due = _milliseconds(k), k.load(call, DUE)
-    with k.when(now >= due, likely=False):
-        k.store(now + PATIENCE, call, DUE)
-        is_main = k.call("PyThread_get_thread_ident", returns=I32) == k.load(k.variable("main_thread", 8), 0, I32)
-        with k.when((due != 0) & is_main):
-            k.run("acquire_gil", call)
-            with k.when(k.call("PyErr_CheckSignals", returns=I32) != 0):
-                k.ret(1)
-            k.run("release_gil", call)
+    stopped = k.atomic_load(call, STOPPED)
+    with k.when((stopped != 0) | (k.load(call, THREAD_STATE) == 0)):  # without the latter, the call is brief
+        k.ret(stopped)
+    with k.when(k.call("PyThread_get_thread_ident", returns=I32) == k.load(k.variable("main_thread", 8), 0, I32)):
+        now, due = _milliseconds(k), k.load(call, DUE)
+        with k.when(now >= due, likely=False):
+            k.store(now + PATIENCE, call, DUE)
+            with k.when(due != 0):
+                k.run("acquire_gil", call)
+                with k.when(k.call("PyErr_CheckSignals", returns=I32) != 0):
+                    k.atomic_store(RAISED, call, STOPPED)
+                    k.ret(RAISED)
+                k.run("release_gil", call)
     k.ret(0)
 
 

@@ -36,8 +36,8 @@ class Opcode(IntEnum):
     PACK = auto()  # the b registers that are listed next go in those after the target, which gets their address
     CALL = auto()  # the C function at a, with the six words at b
     OWN = auto()  # fails if a is null; otherwise it is an object to release on the way out
-    DISOWN = auto()  # releases the last b objects now, as code that repeats must
-    SKIP_IF_ZERO = auto()  # b words of code, forwards or back, if a is zero
+    DISOWN = auto()  # releases the last b objects now
+    SKIP_IF_ZERO = auto()  # b words of code if a is zero
     COMMIT = auto()
     RETURN = auto()
 
@@ -45,6 +45,7 @@ class Opcode(IntEnum):
 CONSTANTS, REGISTERS, OWNED, HEADER = 0, 8, 16, 24
 CALL_WORDS = 6
 SMALL_FRAME = 8192
+_FOR_NESTS = "launch", "interrupted", "acquire_gil", "release_gil", "new_window", "new_tuple"
 
 
 class Runtime:
@@ -55,6 +56,8 @@ class Runtime:
         cpython.immortal(library)
         caller.install(library)
         memory.install(library)
+        for name in _FOR_NESTS:
+            link.provide(name, library[name])
         title = cpython.immortal(b"run") + cpython.BYTES_DATA
         method = bytes((ctypes.c_int64 * 4)(title, library["run"], cpython.METH_FASTCALL, 0))
         self.run: Callable[..., Any] = cpython.call(

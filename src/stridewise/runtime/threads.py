@@ -81,7 +81,7 @@ def _seat(k: Builder, thread: Vec) -> Vec:
 
 
 def _work(k: Builder) -> None:
-    """``work(thread, call)`` runs tasks until none is left. The caller passes its `call`, and gets 0 if interrupted."""
+    """``work(thread, call)`` runs tasks until none is left. The caller passes its `call`, to look for Ctrl-C."""
     (me, call), pool = k.args, _pool(k)
     kernel, parameters, shares = (k.load(pool, field) for field in (KERNEL, PARAMETERS, SHARES))
     scratch = k.load(pool, SCRATCH) + me * k.load(pool, SCRATCH_EACH)
@@ -95,9 +95,8 @@ def _work(k: Builder) -> None:
             with k.when(call != 0), k.when(k.call("interrupted", call) != 0):
                 with k.loop(0, shares) as thread:
                     k.atomic_store(k.load(_seat(k, thread), STOP), _seat(k, thread), NEXT)
-                k.ret(0)
+                k.ret()
             k.run(kernel, parameters, task, scratch)
-    k.ret(1)
 
 
 def _worker(k: Builder) -> None:
@@ -118,7 +117,7 @@ def _worker(k: Builder) -> None:
                 k.atomic_store(IDLE, seat, STATE)
                 k.ret()
             k.call("fesetenv", _pool(k) + FLOAT_MODES, returns=I32)  # the caller may flush subnormals to zero
-            k.call("work", me, 0)
+            k.run("work", me, 0)
             k.atomic_store(IDLE, seat, STATE)
 
 
@@ -139,11 +138,11 @@ def _launch(k: Builder) -> None:
             k.store((tasks * thread).quotient(shares), _seat(k, thread), NEXT)
             k.store((tasks * (thread + 1)).quotient(shares), _seat(k, thread), STOP)
         _offer(k, shares)
-        finished = k.call("work", 0, call)
+        k.run("work", 0, call)
         with k.loop(1, shares) as thread, k.when(~k.swap_if(OFFERED, IDLE, seat := _seat(k, thread), STATE)):
-            _wait_while(k, seat, RUNNING)
+            _wait_while(k, seat, RUNNING, call)
         k.atomic_store(0, pool, BUSY)
-        k.ret(finished)
+        k.ret((k.load(call, caller.STOPPED) == 0).to(I64))
     with k.loop(0, tasks) as task:  # little work, or another caller has the pool
         with k.when(k.call("interrupted", call) != 0):
             k.ret(0)
@@ -190,12 +189,15 @@ def _start_workers(k: Builder, wanted: Vec) -> None:
         k.store(thread, pool, STARTED)
 
 
-def _wait_while(k: Builder, seat: Vec, state: int) -> None:
+def _wait_while(k: Builder, seat: Vec, state: int, call: Vec | None = None) -> None:
     spins = k.var(0)
     with k.forever() as leave_if:
         leave_if(k.atomic_load(seat, STATE) != state)
         k.pause()
         spins.value += 1
+        if call is not None:  # the worker may be in a loop that only Ctrl-C will end
+            with k.when(spins.value >= SPINS):
+                k.call("interrupted", call)
         if sys.platform != "win32":
             with k.when(spins.value >= SPINS):  # the worker may be waiting for this very core
                 k.call("sched_yield", returns=I32)

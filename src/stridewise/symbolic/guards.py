@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, NoReturn
 
 from stridewise.symbolic import sizes
 from stridewise.symbolic.sizes import Poly, Size, Supplied, Symbol, as_symbol, from_terms, lower_bound, terms_of
+from stridewise.symbolic.varying import Bounds, varies
 
 
 class Condition(NamedTuple):
@@ -75,11 +76,11 @@ class _Replacements(dict[Size, Size]):
 class Guards:
     """The symbols' values in one call, and the conditions under which another call may reuse what was decided."""
 
-    def __init__(self, values: dict[Symbol, int] | None = None) -> None:
+    def __init__(self, values: dict[Symbol, int] | None = None, resolve: Callable[[Size], Size] | None = None) -> None:
         self.values = {} if values is None else values
         self.log: list[Any] = []  # conditions, and a trace's other guards, in the order that they must be tested
         self._replacements = _Replacements()
-        self.resolve: Callable[[Size], Size] = self._replacements.__getitem__  # without the eliminated symbols
+        self.resolve = resolve or self._replacements.__getitem__  # gives a size without the eliminated symbols
         self._recorded: set[Condition] = set()
         self._answers: dict[Condition, bool] = {}
 
@@ -93,9 +94,34 @@ class Guards:
             self._answers[condition] = self._answer(Condition(self.resolve(condition.size), condition.relation))
         return self._answers[condition]
 
-    def _answer(self, condition: Condition) -> bool:
+    def guess(self, condition: Condition) -> bool:
+        """Answer for this call and for typical values of what varies, with no guard."""
         value = self.value(condition.size)
-        holds = value >= 0 if condition.relation == ">=" else (value == 0) == (condition.relation == "==")
+        return value >= 0 if condition.relation == ">=" else (value == 0) == (condition.relation == "==")
+
+    def proves(self, condition: Condition) -> bool:
+        """Whether it holds all through this call, and is now guarded to. False means only "not shown"."""
+        size = self.resolve(condition.size)
+        if not varies(size):
+            return self.guess(condition) and self.decide(condition)
+        if condition.relation == ">=":
+            least = self.bounds().lowest(size)
+            return known(at_least(size, 0)) or (least is not None and self.proves(at_least(least, 0)))
+        if condition.relation == "==":
+            return known(at_least(size, 0)) and known(at_least(0, size))
+        return self.proves(at_least(size, 1)) or self.proves(at_least(-1, size))
+
+    def bounds(self, inside: Callable[[Symbol], bool] = lambda _: True) -> Bounds:
+        return Bounds(self.resolve, lambda size: self.proves(at_least(size, 0)), inside)
+
+    def _answer_varying(self, condition: Condition) -> bool:
+        """A plan asks whether a special form suits, so it is safe to say no."""
+        return known(condition)
+
+    def _answer(self, condition: Condition) -> bool:
+        if varies(condition.size):
+            return self._answer_varying(condition)
+        holds = self.guess(condition)
         if isinstance(condition.size, Poly):
             fact = condition if holds else ~condition
             if fact not in self._recorded and not known(fact):
@@ -107,8 +133,13 @@ class Guards:
     def fix(self, size: Size) -> int:
         """The size in this call, guarded to stay so."""
         value = self.value(size)
+        if varies(self.resolve(size)):
+            self.refuse_varying(size)
         self.decide(equal(size, value))
         return value
+
+    def refuse_varying(self, size: Size) -> NoReturn:
+        raise ValueError(f"{size} is not known until the call runs")
 
     def _learn(self, fact: Condition) -> None:
         """Plans of one trace share its symbols, so what a plan guards teaches them nothing."""
@@ -123,7 +154,9 @@ class TraceGuards(Guards):
         return symbol.size
 
     def extent(self, size: Size) -> Size:
-        """A non-negative size as an axis length: 0 and 1 are specialised, so a symbolic length is at least 2."""
+        """A non-negative size as an axis length. 0 and 1 are specialised, so only one that varies can be below 2."""
+        if varies(size):
+            return self.resolve(size)
         return self.resolve(size) if self.decide(at_least(size, 2)) else self.fix(size)
 
     def exact_quotient(self, a: Size, b: Size) -> Size | None:
@@ -132,12 +165,20 @@ class TraceGuards(Guards):
         quotient, rest = sizes.divide(a, b)
         if rest == 0:
             return quotient
+        if varies(a, b):
+            self.refuse_varying(a)
         if not self.decide(equal(a % b, 0)):
             return None
         # A symbol of its own lets `a` become a product, which keeps later index arithmetic polynomial.
         quotient = self.symbol(repr(a // b), self.value(a // b), a // b)
         self._eliminate(a - quotient * b, spare=as_symbol(quotient))
         return quotient
+
+    def replace(self, symbol: Symbol, size: Size) -> None:
+        self._replacements.add(symbol, size)
+
+    def _answer_varying(self, condition: Condition) -> bool:
+        return self.proves(condition) or (not self.proves(~condition) and self.refuse_varying(condition.size))
 
     def _learn(self, fact: Condition) -> None:
         if fact.relation == "==":

@@ -12,7 +12,7 @@ import math
 import operator
 import weakref
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, Final, TypeAlias, TypeVar, cast
+from typing import Any, Final, TypeAlias, TypeVar
 
 Size: TypeAlias = "int | Poly"
 Shape: TypeAlias = "tuple[Size, ...]"
@@ -347,7 +347,7 @@ def _evaluate(size: Size, values: Mapping[Symbol, int], done: dict[Atom, int]) -
                     done[atom] = OPERATORS[atom.op](_evaluate(atom.a, values, done), _evaluate(atom.b, values, done))
                 term *= done[atom]
             elif isinstance(atom, Symbol):
-                is_derived = atom not in values and isinstance(atom.definition, Poly | int)
-                term *= _evaluate(cast(Size, atom.definition), values, done) if is_derived else values[atom]
+                derived = None if atom in values else getattr(atom.definition, "typical", atom.definition)
+                term *= _evaluate(derived, values, done) if isinstance(derived, Poly | int) else values[atom]
         total += term
     return total

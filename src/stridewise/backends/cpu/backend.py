@@ -24,8 +24,9 @@ from stridewise.graph.program import Program
 from stridewise.layout.dtypes import DType
 from stridewise.loopir import complex as pairs
 from stridewise.loopir.kernel import Affine, Constant, Index, Kernel
+from stridewise.loopir.statements import Nest
 from stridewise.planner.plan import make_plan
-from stridewise.planner.steps import Launch, Step
+from stridewise.planner.steps import Launch, Step, all_steps
 from stridewise.planner.storage import Buffer
 from stridewise.runtime import threads
 from stridewise.runtime.assembler import Routine
@@ -37,8 +38,22 @@ class Cpu:
     name, tuning = "cpu", TUNING
 
     def schedule(self, program: Program, values: dict[Symbol, int]) -> Scheduled:
+        if program.regions:
+            return self._schedule_nest(program, Guards(values, program.regions.resolve))
         plan = make_plan(program, self, Guards(values))
         return Scheduled(plan, self.jobs(plan.steps, plan.guards, program.static_sizes), host().name)
+
+    def _schedule_nest(self, program: Program, guards: Guards) -> Scheduled:
+        from stridewise.backends.cpu.nests.choose import choose  # a tenth of the time that importing takes
+        from stridewise.backends.cpu.nests.job import NestJob
+        from stridewise.planner.nests import make_nest_plan
+
+        plan = make_nest_plan(program, self, guards)
+        whole, *inner = all_steps(plan.steps)
+        assert isinstance(whole, Launch) and isinstance(whole.kernel, Nest)
+        choose(whole.kernel, guards, host())
+        jobs = self.jobs(inner, guards, program.static_sizes)
+        return Scheduled(plan, {**jobs, whole: NestJob(whole.kernel, program, jobs)}, host().name)
 
     def jobs(self, steps: Sequence[Step], guards: Guards, static: bool) -> dict[Launch, Job]:
         """A job for each launch among the steps. With `static`, sizes that are numbers go into the code."""

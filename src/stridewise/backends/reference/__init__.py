@@ -2,21 +2,24 @@
 
 from __future__ import annotations
 
+import ctypes
+import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
+from stridewise.backends import undo
 from stridewise.backends.protocol import Scheduled
 from stridewise.backends.routine import assemble_in_host_memory
+from stridewise.errors import Abandoned
 from stridewise.graph import ops
 from stridewise.graph.nodes import (
     Alloc,
     Check,
     Const,
-    Control,
     Dequantize,
     Dot,
     Gather,
@@ -26,7 +29,6 @@ from stridewise.graph.nodes import (
     Map,
     Node,
     Op,
-    Parameter,
     Reduce,
     Reload,
     Reshape,
@@ -34,13 +36,30 @@ from stridewise.graph.nodes import (
     Scan,
     Update,
     View,
+    root_of,
 )
 from stridewise.graph.program import Program
+from stridewise.graph.regions import (
+    Address,
+    Assign,
+    Control,
+    Define,
+    Draw,
+    If,
+    Jump,
+    Label,
+    Loop,
+    Name,
+    Phi,
+    Pointer,
+    all_nodes,
+)
 from stridewise.graph.sources import Fits
 from stridewise.layout.encodings import dequantize
 from stridewise.planner.steps import HostCall, Plan
 from stridewise.planner.storage import Arena, Array, array_of
 from stridewise.runtime.assembler import Routine
+from stridewise.runtime.draws import draw
 from stridewise.symbolic import sizes
 from stridewise.symbolic.guards import Guards
 from stridewise.symbolic.sizes import Size, Symbol
@@ -58,68 +77,137 @@ class Reference:
 
 def _plan(program: Program, guards: Guards) -> Plan:
     """One host call, which is given the inputs and the results to fill. Nothing is fused."""
-    roots: dict[Node, Node] = {}
-    for node in program.nodes:
-        roots[node] = roots[node.operands[0]] if isinstance(node, Update | Reload) else node
-    given = [node for node in program.nodes if isinstance(node, Input)] + [roots[x] for x in program.outputs.values()]
+    given = [node for node in program.nodes if isinstance(node, Input)] + [*map(root_of, program.outputs.values())]
     arrays: dict[Node, Array] = {node: array for node in given if (array := array_of(node, {}))}
+    found = [symbol for node in all_nodes(program.nodes) for symbol in _objects_of(node)]
+    symbols = list(dict.fromkeys([*program.symbols, *found]))
+    replays = program.regions is not None and program.regions.replays
+    written = undo.written_inputs(program) if replays else []
 
     def run(*args: Any) -> None:
-        memory, values = dict(zip(arrays, args)), dict(zip(program.symbols, args[len(arrays) :]))
-        _run(program.nodes, memory, lambda size: sizes.evaluate(size, values))
+        memory = dict(zip(arrays, args))
+        interpreter = _Interpreter(memory, dict(zip(symbols, args[len(arrays) :])))
+        if not replays:
+            interpreter.block(program.nodes)
+            return
+        undo.save(*(memory[node] for node in written), notes := args[-1])
+        if undo.guarded(interpreter.block, program.nodes, notes) is False:
+            undo.abandon(notes)
 
     guards.log += [Fits(symbol.size) for symbol in program.symbols]  # even one that no node uses is passed to `run`
-    step = HostCall(run, tuple(arrays.values()), tuple(symbol.size for symbol in program.symbols))
-    return Plan(program, guards, [step], {key: arrays[roots[x]] for key, x in program.outputs.items()}, Arena())
+    objects = (undo.notes_of(program),) if replays else ()
+    step = HostCall(run, tuple(arrays.values()), tuple(symbol.size for symbol in symbols), objects=objects)
+    return Plan(program, guards, [step], {key: arrays[root_of(x)] for key, x in program.outputs.items()}, Arena())
 
 
-def _run(nodes: Sequence[Node], memory: dict[Node, Any], number: Callable[[Size], int]) -> None:
-    values: dict[Node, Any] = {}
-    for node in nodes:
-        args = [values[x] for x in node.operands]
-        shape = tuple(map(number, node.shape))
+def _objects_of(node: Node) -> list[Symbol]:
+    found = node.objects if isinstance(node, Host) else (node.bitgen,) if isinstance(node, Draw) else ()
+    return [symbol for size in found for symbol in sizes.symbols_in(size)]
+
+
+class _Address(int):
+    """It keeps its buffer alive."""
+
+    array: Any
+
+
+class _Interpreter:
+    def __init__(self, memory: dict[Node, Any], symbols: dict[Symbol, int]) -> None:
+        self._memory, self._symbols = memory, symbols
+        self._values: dict[Node | Name, Any] = {}
+
+    def _number(self, size: Size) -> int:
+        return sizes.evaluate(size, self._symbols)
+
+    def block(self, nodes: Sequence[Node]) -> Name | None:
+        """Gives the label that it jumps out to, if it does."""
+        away = None
+        for node in nodes:
+            if away:
+                away = None if isinstance(node, Label) and node.label is away else away
+            elif isinstance(node, Control):
+                away = self._control(node)
+            else:
+                self._values[node] = self._value(node, [self._values[x] for x in node.operands])
+        return away
+
+    def _control(self, node: Control) -> Name | None:
+        if isinstance(node, If):
+            return self.block((node.then if self._values[node.operands[0]] else node.otherwise).nodes)
+        if isinstance(node, Loop):
+            for turn in itertools.count() if node.count is None else range(self._number(node.count)):
+                self._symbols |= {node.index: turn} if node.index else {}
+                if away := self.block(node.body.nodes):
+                    return away
+        return node.label if isinstance(node, Jump) else None
+
+    def _value(self, node: Node, args: list[Any]) -> Any:
+        number, shape = self._number, tuple(map(self._number, node.shape))
         match node:
-            case Input() | Parameter():
-                values[node] = memory[node]
+            case Input():
+                return self._memory[node]
             case Alloc() | Result():
-                back = np.argsort(node.order)
-                fresh = np.empty([shape[axis] for axis in node.order], node.dtype).transpose(back)
-                values[node] = memory.get(node, fresh)
+                dtype = node.stored if isinstance(node, Alloc) else node.dtype
+                fresh = np.empty([shape[axis] for axis in node.order], dtype).transpose(np.argsort(node.order))
+                made = self._memory.get(node, fresh)
                 if args:
-                    values[node][...] = args[0][node.number] if isinstance(node, Result) else args[0]
+                    made[...] = args[0][node.number] if isinstance(node, Result) else args[0]
+                return made
             case Update(operands=[_, Gather() as region, *_]):
-                target, *indices = (values[x] for x in region.operands)
+                target, *indices = (self._values[x] for x in region.operands)
                 _scatter(target, indices, node.op, *args[2:])
-                values[node] = args[0]
             case Update():
                 args[1][...] = args[2].copy()
-                values[node] = args[0]
-            case Reload():
-                values[node] = args[0]
             case Check():
                 if args[0]:
-                    raise node.error(*args[1:], *map(number, node.sizes))
-            case Control():
-                given: dict[Node, Any] = {x: args[x.number] for x in node.block.nodes if isinstance(x, Parameter)}
-                while args[0]:
-                    _run(node.block.nodes, given, number)
-                    if not node.repeats:
-                        break
-                values[node] = None
+                    raise node.error(*args[1:], *map(number, node.sizes)) if node.error else Abandoned
             case Host():
-                values[node] = node.op.function(*args, *map(number, node.sizes))
+                objects = (ctypes.cast(number(size), ctypes.py_object).value for size in node.objects)
+                return node.op.function(*args, *map(number, node.sizes), *objects)
             case Iota():
                 grids = np.indices(shape, np.int64, sparse=True)
                 steps = [grid * number(step) for grid, step in zip(grids, node.steps)]
-                values[node] = np.asarray(sum(steps, np.full(shape, number(node.start), np.int64)))
+                return np.asarray(sum(steps, np.full(shape, number(node.start), np.int64)))
             case View():
                 offset, strides = node.index.strides(args[0].strides)
-                first = as_strided(args[0], (2, 1), (number(offset), 0))[1]
-                values[node] = as_strided(first, shape, tuple(map(number, strides)))
+                return _window(args[0], number(offset), shape, tuple(map(number, strides)))
             case Reshape():
-                values[node] = args[0].reshape(shape)
-            case _:
-                values[node] = evaluate(node, args)
+                return args[0].reshape(shape)
+            case Phi() | Assign() | Define() | Address() | Pointer() | Draw():
+                return self._binding(node, args)
+            case _ if not isinstance(node, Reload):
+                return evaluate(node, args)
+        return args[0]
+
+    def _binding(self, node: Node, args: list[Any]) -> Any:
+        number = self._number
+        match node:
+            case Phi():
+                return self._values[node.variable]
+            case Assign():
+                self._values[node.variable] = args[0] if isinstance(args[0], _Address) else args[0].copy()
+            case Define():
+                value = int(args[0])
+                self._symbols[node.symbol] = value if node.within is None else range(number(node.within))[value]
+            case Address():
+                address = _Address(getattr(args[0], "start", args[0]).ctypes.data)
+                address.array = getattr(args[0], "start", args[0])
+                return address
+            case Pointer():
+                shape, strides = (tuple(map(number, each)) for each in (node.shape, node.strides))
+                view = _window(args[0].array, number(node.offset), shape, strides).view(_Pointed)
+                view.start = args[0].array
+                return view
+            case Draw():
+                return np.array(draw(node.function, number(node.bitgen), node.dtype, *args), node.dtype)
+
+
+class _Pointed(np.ndarray[Any, Any]):
+    start: Any  # the whole buffer
+
+
+def _window(array: Any, offset: int, shape: tuple[int, ...], strides: tuple[int, ...]) -> Any:
+    return as_strided(as_strided(array, (2, 1), (offset, 0))[1], shape, strides)
 
 
 def _scatter(target: Any, indices: list[Any], op: Op | None, value: Any, mask: Any = None) -> None:

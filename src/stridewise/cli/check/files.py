@@ -10,7 +10,8 @@ from stridewise.errors import Error
 from stridewise.frontends import stablehlo
 from stridewise.frontends.stablehlo import Module, ModuleError, files
 from stridewise.frontends.stablehlo.syntax import NeedsMore
-from stridewise.graph.nodes import Host, all_nodes
+from stridewise.graph.nodes import Host
+from stridewise.graph.regions import all_nodes
 from stridewise.planner.steps import HostCall
 from stridewise.runtime.machine import runtime
 

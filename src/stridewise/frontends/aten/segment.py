@@ -18,7 +18,7 @@ from stridewise.frontends.stablehlo.builder import Builder
 from stridewise.frontends.stablehlo.syntax import ModuleError
 from stridewise.frontends.stablehlo.tensor import Tensor
 from stridewise.frontends.stablehlo.types import DOUBLE
-from stridewise.graph import rewrite, sources
+from stridewise.graph import sources
 from stridewise.graph.binding import bind_strides
 from stridewise.graph.nodes import Alloc, Input, Node, Origin, Update
 from stridewise.graph.program import Program
@@ -54,10 +54,7 @@ class Segment:
             is_item = node.target is operator.getitem
             values[node] = values[node.args[0]][node.args[1]] if is_item else lower(b, node, values.__getitem__)
         result = Call(None, tuple(boundary.result(values[node], node.meta["val"]) for node in self.outputs))
-        graph, moved = flow.in_place(b.graph.nodes, boundary.buffers)
-        nodes, became = rewrite.finish(graph.nodes, [], [moved[x] for x in boundary.buffers], b.guards.resolve)
-        outputs = {x: became[moved[x]] for x in boundary.buffers}
-        return Program(tuple(b.guards.log), nodes, result, outputs, tuple(b.guards.values))
+        return flow.finish(b, result, boundary.buffers)
 
     def run_plain(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         values = dict(zip(self.inputs, args))

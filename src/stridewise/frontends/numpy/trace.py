@@ -19,7 +19,7 @@ import numpy as np
 from stridewise import errors
 from stridewise.errors import TraceError
 from stridewise.frontends.numpy.options import vetted
-from stridewise.graph.build import Graph
+from stridewise.graph.nesting import Nesting
 from stridewise.graph.nodes import Node, Opaque, Origin
 from stridewise.graph.program import Program
 from stridewise.graph.sources import Source
@@ -81,7 +81,7 @@ class Trace:
     def __init__(self, static_sizes: bool, history: History, evaluate: Callable[[Program], Any]) -> None:
         self.static_sizes, self.history = static_sizes, history
         self.evaluate = evaluate  # runs a program that has no arguments
-        self.graph = Graph()
+        self.graph = Nesting()
         self.guards = TraceGuards()
         self.bindings: list[Any] = []
         self.actions: list[Source] = []  # tuples of a function and its arguments, to call before the first step

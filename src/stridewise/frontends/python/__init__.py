@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 from stridewise.errors import TraceError
@@ -13,10 +14,10 @@ from stridewise.frontends.protocol import Refusal, Traced
 from stridewise.frontends.python import effects, exceptions
 from stridewise.frontends.python.capture import Capture, Inlined, Wrapper
 from stridewise.frontends.python.results import Results
-from stridewise.graph import rewrite
 from stridewise.graph.nodes import Alloc, Const, Host, Input, Node, Origin, Result, View
 from stridewise.graph.program import Program
 from stridewise.graph.sources import Arguments, Known
+from stridewise.graph.tidy import program_of
 
 __all__ = ["History", "Inlined", "Wrapper", "functions", "start_of", "trace_call"]
 
@@ -78,11 +79,9 @@ def _trace(trace: Trace, function: Any, args: tuple[Any, ...], kwargs: dict[str,
     recipe = results.of_call(returned, late)
     prologue = results.of_call(None, early, trace.actions) if early or trace.actions else None
     written, groups = guard_overlaps()
-    nodes, outputs = rewrite.finish(trace.graph.nodes, written, results.outputs, trace.guards.resolve, groups)
-    _require_a_kernel(nodes)
-    return Program(
-        tuple(trace.guards.log), nodes, recipe, outputs, tuple(trace.guards.values), trace.static_sizes, prologue
-    )
+    program = program_of(trace.graph, trace.guards, recipe, {x: x for x in results.outputs}, written, groups)
+    _require_a_kernel(program.nodes)
+    return replace(program, static_sizes=trace.static_sizes, prologue=prologue)
 
 
 def _require_a_kernel(nodes: Sequence[Node]) -> None:

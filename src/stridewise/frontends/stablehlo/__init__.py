@@ -15,7 +15,7 @@ from stridewise.frontends.stablehlo.site import Value
 from stridewise.frontends.stablehlo.syntax import Module, ModuleError
 from stridewise.frontends.stablehlo.tensor import Tensor
 from stridewise.frontends.stablehlo.types import TupleType, Type
-from stridewise.graph import rewrite, sources
+from stridewise.graph import sources
 from stridewise.graph.binding import bind_array
 from stridewise.graph.narrow import decoded
 from stridewise.graph.nodes import Host, Input, Node, Reload, Result, Update
@@ -71,12 +71,7 @@ def import_call(module: Module, args: Sequence[Any]) -> tuple[Program, dict[Symb
     results = importer.run(main, arguments)
     outputs: list[Node] = []
     recipe = _recipe(results[0] if len(results) == 1 else tuple(results), outputs)
-    graph, moved = flow.in_place(b.graph.nodes, outputs)
-    nodes, became = rewrite.finish(graph.nodes, [], [moved[x] for x in outputs], b.guards.resolve)
-    guards: Any = tuple(b.guards.log)
-    return Program(
-        guards, nodes, recipe, {x: became[moved[x]] for x in outputs}, tuple(b.guards.values)
-    ), b.guards.values
+    return flow.finish(b, recipe, outputs), b.guards.values
 
 
 def _argument(importer: Importer, declared: Type, source: sources.Source, given: Any) -> Value:

@@ -1,4 +1,4 @@
-"""The graph under construction: its guards, and the blocks that are open inside it."""
+"""The graph under construction, and its guards."""
 
 from __future__ import annotations
 
@@ -6,15 +6,14 @@ import math
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
 from functools import cache
 from typing import Any, NoReturn
 
 from stridewise.frontends.stablehlo.syntax import ModuleError
-from stridewise.graph import rewrite
 from stridewise.graph.binding import bind_literal
-from stridewise.graph.build import Graph
-from stridewise.graph.nodes import Alloc, Const, Iota, Node, Origin, Parameter, View
+from stridewise.graph.nesting import Nesting
+from stridewise.graph.nodes import Alloc, Node, Origin
+from stridewise.graph.regions import Body
 from stridewise.layout.dtypes import DType
 from stridewise.symbolic.guards import Condition, TraceGuards, at_least, equal
 from stridewise.symbolic.sizes import Poly, Shape, Size
@@ -25,39 +24,20 @@ def _memory() -> int:
     return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if hasattr(os, "sysconf") else 1 << 40
 
 
-@dataclass
-class Subgraph:
-    """One graph. In a block, `operands` are the outer nodes that its parameters stand for."""
-
-    graph: Graph = field(default_factory=Graph)
-    operands: list[Node] = field(default_factory=list)
-    captured: dict[Node, Node] = field(default_factory=dict)
-
-    def parameter(self, operand: Node) -> Node:
-        self.operands.append(operand)
-        return self.graph.add(Parameter(operand.dtype, operand.shape, (), len(self.operands) - 1))
-
-    def holds(self, node: Node) -> bool:
-        return node.position < len(self.graph.nodes) and self.graph.nodes[node.position] is node
-
-
 class Builder:
     """With `assuming`, the sizes are made up: what an op demands of them is taken to hold, unless it never can."""
 
-    def __init__(self, at: Origin, assuming: bool, within: tuple[Graph, TraceGuards] | None = None) -> None:
-        graph, self.guards = within or (Graph(), TraceGuards())
+    def __init__(self, at: Origin, assuming: bool, within: tuple[Nesting, TraceGuards] | None = None) -> None:
+        self._graph, self.guards = within or (Nesting(), TraceGuards())
         self.assuming = assuming
         self.at, self.subject = at, ""  # the line and the op that an error is put down to
-        self.outer: dict[Node, Node] = {}  # what each read-only parameter stands for
         self.joined: dict[object, Node] = {}  # concatenations: an export builds each of its shapes many times over
-        self._scopes = [Subgraph(graph)]
         self._literals: dict[int, Node] = {}
 
     @property
-    def graph(self) -> Graph:
-        graph = self._scopes[-1].graph
-        graph.origin = self.at
-        return graph
+    def graph(self) -> Nesting:
+        self._graph.origin = self.at
+        return self._graph
 
     def made_up(self) -> Size:
         return self.guards.symbol("?", 2, None)
@@ -114,25 +94,12 @@ class Builder:
 
     def literal(self, array: Any) -> Node:
         if id(array) not in self._literals:
-            self._literals[id(array)] = bind_literal(self._scopes[0].graph, self.guards, array)
+            self._literals[id(array)] = bind_literal(self._graph, self.guards, array)
         return self._literals[id(array)]
 
-    def local(self, node: Node, depth: int = -1) -> Node:
-        """A node of any open graph, as the innermost sees it."""
-        scope = self._scopes[depth]
-        if scope.holds(node):
-            return node
-        if node not in scope.captured:
-            if isinstance(node, Const | Iota | View):  # these cost nothing to make again
-                made = scope.graph.add(rewrite.with_operands(node, [self.local(x, depth) for x in node.operands]))
-            else:
-                made = scope.parameter(self.local(node, depth - 1))
-                self.outer[made] = node
-            scope.captured[node] = made
-        return scope.captured[node]
-
     @contextmanager
-    def scope(self) -> Iterator[Subgraph]:
-        self._scopes.append(Subgraph())
-        yield self._scopes[-1]
-        self._scopes.pop()
+    def region(self, body: Body, repeats: bool = False) -> Iterator[None]:
+        at, joined, self.joined = self.at, self.joined, {}
+        with self._graph.inside(body, repeats):
+            yield
+        self.at, self.joined = at, joined

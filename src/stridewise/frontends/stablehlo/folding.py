@@ -46,8 +46,6 @@ class Folding:
         return self._unknown.isdisjoint(sizes.symbols_in(size))
 
     def _needs(self, node: Node) -> Sequence[Node]:
-        if node in self._b.outer:
-            return [self._b.outer[node]]
         return node.operands if _is_small(node) and isinstance(node, Map | View | Reshape | Alloc | Update) else ()
 
     def _decided(self, size: Size) -> Size:

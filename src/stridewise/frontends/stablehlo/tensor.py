@@ -30,10 +30,10 @@ def _operator(ufunc: np.ufunc, result: Element | None = None, flip: bool = False
 class Tensor:
     """In arithmetic, a number takes the element type of the tensor, and a scalar the shape of the other operand."""
 
-    __slots__ = ("_node", "b", "element")
+    __slots__ = ("b", "element", "node")
 
     def __init__(self, builder: Builder, node: Node, element: Element) -> None:
-        self.b, self._node, self.element = builder, node, element
+        self.b, self.node, self.element = builder, node, element
 
     @staticmethod
     def full(builder: Builder, value: Size | complex, element: Element, shape: Shape = ()) -> Tensor:
@@ -61,16 +61,12 @@ class Tensor:
         return Tensor(builder, builder.graph.iota(shape, 0, unit(axis, len(shape))), INDEX)
 
     @property
-    def node(self) -> Node:
-        return self.b.local(self._node)
-
-    @property
     def shape(self) -> Shape:
-        return tuple(map(self.b.guards.resolve, self._node.shape))
+        return tuple(map(self.b.guards.resolve, self.node.shape))
 
     @property
     def rank(self) -> int:
-        return self._node.rank
+        return self.node.rank
 
     @property
     def kind(self) -> str:
@@ -79,7 +75,7 @@ class Tensor:
     @property
     def number(self) -> Any:
         """The value of every element, if the tensor is such a constant; otherwise None."""
-        under = viewed(self._node)
+        under = viewed(self.node)
         return np.frombuffer(under.data, under.dtype)[0] if isinstance(under, Const) else None
 
     def holding(self, node: Node) -> Tensor:
@@ -87,7 +83,7 @@ class Tensor:
 
     def called(self, element: Element) -> Tensor:
         """The same numbers, under another element type that computes in the same dtype."""
-        return Tensor(self.b, self._node, element)
+        return Tensor(self.b, self.node, element)
 
     def like(self, value: Operand) -> Tensor:
         return value if isinstance(value, Tensor) else Tensor.full(self.b, value, self.element)
@@ -96,10 +92,10 @@ class Tensor:
 
     def map(self, op: Op | np.ufunc, *others: Operand, result: Element | None = None) -> Tensor:
         operands = [self, *map(self.like, others)]
-        shape = max((x._node.shape for x in operands), key=len)
+        shape = max((x.node.shape for x in operands), key=len)
         for x in operands:
             if x.rank:
-                self.b.agree(shape, x._node.shape)
+                self.b.agree(shape, x.node.shape)
         graph, result = self.b.graph, result or self.element
         nodes = [x.node if x.rank else graph.broadcast(x.node, shape) for x in operands]
         return Tensor(self.b, graph.map(op if isinstance(op, Op) else ops.of(op), result.dtype, *nodes), result)

@@ -1,0 +1,213 @@
+"""A nest's statements as code, one turn at a time."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable, Sequence
+
+from stridewise.backends.cpu.nests import calls, tasks
+from stridewise.backends.cpu.nests.lanes import Lanes
+from stridewise.backends.cpu.nests.values import Values
+from stridewise.backends.cpu.nests.work import own_work
+from stridewise.codegen import Vec, minimum, ops, where
+from stridewise.codegen.convert import decode, encode, storage
+from stridewise.graph.regions import Name
+from stridewise.layout.dtypes import F64, U64
+from stridewise.loopir.kernel import Apply
+from stridewise.loopir.statements import (
+    Allocate,
+    Bind,
+    FailIf,
+    Fetch,
+    For,
+    Get,
+    GoTo,
+    Integer,
+    Put,
+    Random,
+    Run,
+    Set,
+    Statement,
+    Target,
+    Term,
+    When,
+    walk,
+)
+from stridewise.runtime import draws
+from stridewise.symbolic import sizes
+
+STRIP = 1 << 14  # turns of an innermost loop between two looks at the fuel
+
+
+class Statements:
+    def __init__(self, values: Values, is_saved: bool = False) -> None:
+        """If the caller's arrays are `is_saved`, writes to them need no record."""
+        self.values, self.function, self.k, self.nest = values, values.function, values.k, values.nest
+        self._is_saved = is_saved
+        self._labels: dict[Name, str] = {}
+
+    def block(self, statements: Sequence[Statement]) -> None:
+        for statement in statements:
+            if isinstance(statement, int):
+                self.values.known[statement] = self._term(self.nest.terms[statement])
+            else:
+                self._statement(statement)
+
+    def _term(self, term: Term) -> Vec:
+        k, values = self.k, self.values
+        match term:
+            case Integer():
+                return values.size(term.size)
+            case Fetch():
+                family = self.function.unit.family(term.memory.family)
+                raw = k.load(
+                    values.size(term.memory.base.size), values.size(term.offset), storage(term.stored), family=family
+                )
+                return decode(raw, term.stored)
+            case Get():
+                return values[term.variable]
+            case Random(function="next_double"):
+                bitgen = values.size(term.bitgen)
+                return k.call(k.load(bitgen, draws.NEXT_DOUBLE), k.load(bitgen), returns=F64)
+            case Random():
+                args = (values[arg] for arg in term.args)
+                return k.call(draws.provided(term.function), values.size(term.bitgen), *args, returns=term.dtype)
+        assert isinstance(term, Apply)
+        return ops.apply(term.op, term.dtype, *(values[arg] for arg in term.args))
+
+    def _statement(self, statement: Statement) -> None:
+        k, values, function = self.k, self.values, self.function
+        match statement:
+            case Put():
+                base, offset = values.size(statement.memory.base.size), values.size(statement.offset)
+                if statement in function.unit.undo.writes and not self._is_saved:
+                    calls.record(function, base + offset, statement.stored.itemsize)
+                raw = encode(values[statement.value], statement.stored)
+                k.store(raw, base, offset, family=function.unit.family(statement.memory.family))
+            case Set():
+                values.variable(statement.variable).value = values[statement.value]
+            case Bind():
+                values.known[statement.symbol] = self._index(statement)
+            case FailIf():
+                function.stop_if(values[statement.flag])
+            case When():
+                self._branch(statement)
+            case GoTo():
+                k.goto(self._label(statement.label))
+            case Target():
+                k.place(self._label(statement.label))
+            case Allocate():
+                values.known[statement.memory.base] = self._allocate(statement)
+            case Run():
+                self._save_for(statement)
+                calls.run(values, statement.step)
+            case For():
+                self._loop(statement)
+
+    def _label(self, name: Name) -> str:
+        if name not in self._labels:
+            self._labels[name] = self.k.label("join")
+        return self._labels[name]
+
+    def _index(self, bind: Bind) -> Vec:
+        """One unsigned comparison passes the usual index. A negative one takes a second."""
+        if bind.within is None:
+            return self.values[bind.value]
+        index, extent = self.k.var(self.values[bind.value]), self.values.size(bind.within)
+        with self.k.when(index.value.view(U64) >= extent.view(U64), likely=False):
+            index.value += extent
+            self.function.stop_if(index.value.view(U64) >= extent.view(U64))
+        return index.value
+
+    def _branch(self, branch: When) -> None:
+        k = self.k
+        otherwise, after = k.label("else"), k.label("endif")
+        k.goto_if(~self.values[branch.flag], otherwise)
+        self.block(branch.then)
+        k.goto(after)
+        k.place(otherwise)
+        self.block(branch.otherwise)
+        k.place(after)
+
+    def _allocate(self, statement: Allocate) -> Vec:
+        k, values, function = self.k, self.values, self.function
+        nbytes = statement.nbytes if isinstance(statement.nbytes, int) else values.size(statement.nbytes)
+        held = [values.variable(holder).value for holder in statement.holders]
+
+        def is_held(place: Vec) -> Vec:
+            return functools.reduce(operator.or_, (place == each for each in held))
+
+        if statement.places:
+            *others, chosen = (function.atom(*sizes.symbols_in(place)) for place in statement.places)
+            for place in reversed(others):
+                chosen = where(is_held(place), chosen, place)
+            return chosen
+        found, after = k.var(0), k.label("found")
+        for _ in held:
+            with k.prologue():
+                latest = k.var(1)  # no holder has this, so the place starts free
+            with k.when(~is_held(latest.value)):
+                found.value = latest.value = function.room(nbytes)
+                k.goto(after)
+        found.value = function.room(nbytes)
+        k.place(after)
+        return found.value
+
+    def _save_for(self, statement: Statement) -> None:
+        """Before writes that keep no record, copy the arrays that they change."""
+        if not self._is_saved and not self.function.unit.undo.writes.isdisjoint(walk([statement])):
+            calls.save(self.function)
+
+    # Loops
+
+    def _loop(self, loop: For) -> None:
+        if loop.count is None:
+            return self._open_loop(loop)
+        count = self.values.size(loop.count)
+        if loop.threads or loop.lanes > 1:
+            with self.k.when(count > 0):
+                self._save_for(loop)
+        if loop.threads:
+            tasks.share(self.values, loop, count, lambda values, *span: Statements(values, True).turns(loop, *span))
+        else:
+            self.turns(loop, self.k.const(0), count)
+
+    def _open_loop(self, loop: For) -> None:
+        turn = self.k.var(0)
+        with self.k.forever():
+            self.values.known[loop.index] = turn.value
+            self.block(loop.body)
+            turn.value += 1
+            self.function.spend(own_work(self.nest, loop.body))
+
+    def turns(self, loop: For, start: Vec, stop: Vec) -> None:
+        was_saved, self._is_saved = self._is_saved, self._is_saved or loop.lanes > 1
+
+        def one(index: Vec) -> None:
+            self.values.known[loop.index] = index
+            self.block(loop.body)
+
+        if loop.lanes > 1:
+            whole = start + ((stop - start) & -loop.lanes)
+            self._count(loop, start, whole, loop.lanes, lambda index: Lanes(self.values, loop, index).run())
+            start = where(stop > start, whole, stop)
+        self._count(loop, start, stop, 1, one)
+        self._is_saved = was_saved
+
+    def _count(self, loop: For, start: Vec, stop: Vec, step: int, turn: Callable[[Vec], None]) -> None:
+        """An innermost loop goes in strips, so that the turns themselves make no call."""
+        k, work = self.k, own_work(self.nest, loop.body)
+        is_innermost = not any(isinstance(each, For | Run) for each in walk(loop.body))
+        is_short = isinstance(loop.count, int) and loop.count * work <= STRIP
+        if not is_innermost or is_short or (loop.lanes > step):
+            with k.loop(start, stop, step) as index:
+                turn(index)
+                if not is_innermost:
+                    self.function.spend(work)
+            return
+        with k.loop(start, stop, STRIP) as first:
+            last = first + minimum(stop - first, STRIP)
+            with k.loop(first, last, step) as index:
+                turn(index)
+            self.function.spend((last - first) * work)
