@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 from stridewise.codegen.target import Target
 from stridewise.codegen.vec import Vec, constant, suffix_of, type_of
-from stridewise.layout.dtypes import BOOL, I64, DType
+from stridewise.layout.dtypes import BOOL, I64, U8, DType
 
 Int = Vec | int
 
@@ -51,19 +51,22 @@ class Var:
 
     def __init__(self, k: Builder, first: Vec) -> None:
         self._k, self.dtype, self.lanes = k, first.dtype, first.lanes
-        self._slot = k.allocate(first.type)
+        # LLVM takes more bools than a register holds from one block to the next a lane at a time.
+        self._held = U8 if self.dtype == BOOL and self.lanes > k.target.vector_bytes else self.dtype
+        self._slot = k.allocate(type_of(self._held, self.lanes))
         self.value = first
 
     @property
     def value(self) -> Vec:
-        return self._k.assign(self.dtype, self.lanes, f"load {type_of(self.dtype, self.lanes)}, ptr {self._slot}")
+        held = self._k.assign(self._held, self.lanes, f"load {type_of(self._held, self.lanes)}, ptr {self._slot}")
+        return held.to(self.dtype)
 
     @value.setter
     def value(self, new: Vec | float) -> None:
         new = new.splat(self.lanes) if isinstance(new, Vec) else self._k.const(new, self.dtype, self.lanes)
         if new.dtype != self.dtype:
             raise TypeError(f"a {self.dtype} variable can't hold {new.dtype}")
-        self._k.emit(f"store {new}, ptr {self._slot}")
+        self._k.emit(f"store {new.to(self._held)}, ptr {self._slot}")
 
 
 class Builder:

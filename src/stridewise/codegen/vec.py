@@ -203,7 +203,11 @@ class Vec:
         else:
             instruction = "trunc" if dtype.itemsize < self.dtype.itemsize else "bitcast"
         result = self.k.assign(dtype, self.lanes, f"{instruction} {self} to {type_of(dtype, self.lanes)}")
-        return self.k.assign(dtype, self.lanes, f"freeze {result}") if old == "f" != new else result
+        return result.frozen() if old == "f" != new else result
+
+    def frozen(self) -> Vec:
+        """The same value, but never poison, and of an origin that LLVM does not look into."""
+        return self.k.assign(self.dtype, self.lanes, f"freeze {self}")
 
     def splat(self, lanes: int) -> Vec:
         if lanes == self.lanes:

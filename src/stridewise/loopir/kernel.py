@@ -153,6 +153,7 @@ class Kernel:
     across: int | None = None  # a loop whose iterations share vectors while the loops inside it go one by one
     narrow: tuple[int, ...] = ()  # of those inside it, the ones too short to fill vectors well
     chunks: Chunks | None = None
+    scalar: bool = False  # whether no loop is long enough for vectors
 
     @property
     def parallel(self) -> tuple[int, ...]:

@@ -67,6 +67,8 @@ class Fusion:
                 arrays[node] = array
 
     def _visit(self, node: Node, demands: Demands) -> None:
+        for group, _ in demands:
+            group.awaited.discard(node)
         if 0 in node.shape and not isinstance(node, Memory):
             self.arrays.setdefault(node, Array.new(node.dtype, node.shape, range(node.rank)))
         elif isinstance(node, Opaque):
@@ -182,6 +184,8 @@ class Fusion:
     # Inlining
 
     def _demand(self, node: Node, group: Group, index: Shape, use: Use) -> None:
+        if self.facts[node].cost > 1:
+            group.awaited.add(node)
         other = self._demands[node].setdefault((group, index), use)
         if other is not use:
             loops = max(other.loops, use.loops, key=len)

@@ -62,6 +62,7 @@ class Group:
     index: Shape = ()
     roots: list[Node] = field(default_factory=list)
     recipes: dict[Element, Recipe] = field(default_factory=dict)
+    awaited: set[Node] = field(default_factory=set)  # computed values that it wants, and whose turn is yet to come
     levels: set[frozenset[Symbol]] = field(default_factory=set)  # the variables that each outer fold depends on
     refined: dict[Symbol, tuple[Symbol, Symbol]] = field(default_factory=dict)  # variables that were split in two
     gathered: dict[Symbol, Element] = field(default_factory=dict)  # symbols that stand for an index read from data

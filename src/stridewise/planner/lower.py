@@ -93,9 +93,22 @@ class Lowering:
         return not group.never_meet(read[1], write[1])
 
     def _term(self, element: Element) -> int:
-        if element not in self._built:
-            self._built[element] = self._build(element)
+        pending = [element]  # a formula may be deeper than Python's stack
+        while pending:
+            if missing := [arg for arg in self._args(pending[-1]) if arg not in self._built]:
+                pending += reversed(missing)
+            elif (ready := pending.pop()) not in self._built:
+                self._built[ready] = self._build(ready)
         return self._built[element]
+
+    def _args(self, element: Element) -> tuple[Element, ...]:
+        """The elements whose values it is made of."""
+        node, recipe = element[0], self._group.recipes.get(element)
+        if recipe is None or isinstance(node, Dequantize):
+            return ()
+        if isinstance(node, Map | Reduce | Scan | Dot):
+            return recipe.operands
+        return recipe.operands[-1:] if isinstance(node, Update) else recipe.operands[:1]
 
     def _build(self, element: Element) -> int:
         node, index = element
@@ -112,9 +125,9 @@ class Lowering:
             self._reads.append((blocks, first))
             row, column = self._address(self._arrays[blocks], first), self._affine(index[-1])
             return add(Decode(node.dtype, node.type, node.int8, (self._integer(*row), self._integer(*column))))
+        args = tuple(self._built[arg] for arg in self._args(element))
         if not isinstance(node, Map | Reduce | Scan | Dot):
-            return self._term(recipe.operands[-1 if isinstance(node, Update) else 0])
-        args = tuple(map(self._term, recipe.operands))
+            return args[0]
         if isinstance(node, Map):
             return args[0] if node.op is ops.COPY else self._terms.apply(node.op.name, node.dtype, *args)
         loops = tuple(self._numbers[variable] for variable in self._group.leaves(recipe.over))

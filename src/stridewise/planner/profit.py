@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from stridewise.graph import ops
-from stridewise.graph.nodes import Alloc, Dot, Memory, Node, Reduce, viewed
+from stridewise.graph.nodes import Alloc, Dot, Map, Memory, Node, Reduce, viewed
 from stridewise.layout.dtypes import BOOL
 from stridewise.planner.device import Tuning
 from stridewise.planner.group import Demands, Group, Use
@@ -14,7 +14,9 @@ from stridewise.symbolic import sizes
 from stridewise.symbolic.guards import Guards, at_least
 from stridewise.symbolic.sizes import Shape, Size
 
-KERNEL_LIMIT = 192  # inlined elements; compile time grows faster than a kernel does
+KERNEL_LIMIT = 192  # inlined elements, beyond which a kernel is cut where that is cheap
+HARD_LIMIT = 4096  # and beyond which it is cut anyway, since compile time grows faster than a kernel does
+CHEAP_CUT = 3  # values that a cut sends through memory
 MOST_UPDATES = 4  # in one kernel; with more, an unrolled loop would compile much more code
 NEARBY = 32  # nodes that are looked through for an operand that two kernels share
 
@@ -31,7 +33,7 @@ class Profit:
         In ``y[1:] - y[:-1]``, ``y = 2 * x`` is computed twice, and ``y = np.tan(x)`` is stored.
         """
         facts = self._facts[node]
-        if any(len(group.recipes) > KERNEL_LIMIT for group, _ in demands):
+        if any(self._is_full(group, node) for group, _ in demands):
             return True
         if len(demands) > 1:
             return (len(demands) - 1) * facts.cost > self._tuning.round_trip
@@ -43,6 +45,15 @@ class Profit:
             bearable = self._tuning.round_trip if facts.widest <= 1 else self._tuning.cheap
             return facts.cost > bearable or facts.reduces or facts.multiplies
         return self._is_a_table(node, group, index) or self._is_repeated_by_broadcast(node, group, index, use)
+
+    def _is_full(self, group: Group, node: Node) -> bool:
+        """Cutting a long kernel lets the turns of an unrolled loop share code, but stores all that is live at the cut.
+
+        ``x = step(x)`` a hundred times is cut, at one value. A formula that has fifty parts in hand stays whole.
+        """
+        facts, size = self._facts[node], len(group.recipes)
+        is_pointwise = isinstance(node, Map) and not (facts.reduces or facts.multiplies)
+        return size > (HARD_LIMIT if is_pointwise and len(group.awaited) >= CHEAP_CUT else KERNEL_LIMIT)
 
     def _is_a_table(self, node: Node, group: Group, index: Shape) -> bool:
         """Whether computing it for each read costs more than for each element, with a trip through memory.

@@ -1,7 +1,6 @@
 """From IR to machine code in this process: by way of the disk cache or of LLVM, and then the linker."""
 
 import ctypes
-import itertools
 import os
 import sys
 import threading
@@ -27,9 +26,10 @@ if hasattr(os, "register_at_fork"):
 # LLVM may itself call these; any other unresolved symbol makes the link fail.
 _IMPLICIT = ["memcpy", "memset", "memmove"] + (["__chkstk"] if sys.platform == "win32" else [])
 
-_library_numbers = itertools.count()
+LINKER_TURNS = 256  # libraries that one linker takes
+
 _shared: dict[tuple[Target, str], "Library"] = {}
-_unused: list[Any] = []  # unloaded at the next link, since the collector runs without the lock
+_unused: list[tuple["_Linker", Any]] = []  # unloaded at the next link, since the collector runs without the lock
 _provided: dict[str, int] = {}
 _recipes: dict[str, Callable[[Module], None]] = {}
 
@@ -54,7 +54,7 @@ class Library:
     def _link(self) -> None:
         emit.require_room()
         while _unused:
-            _unused.pop().close()
+            _Linker.unload(*_unused.pop())
         if isinstance(self._code, emit.Emission):
             self._code = self._code.result()
             self._entry.write(self._code)
@@ -63,11 +63,12 @@ class Library:
             builder.import_symbol(name, _resolve(name, self._target))
         for name in self._exports:
             builder.export_symbol(name)
+        linker = _Linker.current()
         try:
-            self._tracker = builder.link(_linker(), f"stridewise{next(_library_numbers)}")
+            self._tracker = linker.load(builder)
         except RuntimeError as error:
             raise Error(f"generated code could not be linked: {error}") from None
-        weakref.finalize(self, _unused.append, self._tracker).atexit = False
+        weakref.finalize(self, _unused.append, (linker, self._tracker)).atexit = False
         del self._code
 
     def __getitem__(self, name: str) -> int:
@@ -124,10 +125,31 @@ def _c_libraries() -> list[ctypes.CDLL]:
     return [ctypes.pythonapi, *map(ctypes.CDLL, names)]
 
 
-@cache
-def _linker() -> Any:
-    emit.initialise()
-    # JITLink keeps an object's sections together. The older linker may map them out of each other's reach, and abort.
-    linker = llvm.create_lljit_compiler(use_jit_link=sys.platform != "win32", suppress_errors=True)
-    ctypes.pythonapi.Py_IncRef(ctypes.py_object(linker))  # workers and NumPy's deallocator outlive the interpreter
-    return linker
+class _Linker:
+    """LLVM keeps 8 KB for each library that it has unloaded. So linkers take turns, and go with their last library."""
+
+    _current: "_Linker | None" = None
+
+    def __init__(self) -> None:
+        emit.initialise()
+        # JITLink keeps an object's sections together. The older linker may map them out of each other's reach.
+        self._jit = llvm.create_lljit_compiler(use_jit_link=sys.platform != "win32", suppress_errors=True)
+        # The collector must never close it: workers and NumPy's deallocator outlive the interpreter.
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(self._jit))
+        self._turns = self._loaded = 0
+
+    @classmethod
+    def current(cls) -> "_Linker":
+        if cls._current is None or cls._current._turns == LINKER_TURNS:
+            cls._current = cls()
+        return cls._current
+
+    def load(self, builder: Any) -> Any:
+        self._turns, self._loaded = self._turns + 1, self._loaded + 1
+        return builder.link(self._jit, f"stridewise{self._turns}")
+
+    def unload(self, tracker: Any) -> None:
+        tracker.close()
+        self._loaded -= 1
+        if not self._loaded and self._turns == LINKER_TURNS:
+            self._jit.close()

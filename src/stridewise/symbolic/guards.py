@@ -10,6 +10,8 @@ from stridewise.symbolic import sizes
 from stridewise.symbolic.sizes import Poly, Size, Supplied, Symbol, as_symbol, from_terms, lower_bound, terms_of
 from stridewise.symbolic.varying import Bounds, varies
 
+LONGEST_SUM = 48  # terms
+
 
 class Condition(NamedTuple):
     """``size <relation> 0``."""
@@ -158,6 +160,14 @@ class TraceGuards(Guards):
         if varies(size):
             return self.resolve(size)
         return self.resolve(size) if self.decide(at_least(size, 2)) else self.fix(size)
+
+    def running_sum(self, total: Size, size: Size) -> Size:
+        """A long sum gets a symbol of its own. The n partial sums of n lengths would otherwise have n * n / 2 terms."""
+        if len(terms_of(total := total + size)) < LONGEST_SUM:
+            return total
+        symbol = Symbol(f"sum{len(self.values)}", lower_bound(total), total)
+        self.values[symbol] = self.value(total)
+        return symbol.size
 
     def exact_quotient(self, a: Size, b: Size) -> Size | None:
         """``a / b`` for a positive `b`, or None if that leaves a remainder."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
 from stridewise.frontends.numpy.strides import magnitude
@@ -30,11 +31,11 @@ class Binding:
         self.source, self._array, self.written = source, array, False
         self.input = bind_array(trace.graph, trace.guards, source, array, trace.static_sizes)
         self.tracer = Tracer(Cell(self.input, array.dtype, in_memory=True, owner=self), self.input.strides)
-        self._bounds = byte_bounds(array) if array.size else (0, 0)
         self.group = [self]
-        for other in trace.bindings:
-            if other._bounds[0] < self._bounds[1] and self._bounds[0] < other._bounds[1]:
-                self._join(other.group)
+        bounds, count = trace.memo.setdefault(Binding, np.empty((MOST_ARRAYS, 2), np.uintp)), len(trace.bindings)
+        bounds[count] = low, high = byte_bounds(array) if array.size else (0, 0)
+        for number in np.flatnonzero((bounds[:count, 0] < high) & (low < bounds[:count, 1])):
+            self._join(trace.bindings[number].group)
         trace.bindings.append(self)
 
     def _join(self, group: list[Binding]) -> None:

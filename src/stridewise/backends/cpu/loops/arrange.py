@@ -16,6 +16,7 @@ from stridewise.symbolic.guards import Guards, at_least
 from stridewise.symbolic.sizes import Size
 
 UNROLL_LIMIT = 400  # terms
+SHORT_ROWS_WORK = 512  # elements
 TRANSPOSED, SINGLY = 3, 8  # the effort of filling a vector in these ways, if a plain load's is 1
 DEEP = 1 << 14  # terms in each sum of a product, from which it may be cut in chunks
 LONGEST = 1 << 24  # terms in a chunk, since Ctrl-C is seen only between tasks
@@ -32,8 +33,10 @@ def arrange(kernel: Kernel, split: tuple[int, ...], guards: Guards) -> tuple[lis
         (product, *sums), buffers = split_reduction(kernel, dot.loops if _is_deep(kernel, dot, guards) else (), _chunks)
         return [product, *(_with_lanes(each, guards) for each in sums)], buffers  # a back end loops over a product
     for loop in _short_loops(kernel):
-        if len(kernel.terms) * SHORT <= UNROLL_LIMIT and _is_small(kernel.extents[loop], SHORT, kernel, guards):
+        if len(kernel.terms) * SHORT <= UNROLL_LIMIT and _is_short(loop, kernel, guards):
             kernel = unroll(kernel, loop, guards.fix(kernel.extents[loop]))
+    if not kernel.folds and len(kernel.loops) > 1 and all(_is_short(loop, kernel, guards) for loop in kernel.loops):
+        return [replace(kernel, scalar=True)], []  # as for a transpose of shape (2,) * 16
     kernels, buffers = split_reduction(kernel, split, _chunks)
     kernels = [_with_partial_sums(kernel) for kernel in kernels]
     return [_with_records(_with_small_steps(_with_lanes(kernel, guards), guards)) for kernel in kernels], buffers
@@ -49,6 +52,11 @@ def _is_small(size: Size, limit: int, kernel: Kernel, guards: Guards) -> bool:
     The 3 channels of a photograph earn one. Those of a 5 by 3 array do not.
     """
     return guards.decide(at_least(limit, size) & at_least(kernel.volume(), LONG))
+
+
+def _is_short(loop: int, kernel: Kernel, guards: Guards) -> bool:
+    """Whether to give up vectors along a loop. A vector of 3 takes 20 ns, so that pays from a few hundred of them."""
+    return guards.decide(at_least(SHORT, kernel.extents[loop]) & at_least(kernel.volume(), SHORT_ROWS_WORK))
 
 
 def _is_deep(kernel: Kernel, dot: Fold, guards: Guards) -> bool:

@@ -12,6 +12,7 @@ from stridewise.backends.cpu.loops.choices import cost_of
 from stridewise.loopir.kernel import Affine, Apply, Constant, Fold, Index, Kernel, Load, Term
 
 WORTH_A_BRANCH = 20  # what work must cost, since a branch that is guessed wrong costs as much
+LONGEST_SIDE = 192  # terms, which bounds how deep branches nest
 
 
 def _is_choice(term: Term) -> bool:
@@ -28,7 +29,7 @@ def costly_sides(kernel: Kernel) -> set[int]:
     sides = set()
     for side in (side for choice in choices for side in choice.args[1:] if users[side] == 1):
         own = kernel.cone([side], lambda number: users[number] > 1 or number in kernel.folds)
-        if cost_of(kernel, own) >= WORTH_A_BRANCH:
+        if cost_of(kernel, own) >= WORTH_A_BRANCH and len(own) <= LONGEST_SIDE:
             sides.add(side)
     return sides
 

@@ -23,6 +23,8 @@ from stridewise.codegen.convert import encode
 from stridewise.loopir.kernel import Affine, Apply, Fold, Index, Kernel, Load
 from stridewise.symbolic.sizes import Size
 
+DEEPEST = 4  # loops whose counters LLVM may analyse: the time that takes is exponential in their number
+
 
 @dataclass(frozen=True)
 class Pass:
@@ -110,7 +112,7 @@ class Nest:
             stores = self.kernel.stores if work.is_root and not rest else ()
             delivering = self._tile.delivering(stores, scope) if self._tile else nullcontext(scope)
             with delivering as outer, self.k.loop(start, stop) as index:
-                self._sweep(rest, work, outer.at(loop, index))
+                self._sweep(rest, work, outer.at(loop, index.frozen() if len(rest) >= DEEPEST else index))
 
     def _range(self, loop: int, scope: Scope, work: Pass) -> Range:
         if work.is_root and loop in self._ranges:
@@ -126,7 +128,7 @@ class Nest:
         if any(loop in self.kernel.free[store.args[1]] or store.at.stride(loop) == 0 for store in merging):
             return False  # two lanes could meet at one element
         inside = (n for n in self.kernel.cone(work.needs, scope.knows) if self.kernel.opens_loops(n))
-        return not work.scans and not any(loop in self.kernel.free[n] for n in inside)
+        return not (work.scans or self.kernel.scalar) and not any(loop in self.kernel.free[n] for n in inside)
 
     def _loads(self, needs: list[int], scope: Scope) -> list[Load]:
         terms = map(self.kernel.terms.__getitem__, self.kernel.cone(needs, scope.knows))

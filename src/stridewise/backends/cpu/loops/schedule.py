@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
 
 from stridewise.backends.cpu.job import Frame, Job
 from stridewise.backends.cpu.loops import traffic
@@ -16,7 +17,7 @@ from stridewise.codegen import minimum
 from stridewise.loopir.kernel import Kernel, Load
 from stridewise.symbolic import sizes
 from stridewise.symbolic.guards import Guards, at_least
-from stridewise.symbolic.sizes import Size
+from stridewise.symbolic.sizes import Size, Symbol
 
 TASK_COST = 1 << 19  # elements times their cost: about ten microseconds, well above the price of handing a task over
 SHARE = 1 << 14  # elements that earn a core of their own, in a plan of several kernels
@@ -104,7 +105,12 @@ def schedule(kernel: Kernel, guards: Guards, static: bool, team: int = 0) -> Job
         tiling,
         None if (streams := traffic.streaming(kernel)) is None else parameters(streams),
     )
-    return Job(chosen, parameters.args, sizes.product(cut.count for cut in cuts))
+    return Job(chosen, parameters.args, reduce(_times, [1, *(cut.count for cut in cuts)]))
+
+
+def _times(a: Size, b: Size) -> Size:
+    """Multiplied out, a product of n counts such as ``k // 8 + 1`` would have 2**n terms."""
+    return a * b if len(sizes.terms_of(a)) < 8 else Symbol("tasks", 1, a).size * b
 
 
 def _repeated_loops(kernel: Kernel) -> tuple[int, ...]:
@@ -126,6 +132,8 @@ def _tiled(kernel: Kernel) -> tuple[Kernel, Tiling]:
     """
     if kernel.narrow and kernel.across is not None:
         return kernel, Tiling(NARROW_TILE, kernel.narrow, NARROW)
+    if kernel.scalar:
+        return kernel, Tiling()
     if len(kernel.loops) < 2 or kernel.parallel != kernel.loops or any(f.loops or f.at for f in kernel.folds.values()):
         return kernel, Tiling()
     *others, across = kernel.loops

@@ -237,7 +237,7 @@ def concatenate(arrays: Any, axis: Any = 0, out: Any = None, *, dtype: Any = Non
             same_size(a, b) for k, (a, b) in enumerate(zip(x.dims, parts[0].dims)) if k != axis
         ):
             raise ValueError("all the input array dimensions except for the concatenation axis must match exactly")
-    starts: list[Size] = [0, *itertools.accumulate(x.dims[axis] for x in parts)]
+    starts: list[Size] = [0, *itertools.accumulate((x.dims[axis] for x in parts), current().guards.running_sum)]
     dims = (*parts[0].dims[:axis], current().guards.extent(starts[-1]), *parts[0].dims[axis + 1 :])
     # Unlike a ufunc, it lets a broadcast axis have a say: as the fastest. Doubling keeps it below a step of 1.
     steps = [tuple(1 if step == 0 and n not in (0, 1) else 2 * step for n, step in zip(x.dims, x.steps)) for x in parts]
