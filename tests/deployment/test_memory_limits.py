@@ -1,5 +1,6 @@
 """Huge arrays, allocations that fail, and memory that must not grow."""
 
+import ctypes
 import gc
 import os
 import sys
@@ -9,7 +10,9 @@ import numpy as np
 import pytest
 
 import stridewise as sw
-from stridewise.runtime import cpython, machine, memory
+from stridewise.codegen import Module
+from stridewise.codegen.target import host
+from stridewise.runtime import cpython, link, machine, memory
 
 linux = pytest.mark.skipif(sys.platform != "linux", reason="needs overcommit and RLIMIT_AS")
 
@@ -77,7 +80,7 @@ def test_counts_past_2_to_the_32():
 
 
 @pytest.mark.parametrize("size", [1 << 24, 1 << 40], ids=["too much", "more than 64 bits count"])
-@pytest.mark.parametrize("function", [lambda x: x[:, None] + x, lambda x: np.cumsum(x[:, None] + x, axis=0)[-1].max()])
+@pytest.mark.parametrize("function", [lambda x: x[:, None] + x, lambda x: np.cumsum(x[:, None] + x, axis=0)[-2].max()])
 def test_an_impossible_allocation_raises_and_the_next_call_works(function, size):
     compiled, small = sw.jit(function, strict=True), np.broadcast_to(1.0, 3000)
     for _ in range(2):
@@ -122,3 +125,24 @@ def test_compiling_close_to_a_memory_cap_never_aborts(megabytes):
     """
     said = fresh.output(code, STRIDEWISE_CACHE_DIR=os.devnull)
     assert said == "True" or (megabytes < 100 and "to compile" in said)
+
+
+def test_a_linker_goes_with_its_last_library(monkeypatch):
+    def library(number):
+        module = Module(host())
+        module.function("answer").ret(number)
+        return link.Library(module)
+
+    def answer(library):
+        return ctypes.CFUNCTYPE(ctypes.c_int64)(library["answer"])()
+
+    monkeypatch.setattr(link, "LINKER_TURNS", 2)
+    monkeypatch.setattr(link._Linker, "_current", None)
+    libraries, linkers = [], []
+    for number in range(4):
+        libraries.append(library(number))
+        assert answer(libraries[-1]) == number
+        linkers.append(link._Linker._current._jit)
+    del libraries[:3]
+    assert (answer(library(4)), answer(libraries[0])) == (4, 3)
+    assert [linker.closed for linker in linkers] == [True, True, False, False]

@@ -1,10 +1,15 @@
 """Idioms that a naive schedule makes slower than NumPy: each gives NumPy's answer, by the schedule that avoids that."""
 
+import re
+
 import numpy as np
 import pytest
 from judge import judge
 from numpy.lib.stride_tricks import sliding_window_view as windows
 from schedules import code_of, schedule_of, scheduled, widest
+
+import stridewise as sw
+from stridewise.symbolic import sizes
 
 rng = np.random.default_rng(2)
 
@@ -78,3 +83,43 @@ def test_division_by_one_number(dtype):
     x = np.concatenate([np.array(edges, dtype), x >> rng.integers(0, 8 * x.itemsize, 200, dtype)])
     judge(f, x, x[:100])
     assert "div <" not in code_of(lambda x: x // x[0], x)
+
+
+def test_bools_stay_in_vectors_down_columns():
+    def f(mask):
+        return mask.any(axis=0), mask.all(axis=0)
+
+    judge(f, mask := rng.random((300, 517)) < 0.005)
+    judge(f, ~mask)
+    assert not re.search(r"alloca <(64|128) x i1>", code_of(f, mask))
+
+
+def test_a_long_formula_is_one_kernel_and_a_long_iteration_is_cut():
+    def formula(x):
+        parts = [x * (1 + i / 50) + 1 for i in range(60)]
+        for a, b in zip(parts, reversed(parts)):
+            x = x * 0.5 + a * b
+        return x - sum(parts)
+
+    def iteration(x):
+        for _ in range(300):
+            x = x * 0.5 + 1
+        return x
+
+    for function in formula, iteration:
+        judge(function, x := rng.random(100))
+    assert temporary_bytes(formula, x) == 0 < temporary_bytes(iteration, x)
+
+
+def test_many_short_axes():
+    axes = tuple(rng.permutation(16).tolist())
+    judge(lambda x: x.transpose(axes).copy() + 1, rng.random((2,) * 16))
+
+
+def test_the_offsets_of_many_parts_are_short_sums():
+    compiled = sw.jit(lambda parts: np.concatenate(parts), strict=True)
+    for _ in range(2):
+        parts = [rng.random(n) for n in rng.integers(2, 9, 110)]
+        np.testing.assert_array_equal(compiled(parts), np.concatenate(parts))
+    jobs = compiled.explain(parts)._outcome.jobs.values()
+    assert max(len(sizes.terms_of(arg)) for job in jobs for arg in job.args) < 60

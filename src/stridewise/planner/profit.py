@@ -17,6 +17,7 @@ from stridewise.symbolic.sizes import Shape, Size
 KERNEL_LIMIT = 192  # inlined elements, beyond which a kernel is cut where that is cheap
 HARD_LIMIT = 4096  # and beyond which it is cut anyway, since compile time grows faster than a kernel does
 CHEAP_CUT = 3  # values that a cut sends through memory
+SHALLOW = 16  # a chain of nodes that is too short to be worth cutting off
 MOST_UPDATES = 4  # in one kernel; with more, an unrolled loop would compile much more code
 NEARBY = 32  # nodes that are looked through for an operand that two kernels share
 
@@ -53,7 +54,8 @@ class Profit:
         """
         facts, size = self._facts[node], len(group.recipes)
         is_pointwise = isinstance(node, Map) and not (facts.reduces or facts.multiplies)
-        return size > (HARD_LIMIT if is_pointwise and len(group.awaited) >= CHEAP_CUT else KERNEL_LIMIT)
+        is_good_place = len(group.awaited) < CHEAP_CUT and facts.depth > SHALLOW
+        return size > (HARD_LIMIT if is_pointwise and not is_good_place else KERNEL_LIMIT)
 
     def _is_a_table(self, node: Node, group: Group, index: Shape) -> bool:
         """Whether computing it for each read costs more than for each element, with a trip through memory.

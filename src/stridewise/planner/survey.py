@@ -21,6 +21,7 @@ class Facts:
     users: int
     cost: int = 1  # of computing one element from what will surely be in memory
     widest: int = 0  # the most bytes that it reads of any one array, but for those that are broadcast
+    depth: int = 0  # the longest chain of nodes that that takes
     reduces: bool = False  # whether that takes a reduction
     multiplies: bool = False  # or a matrix product
     expires: float = math.inf  # the position of the first update that overwrites something it reads
@@ -54,6 +55,7 @@ def survey(nodes: Sequence[Node], device: Device, guards: Guards) -> tuple[dict[
         if isinstance(node, Scan):
             continue
         operands = {x: facts[x] for x in node.operands}
+        fact.depth = 1 + max((f.depth for f in operands.values()), default=0)
         fact.expires = min((f.expires for f in operands.values() if f.expires > node.position), default=math.inf)
         fact.reduces, fact.multiplies = isinstance(node, Reduce), isinstance(node, Dot)
         if fact.reduces or fact.multiplies or not operands:

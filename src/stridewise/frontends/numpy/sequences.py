@@ -1,8 +1,7 @@
-"""Ranges, lists of numbers and buffers. Their lengths stay symbolic, for as long as they are used only as arrays."""
+"""Ranges and buffers. Their lengths stay symbolic, for as long as they are used only as arrays."""
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -82,38 +81,6 @@ def range_of(*bounds: Any) -> range | Range:
     if Number not in map(type, bounds) and not numbers[LONG_LOOP:]:
         return numbers
     return Range(tuple(of_size(as_size(x)) for x in bounds))
-
-
-def is_flat(items: list[Any]) -> bool:
-    return bool(items) and set(map(type, items)) <= {int, float}
-
-
-def _converted(dtype: Any, items: list[Any]) -> Any:
-    return np.array(items, dtype) if is_flat(items) else None
-
-
-@Sequence.register
-class NumberList(Deferred):
-    """A list that the function is given, such as token ids. `unpack` starts the trace again, with a real list."""
-
-    def __init__(self, real: list[Any], source: Source, unpack: Callable[[], Any]) -> None:
-        self._real, self._source, self._unpack = real, source, unpack
-        self._arrays: dict[Any, Tracer] = {}
-
-    @property  # type: ignore[misc]
-    def __class__(self) -> type:
-        return list
-
-    @traced
-    def as_array(self, dtype: Any = None) -> Tracer:
-        if dtype not in self._arrays:
-            convert = functools.partial(_converted, dtype)
-            source = Call(convert, (self._source,), label=self._source.label)
-            self._arrays[dtype] = Binding(source, convert(self._real)).tracer
-        return Tracer.new(self._arrays[dtype].node, dtype=self._arrays[dtype].dtype)
-
-    def plain(self) -> Any:
-        return self._unpack()
 
 
 @Sequence.register

@@ -60,7 +60,7 @@ class History:
     by_identity: bool = False  # whether some code must see real types, since we can't step in at its `is` or `match`
     handles_errors: bool = False  # whether some code has an `except`, so that what it catches must be watched
     lengths: dict[str, int | None] = field(default_factory=dict)  # of lists of numbers; None once one has changed
-    unpacked: set[str] = field(default_factory=set)  # the lists of numbers that are used as more than arrays
+    unpacked: set[str] = field(default_factory=set)  # the long containers that must be shadowed whole
     lists_masks: bool = False  # whether a constant mask is used for its length, and so must become indices
     adopts_tensors: bool = True  # whether another library's array, as an argument, stands for an ndarray
     edit: Callable[[CodeType], CodeType] = lambda code: code  # gives what to trace in place of a function's code

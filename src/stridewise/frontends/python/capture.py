@@ -13,18 +13,18 @@ import sys
 import types
 from collections import Counter, OrderedDict, defaultdict
 from collections.abc import Callable, Iterator
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 
 from stridewise.frontends.numpy import alarms, numbers
 from stridewise.frontends.numpy.inputs import Binding
 from stridewise.frontends.numpy.narrow import Narrow
-from stridewise.frontends.numpy.sequences import Exporter, NumberList, is_flat
+from stridewise.frontends.numpy.sequences import Exporter
 from stridewise.frontends.numpy.trace import abandon, current, is_library
 from stridewise.frontends.numpy.tracer import Tracer, is_plain_dtype
 from stridewise.frontends.numpy.veil import instances_have, veiling
-from stridewise.frontends.python import exceptions, identity, namespaces, values
+from stridewise.frontends.python import containers, exceptions, identity, namespaces, values
 from stridewise.frontends.python.bytecode import facts_of
 from stridewise.frontends.python.effects import Assignment, Effects, cannot_repeat
 from stridewise.frontends.python.proxies import proxy
@@ -37,7 +37,6 @@ from stridewise.layout import foreign
 from stridewise.layout.narrow import is_narrow
 
 MOST_ITEMS = 20_000
-LONG_LIST = 32  # numbers, from which a list is taken for an array
 _CONTAINERS = tuple, list, dict, OrderedDict
 _FIXED_MODULES = "numpy", "math", "operator", "functools", "itertools"  # whose attributes are seldom rebound
 _OWN_FUNCTIONS = "stridewise.library", "stridewise.nn"  # no plain function is their judge
@@ -159,8 +158,8 @@ class Capture:
         if cls is np.ndarray:  # so that a refusal does not cover the arrays that can be compiled
             dtype = Attribute(source, "dtype", label=f"{source}.dtype")
             self._guards.append(Is(dtype, real.dtype) if real.dtype.metadata else Equals(dtype, real.dtype))
-        if cls is list and self._is_like_an_array(real, source.label):
-            return NumberList(real, source, functools.partial(self._unpack, source.label))
+        if deferring := containers.deferring_class(real, source.label):
+            return deferring(real, source, functools.partial(self.shadow, argument=argument))
         if cls in _CONTAINERS or is_plain_namedtuple(cls):
             return self.container(real, source, argument)
         if cls is set and is_a_value(frozenset(real)):
@@ -197,17 +196,6 @@ class Capture:
             values.guard_plain(real)
             return real if values.is_plain(real) else exceptions.unraisable(real)
         return proxy(self, real, source, argument)
-
-    def _is_like_an_array(self, real: list[Any], label: str) -> bool:
-        if label in self._history.unpacked or not is_flat(real):
-            return False
-        if self._history.lengths.setdefault(label, len(real)) != len(real) or len(real) >= LONG_LIST:
-            self._history.lengths[label] = None
-        return self._history.lengths[label] is None
-
-    def _unpack(self, label: str) -> NoReturn:
-        self._history.unpacked.add(label)
-        self._history.restart()
 
     def shadow_of_source(self, function: Any) -> Any:
         """One of NumPy's functions that is written in Python, to be traced as the user's own are."""

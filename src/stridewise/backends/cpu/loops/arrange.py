@@ -55,8 +55,12 @@ def _is_small(size: Size, limit: int, kernel: Kernel, guards: Guards) -> bool:
 
 
 def _is_short(loop: int, kernel: Kernel, guards: Guards) -> bool:
-    """Whether to give up vectors along a loop. A vector of 3 takes 20 ns, so that pays from a few hundred of them."""
-    return guards.decide(at_least(SHORT, kernel.extents[loop]) & at_least(kernel.volume(), SHORT_ROWS_WORK))
+    """Whether to give up vectors along a loop, at the price of a kernel for each such size.
+
+    A vector of 3 takes 20 ns. NumPy copies short rows quicker than that, but is slower still to reduce them.
+    """
+    work = LONG if kernel.folds else SHORT_ROWS_WORK
+    return guards.decide(at_least(SHORT, kernel.extents[loop]) & at_least(kernel.volume(), work))
 
 
 def _is_deep(kernel: Kernel, dot: Fold, guards: Guards) -> bool:
