@@ -9,7 +9,7 @@ ARM_TESTS ?= tests/deployment/test_main_jobs.py
 # With it, every fresh interpreter would compile our sources again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo llama test test-all test-isa test-arm test-install lint
+.PHONY: demo llama test test-all test-cuda test-isa test-arm test-install lint
 
 demo: .venv/base
 	$(BIN)/stridewise bench
@@ -26,6 +26,11 @@ test: .venv/test
 # With PyTorch, JAX, Dask and the rest, whose tests otherwise skip.
 test-all: .venv/all
 	$(PYTEST)
+
+# The tests of the cuda back end on a real GPU. Without this, they run on a simulator.
+test-cuda: .venv/test .venv/ptxas
+	STRIDEWISE_TEST_GPU=1 $(BIN)/python -m pytest -q tests/gpu
+	$(BIN)/stridewise check --backend cuda
 
 # The tests of generated code, again at each lower instruction-set level of this CPU, or at those in LEVELS.
 LEVELS ?= $(shell $(BIN)/python -c 'from stridewise.codegen.target import available; \
@@ -54,7 +59,7 @@ lint: .venv/lint .venv/test
 	touch $@
 
 .venv/all: pyproject.toml
-	$(MAKE) --jobs 1 .venv/test .venv/lint .venv/interop .venv/torch
+	$(MAKE) --jobs 1 .venv/test .venv/lint .venv/interop .venv/ptxas .venv/torch
 	touch $@
 
 .venv/torch: .venv/base

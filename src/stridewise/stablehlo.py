@@ -123,7 +123,7 @@ def _adopted(given: Any, declared: Type) -> Any:
         fits = kind in kinds and (kind not in "iu" or low <= given.real <= high)
         return np.asarray(given, declared.element.stored if fits else None)
     return (
-        foreign.as_ndarray(given)
+        foreign.as_operand(given)
         if foreign.is_foreign(given)
         else np.asarray(given)
         if foreign.is_buffer(given)

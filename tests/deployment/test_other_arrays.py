@@ -12,7 +12,7 @@ import pytest
 from judge import assert_same
 
 import stridewise as sw
-from stridewise.layout import foreign
+from stridewise.layout import dlpack, foreign
 
 same = sw.jit(lambda x: x, strict=True)
 
@@ -71,7 +71,7 @@ class Relabeller(Exporter):
 
     def __dlpack__(self, **options):
         capsule, (offset, value) = super().__dlpack__(**options), self._change
-        self.byte = ctypes.c_uint8.from_address(foreign._capsule_pointer(capsule, b"dltensor_versioned") + offset)
+        self.byte = ctypes.c_uint8.from_address(dlpack._capsule_pointer(capsule, b"dltensor_versioned") + offset)
         self.byte.value = value
         return capsule
 

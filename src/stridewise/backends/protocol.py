@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 from stridewise.codegen import Module
 from stridewise.errors import TraceError
@@ -41,6 +42,10 @@ class Job(Protocol):
     def module(self) -> Module:
         """The kernel's LLVM IR."""
 
+
+class HostJob(Job, Protocol):
+    """One that this process's threads run."""
+
     def compile(self) -> Code: ...
 
 
@@ -67,3 +72,17 @@ class Backend(Protocol):
 
     def assemble(self, scheduled: Scheduled) -> Routine:
         """Compile the kernels, and give the routine that tests a call, allocates, launches, and builds the result."""
+
+
+class Accelerator(ABC):
+    """A back end with memory of its own. Calls that it can't do go to its `host`, on copies of their arrays."""
+
+    host: Backend
+
+    @abstractmethod
+    def declines(self, program: Program) -> TraceError | None:
+        """Why the host must run this program, if it must."""
+
+    @abstractmethod
+    def on_host(self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """Call a function that takes ndarrays. What it writes, and its results, end up where the arguments are."""

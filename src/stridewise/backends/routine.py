@@ -6,9 +6,10 @@ import ctypes
 import time
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import nullcontext
+from typing import cast
 
 from stridewise import settings
-from stridewise.backends.protocol import Job, Scheduled
+from stridewise.backends.protocol import HostJob, Scheduled
 from stridewise.layout.dtypes import U8, DType
 from stridewise.loopir.statements import Nest
 from stridewise.planner.steps import HostCall, Launch, Plan
@@ -23,11 +24,11 @@ from stridewise.symbolic.sizes import Shape, Size
 
 def assemble_in_host_memory(scheduled: Scheduled) -> Routine:
     """For a back end whose buffers are ndarrays, and whose kernels run on this process's threads."""
-    return _PlanAssembler(scheduled.plan, scheduled.jobs).routine
+    return _PlanAssembler(scheduled.plan, cast("Mapping[Launch, HostJob]", scheduled.jobs)).routine
 
 
 class _PlanAssembler:
-    def __init__(self, plan: Plan, jobs: Mapping[Launch, Job]) -> None:
+    def __init__(self, plan: Plan, jobs: Mapping[Launch, HostJob]) -> None:
         self._codes = {step: job.compile() for step, job in jobs.items()}
         jobs = {step: jobs[step] for step in plan.steps if isinstance(step, Launch)}  # a nest launches the others
         self._plan, self._jobs = plan, jobs

@@ -27,8 +27,11 @@ class Module:
         """Start a function, never inlined. A parameter is a dtype, or a dtype and its lanes."""
         if export:
             self.exports.append(name)
-        self._functions[name] = Builder(self, name, [p if isinstance(p, tuple) else (p, 1) for p in params])
-        return self._functions[name]
+        return self.add(Builder(self, name, [p if isinstance(p, tuple) else (p, 1) for p in params]))
+
+    def add(self, function: Builder) -> Builder:
+        self._functions[function.name] = function
+        return function
 
     def __len__(self) -> int:
         return len(self._functions)
@@ -80,11 +83,13 @@ class Builder:
         self._lines: list[str] = []
         self._count = 0
 
-    def __str__(self) -> str:
+    def head(self) -> str:
         linkage = "" if self.name in self.module.exports else "internal "
-        head = f"define {linkage}{self._returns} @{self.name}({', '.join(map(str, self.args))}) noinline nounwind {{"
+        return f"define {linkage}{self._returns} @{self.name}({', '.join(map(str, self.args))}) noinline nounwind"
+
+    def __str__(self) -> str:
         last = "ret void" if self._returns == "void" else "unreachable"
-        return "\n  ".join([head, *self._entry, *self._lines, last]) + "\n}"
+        return "\n  ".join([self.head() + " {", *self._entry, *self._lines, last]) + "\n}"
 
     # Instructions
 

@@ -7,17 +7,19 @@ import sys
 import warnings
 import weakref
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 from stridewise import settings
-from stridewise.backends.protocol import Backend
+from stridewise.backends.protocol import Accelerator, Backend
 from stridewise.compiler import policy
 from stridewise.compiler.pipeline import Probe, compiling
 from stridewise.compiler.report import Breaks, Report
-from stridewise.errors import Abandoned, FallbackWarning, TraceError
+from stridewise.errors import Abandoned, Error, FallbackWarning, TraceError
 from stridewise.frontends.numpy.trace import is_from_signal
 from stridewise.frontends.protocol import Frontend, Refusal, Traced
-from stridewise.graph.sources import Known
+from stridewise.graph.sources import IsArray, Known
+from stridewise.layout.foreign import ON_A_GPU
 from stridewise.runtime.assembler import Routine, assemble_guards
 from stridewise.runtime.link import lock
 from stridewise.runtime.machine import prepare_runtime, runtime
@@ -49,8 +51,17 @@ class Dispatcher:
         self._frontend, self._backend, self._strict = frontend, backend, strict
         self._run: Callable[..., Any] = _run_if_any  # the runtime is not built until a call needs it
         self._warned = False
+        self._run_plain: Callable[[tuple[Any, ...], dict[str, Any]], Any] = frontend.run_plain
+        self._accelerator = backend if isinstance(backend, Accelerator) else None
+        if self._accelerator:
+            host = self._sibling(self._accelerator.host)
+            host._warned = True  # this one speaks for both
+            self._run_plain = partial(self._accelerator.on_host, host)
         self._forget()
         _everything.add(self)
+
+    def _sibling(self, backend: Backend) -> Dispatcher:
+        return Dispatcher(self._frontend, backend, self._strict)
 
     def _forget(self) -> None:
         self._plans: tuple[Routine, ...] = ()
@@ -72,7 +83,7 @@ class Dispatcher:
             return result.route.run(args, kwargs)
         if type(result) is _Again:
             return self._run_again(result.cause, args, kwargs)
-        return self._frontend.run_plain(args, kwargs) if result is _PLAIN else result
+        return self._run_plain(args, kwargs) if result is _PLAIN else result
 
     def _run_again(self, cause: BaseException | None, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Compiled loops have undone the call. Mostly the plain function now raises the error that they met."""
@@ -107,6 +118,10 @@ class Dispatcher:
         settings.counters["traces"] += 1
         traced = self._frontend.trace(args, kwargs)
         if isinstance(traced, Traced):
+            if not self._accelerator:
+                _require_host_memory(traced)
+            elif reason := self._accelerator.declines(traced.program):
+                return Refusal(traced.program.guards, reason, False)
             self._probes = (Probe(traced.program), *self._probes)[:MOST_ROUTINES]
             if not (self._strict or self._frontend.static_sizes):  # either asks for compiled code, whatever that takes
                 self._churn.note(traced.program.guards)
@@ -124,12 +139,12 @@ class Dispatcher:
                 return result
         self._run = runtime().run
         if isinstance(outcome, Refusal):
-            return self._refused(outcome, args, kwargs)
+            return (self._left_to_host if self._accelerator else self._refused)(outcome, args, kwargs)
         if outcome is None:
             return _PLAIN
         if (result := self._run((outcome,), args, kwargs, _MISS)) is _MISS:
             reason = "a size does not fit in 64 bits, or something that the function reads changed during the call"
-            result = self._frontend.run_plain(args, kwargs)  # which raises, if the size is an array's
+            result = self._run_plain(args, kwargs)  # which raises, if the size is an array's
             self._fall_back(TraceError(reason, self._frontend.origin), "this call ran in NumPy")
         return result
 
@@ -159,6 +174,12 @@ class Dispatcher:
         self._remember(refusal, _PLAIN)
         return result
 
+    def _left_to_host(self, refusal: Refusal, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        result = self._run_plain(args, kwargs) if refusal.by_error else _PLAIN
+        self._fall_back(refusal.error, "the call runs on the CPU, on copies of its arrays")
+        self._remember(refusal, _PLAIN)
+        return result
+
     def _remember(self, refusal: Refusal, outcome: object) -> None:
         with lock:
             guards = policy.outline(refusal.guards, len(self._refusals))
@@ -177,6 +198,12 @@ class Dispatcher:
         if not self._warned:
             self._warned = True
             warnings.warn(message, FallbackWarning, stacklevel=_depth())
+
+
+def _require_host_memory(traced: Traced) -> None:
+    for guard in traced.program.guards:
+        if isinstance(guard, IsArray) and guard.on_gpu:
+            raise Error(f"{guard.source} can't be read as an array: {ON_A_GPU}")
 
 
 def _run_if_any(routines: tuple[Routine, ...], *call: Any) -> Any:

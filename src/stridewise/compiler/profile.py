@@ -15,8 +15,9 @@ from contextlib import contextmanager
 from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
-from stridewise.backends.protocol import Backend, Scheduled
+from stridewise.backends.protocol import Accelerator, Backend, Scheduled
 from stridewise.compiler.report import summary_of
+from stridewise.errors import TraceError
 from stridewise.frontends.python import authors
 from stridewise.graph.nodes import Origin
 from stridewise.graph.program import Program
@@ -104,6 +105,21 @@ class Timed:
 
     def _switch(self, place: Place) -> Step:
         return HostCall(functools.partial(self._clock.switch, place), ())
+
+
+class TimedAccelerator(Timed, Accelerator):
+    """Each switch waits for the device, so a kernel's time is its own."""
+
+    def __init__(self, backend: Any, clock: Clock) -> None:
+        super().__init__(backend, clock)
+        self._accelerator: Accelerator = backend
+        self.host = Timed(backend.host, clock)
+
+    def declines(self, program: Program) -> TraceError | None:
+        return self._accelerator.declines(program)
+
+    def on_host(self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        return self._accelerator.on_host(function, args, kwargs)
 
 
 class Row(NamedTuple):

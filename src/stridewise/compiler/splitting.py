@@ -6,11 +6,12 @@ import copy
 from collections.abc import Iterable
 from typing import Any
 
+from stridewise.backends.protocol import Backend
 from stridewise.compiler import breaks, gain
 from stridewise.compiler.breaks import Split
 from stridewise.compiler.dispatcher import Detour, Dispatcher
 from stridewise.compiler.pieces import Piece
-from stridewise.compiler.profile import BETWEEN, COMPILING, Clock, Profile, Timed
+from stridewise.compiler.profile import BETWEEN, COMPILING, Clock, Profile, Timed, TimedAccelerator
 from stridewise.compiler.report import Breaks, Report
 from stridewise.errors import TraceError
 from stridewise.frontends.protocol import Refusal
@@ -23,6 +24,9 @@ MOST_SCALES = 6  # for one kind of call
 
 class SplittingDispatcher(Dispatcher):
     _frontend: PythonFunction
+
+    def _sibling(self, backend: Backend) -> Dispatcher:
+        return SplittingDispatcher(self._frontend, backend, self._strict)
 
     def _refused(self, refusal: Refusal, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if self._strict:
@@ -37,6 +41,8 @@ class SplittingDispatcher(Dispatcher):
 
     def _report_refusal(self, refusal: Refusal, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Report:
         """A survey can't see past a value that only a break would give. An earlier call of this kind could."""
+        if self._accelerator:
+            return super()._report_refusal(refusal, args, kwargs)
         detour = self._run(self._refusals, args, kwargs, None)
         split = detour.route.suited(gain.scale_of(args, kwargs)) if type(detour) is Detour else None
         errors = {error.at: error for error in reversed(self._frontend.breaks(args, kwargs))}
@@ -48,7 +54,8 @@ class SplittingDispatcher(Dispatcher):
     def profile(self, /, *args: Any, **kwargs: Any) -> Profile:
         """Runs the call once. The printable report has the time of each step and line, and the `result`."""
         clock, name = Clock(), self._frontend.name
-        timed = SplittingDispatcher(copy.copy(self._frontend), Timed(self._backend, clock), self._strict)
+        backend = (TimedAccelerator if self._accelerator else Timed)(self._backend, clock)
+        timed = SplittingDispatcher(copy.copy(self._frontend), backend, self._strict)
         timed._warned = True  # the report says as much
         with clock.following(self._frontend.home, _OURS):
             result = timed(*args, **kwargs)

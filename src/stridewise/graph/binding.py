@@ -10,6 +10,7 @@ from stridewise.graph.build import Graph
 from stridewise.graph.nodes import Input
 from stridewise.graph.sources import Field, IsArray, Known, Source
 from stridewise.layout.classes import classify
+from stridewise.layout.device import DeviceArray
 from stridewise.layout.dtypes import native
 from stridewise.symbolic.guards import TraceGuards, at_least, equal
 from stridewise.symbolic.indexing import dense_strides
@@ -20,7 +21,7 @@ SMALL_STEP = 4  # an innermost step of up to this many elements is part of the l
 
 def bind_array(graph: Graph, guards: TraceGuards, source: Source, array: Any, static: bool = False) -> Input:
     """The input for whatever `source` gives, so long as it is of the same class as `array`."""
-    guards.log.append(IsArray(source, array.dtype, array.ndim))
+    guards.log.append(IsArray(source, array.dtype, array.ndim, type(array) is DeviceArray))
     extents = [_field(guards, source, array, "shape", axis) for axis in range(array.ndim)]
     shape = tuple(guards.fix(size) if static or n < 2 else guards.extent(size) for size, n in zip(extents, array.shape))
     if array.size:

@@ -137,9 +137,10 @@ class IsArray:
     source: Source
     dtype: DType
     rank: int
+    on_gpu: bool = False  # then it is a `DeviceArray`
 
     def __str__(self) -> str:
-        return f"{self.source} is a {self.rank}-d {self.dtype} ndarray"
+        return f"{self.source} is a {self.rank}-d {self.dtype} {'array on a GPU' if self.on_gpu else 'ndarray'}"
 
 
 @dataclass(frozen=True, slots=True)

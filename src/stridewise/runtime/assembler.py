@@ -12,6 +12,7 @@ import numpy as np
 from stridewise.graph import sources
 from stridewise.graph.nodes import Node
 from stridewise.graph.sources import Field, Guard, Source
+from stridewise.layout.device import DeviceArray
 from stridewise.layout.dtypes import DType
 from stridewise.runtime import cpython, link
 from stridewise.runtime.machine import CALL_WORDS, Opcode, runtime
@@ -260,7 +261,7 @@ class Assembler:
                 if isinstance(guard.source, sources.Arguments) and not guard.source.keywords:
                     self._tuples.add(guard.source)
             case sources.IsArray():
-                self._has_type(guard.source, np.ndarray)
+                self._has_type(guard.source, DeviceArray if guard.on_gpu else np.ndarray)
                 ndarray = self.value(guard.source)
                 self.emit(Opcode.EQUAL, self.load(ndarray, cpython.RANK, Opcode.LOAD32), self.const(guard.rank))
                 self._equals(dtype := self.load(ndarray, cpython.DESCRIPTOR), guard.dtype)

@@ -17,9 +17,10 @@ from rich.table import Table
 
 import stridewise
 from stridewise import nn
+from stridewise.backends.protocol import Accelerator
 from stridewise.backends.table import BACKENDS
 from stridewise.cli.tally import Tally, with_progress
-from stridewise.errors import Error
+from stridewise.errors import Error, TraceError
 from stridewise.layout.dtypes import F16, F32, DType, is_half, kind
 from stridewise.layout.layout import Layout
 from stridewise.testing.placing import Placed, place
@@ -103,18 +104,23 @@ def run(op_filters: Sequence[str], backend: str) -> int:
             for case, fault in finding.faults.items():
                 tally.add(*("failed", f"FAILED {name} {dtype}, {case}: {fault}") if fault else ("passed", ""))
 
-    table = Table("op", *BACKENDS, box=box.SIMPLE_HEAD, title="The dtypes that each back end supports")
+    table = Table("op", *_columns(backend), box=box.SIMPLE_HEAD, title="The dtypes that each back end supports")
     for name, by_dtype in refusals.items():
-        lacking = [", ".join(dtype.name for dtype in by_dtype if by_dtype[dtype][each]) for each in BACKENDS]
+        lacking = [", ".join(dtype.name for dtype in by_dtype if by_dtype[dtype][each]) for each in _columns(backend)]
         table.add_row(name, *(f"all {len(by_dtype)}" + f" but {names}" * bool(names) for names in lacking))
     Console(highlight=False).print(table)
     return tally.close()
 
 
+def _columns(backend: str) -> list[str]:
+    """One that needs a device is listed only when it is the one to check."""
+    return [name for name, each in BACKENDS.items() if name == backend or not isinstance(each, Accelerator)]
+
+
 def _examine(backend: str, pair: tuple[str, DType]) -> Finding:
     op, dtype = OPS[pair[0]], pair[1]
     with np.errstate(all="ignore"):
-        refusals = {each: _refusal(op, dtype, each) for each in BACKENDS}
+        refusals = {each: _refusal(op, dtype, each) for each in _columns(backend)}
         compiled = stridewise.jit(op.function, strict=True, backend=backend)
         cases = () if refusals[backend] else _cases(*pair)
         return Finding(refusals, {case: _fault(op, compiled, operands) for case, operands in cases})
@@ -171,7 +177,7 @@ def _is_defined(op: Case, dtype: DType) -> bool:
 def _refusal(op: Case, dtype: DType, backend: str) -> str | None:
     try:
         stridewise.jit(op.function, strict=True, backend=backend)(*[np.ones(SHAPE, dtype) for _ in range(op.arity)])
-    except Error as error:
+    except TraceError as error:
         return str(error).rpartition(": ")[2]
     return None
 

@@ -34,9 +34,11 @@ from stridewise.frontends.python.values import contents, is_a_value, is_plain_na
 from stridewise.graph.nodes import Opaque
 from stridewise.graph.sources import Attribute, Call, Equals, Guard, HasLength, HasType, Is, Item, Known, Source
 from stridewise.layout import foreign
+from stridewise.layout.device import DeviceArray
 from stridewise.layout.narrow import is_narrow
 
 MOST_ITEMS = 20_000
+_ARRAYS = np.ndarray, DeviceArray
 _CONTAINERS = tuple, list, dict, OrderedDict
 _FIXED_MODULES = "numpy", "math", "operator", "functools", "itertools"  # whose attributes are seldom rebound
 _OWN_FUNCTIONS = "stridewise.library", "stridewise.nn"  # no plain function is their judge
@@ -148,7 +150,7 @@ class Capture:
 
     def _rebuild(self, real: Any, source: Source, argument: bool) -> Any:
         cls = type(real)
-        if cls is np.ndarray and is_plain_dtype(real.dtype):
+        if cls in _ARRAYS and is_plain_dtype(real.dtype):
             self._values[id(real.dtype)].append((real.dtype, Attribute(source, "dtype", label=f"{source}.dtype")))
             return Binding(source, real).tracer
         if cls is np.ndarray and is_narrow(real.dtype):
@@ -183,7 +185,7 @@ class Capture:
             return real.as_tracer(lambda name: self.attribute(real, source, name, True))
         adopts = argument and self._history.adopts_tensors  # a captured tensor keeps its own arithmetic
         if foreign.is_foreign(real) and (adopts or cls is np.memmap):
-            array = self.shadow(foreign.as_ndarray(real), Call(foreign.as_ndarray, (source,), label=source.label))
+            array = self.shadow(foreign.as_operand(real), Call(foreign.as_operand, (source,), label=source.label))
             self._tensors += [(source, array)] * (type(array) is Tracer and foreign.counts_writes(real))
             return array
         if foreign.is_buffer(real) and not foreign.is_foreign(real):
@@ -345,7 +347,7 @@ class Capture:
             shadows = [
                 (real, source)
                 for real, source in shadows
-                if type(real) is not np.ndarray  # arrays have guards of their own
+                if type(real) not in _ARRAYS  # arrays have guards of their own
                 if assigns or (_likeness(real) and kinds[_likeness(real)] > 1)
             ]
         sources = tuple(source for _, source in shadows)

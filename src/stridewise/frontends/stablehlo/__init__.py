@@ -20,6 +20,7 @@ from stridewise.graph.binding import bind_array
 from stridewise.graph.narrow import decoded
 from stridewise.graph.nodes import Host, Input, Node, Reload, Result, Update
 from stridewise.graph.program import Program
+from stridewise.layout.device import DeviceArray
 from stridewise.layout.dtypes import kind, native
 from stridewise.symbolic.guards import equal
 from stridewise.symbolic.sizes import Symbol
@@ -82,7 +83,7 @@ def _argument(importer: Importer, declared: Type, source: sources.Source, given:
         items = [sources.Item(source, i, label=f"{source}[{i}]") for i in range(len(given))]
         return tuple(_argument(importer, *each) for each in zip(declared.items, items, given))
     element, shape = declared.element, declared.shape
-    b.require(type(given) is np.ndarray, f"{source} must be an array, not a {type(given).__name__}")
+    b.require(type(given) in (np.ndarray, DeviceArray), f"{source} must be an array, not a {type(given).__name__}")
     if native(given.dtype) != element.stored:
         b.fail(f"{source} is a {declared}, so its dtype must be {element.stored}, not {given.dtype}")
     if given.ndim != len(shape) or any(n not in (None, m) for n, m in zip(shape, given.shape)):
@@ -91,7 +92,8 @@ def _argument(importer: Importer, declared: Type, source: sources.Source, given:
     for size, n in zip(node.shape, shape):
         if n is not None:
             b.guards.decide(equal(size, n))
-    importer.folding.arguments[node] = source, given
+    if type(given) is np.ndarray:  # a size can't come from a GPU's memory
+        importer.folding.arguments[node] = source, given
     return Tensor(b, decoded(b.graph, node) if element.is_narrow else b.graph.cast(node, element.dtype), element)
 
 

@@ -11,7 +11,7 @@ from stridewise.backends.cpu.nests import calls
 from stridewise.backends.cpu.nests.statements import Statements
 from stridewise.backends.cpu.nests.unit import Function, Unit
 from stridewise.backends.cpu.nests.values import Values
-from stridewise.backends.protocol import Job
+from stridewise.backends.protocol import HostJob
 from stridewise.backends.undo import Undo
 from stridewise.codegen import Builder, Module
 from stridewise.codegen.target import host
@@ -40,7 +40,7 @@ class _Written:
 class NestJob:
     tasks, schedule = 1, _TITLE
 
-    def __init__(self, nest: Nest, program: Program, jobs: Mapping[Launch, Job]) -> None:
+    def __init__(self, nest: Nest, program: Program, jobs: Mapping[Launch, HostJob]) -> None:
         self._nest, self._program, self._jobs = nest, program, jobs
 
     @cached_property

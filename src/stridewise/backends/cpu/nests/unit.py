@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from stridewise.backends.protocol import Code, Job
+from stridewise.backends.protocol import Code, HostJob
 from stridewise.backends.undo import Undo
 from stridewise.codegen import Builder, Module, Vec, maximum
 from stridewise.codegen.builder import Int, Var
@@ -23,7 +23,7 @@ ALIGNMENT = 64
 class Unit:
     nest: Nest
     module: Module
-    jobs: Mapping[Launch, Job]
+    jobs: Mapping[Launch, HostJob]
     undo: Undo
     args: list[Size | Code] = field(default_factory=list)  # a kernel stands for its address
     keeps: list[object] = field(default_factory=list)  # objects whose addresses are among the args

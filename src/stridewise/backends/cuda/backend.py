@@ -1,0 +1,89 @@
+"""The cuda back end: an `Accelerator` to a dispatcher, and a `Device` to the planner.
+
+The rest of the package is imported on first use, so that a process with no use for a GPU does not wait for it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Sequence
+from typing import Any
+
+from stridewise.backends.cpu.backend import Cpu
+from stridewise.backends.cuda.tuning import TUNING
+from stridewise.backends.protocol import Accelerator, Scheduled
+from stridewise.codegen.target import CUDA
+from stridewise.errors import TraceError
+from stridewise.graph import nodes
+from stridewise.graph.nodes import Node
+from stridewise.graph.program import Program
+from stridewise.layout.dtypes import DType
+from stridewise.loopir.kernel import Kernel
+from stridewise.planner.plan import make_plan
+from stridewise.planner.steps import Step
+from stridewise.planner.storage import Buffer
+from stridewise.runtime.assembler import Routine
+from stridewise.symbolic.guards import Guards
+from stridewise.symbolic.sizes import Symbol
+
+# Any other kind of node, even one that is added later, is left to the cpu back end.
+_KNOWN = {
+    *(nodes.Const, nodes.Iota, nodes.Map, nodes.View, nodes.Reshape, nodes.Reduce, nodes.Scan, nodes.Dot, nodes.Gather),
+    *(nodes.Input, nodes.Alloc, nodes.Update, nodes.Reload, nodes.Check, nodes.Host, nodes.Result),
+}
+
+
+def _is_known(node: Node) -> bool:
+    needs_nest = (isinstance(node, nodes.Check) and not node.error) or (isinstance(node, nodes.Host) and node.objects)
+    return type(node) in _KNOWN and not needs_nest
+
+
+class Cuda(Accelerator):
+    name, tuning = "cuda", TUNING
+
+    def __init__(self) -> None:
+        self.host = self._cpu = Cpu()
+
+    def schedule(self, program: Program, values: dict[Symbol, int]) -> Scheduled:
+        from stridewise.backends.cuda import schedule
+
+        plan = make_plan(program, self, Guards(values))
+        return Scheduled(plan, schedule.jobs(plan), CUDA.name)
+
+    def assemble(self, scheduled: Scheduled) -> Routine:
+        from stridewise.backends.cuda import routine
+
+        return routine.assemble(scheduled.plan, scheduled.jobs)  # type: ignore[arg-type]
+
+    def declines(self, program: Program) -> TraceError | None:
+        """A node that neither back end supports is one step in NumPy, and is no reason to leave the device."""
+        for node in program.nodes:
+            if not _is_known(node):
+                return TraceError(self.supports_op(node) or "", node.origin)
+        return TraceError("the cuda back end needs every size before it starts") if program.regions else None
+
+    def on_host(self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        from stridewise.backends.cuda import transfers
+
+        return transfers.on_host(function, args, kwargs)
+
+    # What the planner asks
+
+    def supports_op(self, node: Node) -> str | None:
+        if not _is_known(node):
+            return f"the cuda back end has no kernel for a {type(node).__name__.lower()} node"
+        reason = self._cpu.supports_op(node)  # the table of ops is shared
+        return reason and reason.replace("the cpu back end", "the cuda back end")
+
+    def cost(self, op: str, dtype: DType) -> int:
+        return self._cpu.cost(op, dtype)
+
+    def evaluate(self, node: Node, operands: Sequence[Any]) -> Any:
+        return self._cpu.evaluate(node, operands)
+
+    def arrange(self, kernel: Kernel, split: tuple[int, ...], guards: Guards) -> tuple[list[Kernel], list[Buffer]]:
+        from stridewise.backends.cuda import schedule
+
+        return schedule.arrange(kernel, split, guards)
+
+    def combine(self, steps: Sequence[Step], kept: Collection[Buffer], guards: Guards) -> list[Step]:
+        return list(steps)
