@@ -222,3 +222,18 @@ def test_post_ops_on_64_bit_integers_agree_with_python(name, left, right):
 
 def test_pack_and_reorder_pickle():
     assert pickle.loads(pickle.dumps([sw.pack, sw.reorder])) == [sw.pack, sw.reorder]
+
+
+@pytest.mark.parametrize("dtype", [np.int32, np.int64, np.uint64])
+def test_integers_saturate_even_past_64_bits(dtype):
+    def exact(values):
+        return np.clip(values, int(np.iinfo(dtype).min), int(np.iinfo(dtype).max)).tolist()
+
+    a = np.array([[-(2**31)] * 4, [2**31 - 1] * 4, [3, -(2**31), 2**31 - 1, 1]], np.int32)
+    wide = a.astype(object)
+    assert sw.matmul(a, a.T, dtype=dtype).tolist() == exact(wide @ wide.T)
+    assert sw.matmul(a, a[0], dtype=dtype, a_zero_point=2**40).tolist() == exact((wide - 2**40) @ wide[0])
+    small = np.int8([[100, -100], [-100, -90]])
+    product, huge = small.astype(object) @ small.astype(object), np.int64(2**62)
+    assert sw.matmul(small, small, dtype=dtype, post_ops=[("mul", huge)]).tolist() == exact(product * 2**62)
+    assert sw.matmul(small, small, dtype=dtype, bias=2**63 - 1).tolist() == exact(product + (2**63 - 1))

@@ -31,6 +31,11 @@ class Compiled(SplittingDispatcher, Inlined, Generic[P, R]):
 
         def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R: ...
 
+    @functools.cached_property
+    def __annotations__(self) -> dict[str, Any]:  # type: ignore[override]
+        """Since Python 3.14 they are evaluated on demand, so `update_wrapper` no longer copies them."""
+        return getattr(self.__wrapped__, "__annotations__", {})
+
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Sequence
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
@@ -211,7 +212,7 @@ def _post_op(post_op: Any, out: Any, shape: tuple[int, ...]) -> tuple[Any, ...]:
     if name in ELTWISE:
         return name, *map(float, args)
     if name == "sum":
-        args += [1, 0, out][len(args) :]
+        args = [*map(integer_sums.narrowed, [*args, *[1, 0, out][len(args) :]])]
         if args[2] is None:
             raise ValueError("matmul: the post-op sum adds what is in out, so it needs out=")
     return name, *(_attribute(f"an argument of the post-op {name}", x, shape) for x in args)
@@ -219,8 +220,8 @@ def _post_op(post_op: Any, out: Any, shape: tuple[int, ...]) -> tuple[Any, ...]:
 
 def _finished(y: Any, steps: list[tuple[Any, ...]], real: DType, result: DType) -> Any:
     """A product after each step, as the result's dtype."""
-    if steps and _is_integer(y) and y.dtype.itemsize == 8:
-        wide = Wide.of(y)
+    if isinstance(y, Wide) or (steps and _is_integer(y) and _may_wrap(y, steps)):
+        wide = y if isinstance(y, Wide) else Wide.of(y)
         while steps and _is_exact(*steps[0]):
             (name, *args), *steps = steps
             wide = EXACT[name](wide, *map(Wide.of, args))
@@ -230,6 +231,18 @@ def _finished(y: Any, steps: list[tuple[Any, ...]], real: DType, result: DType) 
     for name, *args in steps:
         y = _apply(name, y, args, real)
     return saturated(y, result)
+
+
+def _may_wrap(y: Any, steps: list[tuple[Any, ...]]) -> bool:
+    """Whether the dtypes allow a value to pass int64 before it meets a fraction."""
+    most = integer_sums.reach(y)
+    for name, *args in takewhile(lambda step: _is_exact(*step), steps):
+        sizes = list(map(integer_sums.reach, args))
+        if name == "sum":
+            most += sizes[0] * (sizes[1] + sizes[2])
+        else:
+            most = most * sizes[0] if name in ("mul", "prelu") else most + sum(sizes)
+    return most >= 2**63
 
 
 def _is_exact(name: str, *args: Any) -> bool:
@@ -262,7 +275,7 @@ def _scaled_product(left: list[Any], right: list[Any], summed: DType, real: DTyp
         y = _dequantised(a, a_zero, early[0], summed) @ _dequantised(b, b_zero, early[1], summed)
     for scale, done in zip((a_scale, b_scale), early):
         if scale is not None and done is None:
-            y = _apply("mul", y, [scale.astype(real)], real)
+            y = _apply("mul", y.rounded() if isinstance(y, Wide) else y, [scale.astype(real)], real)
     return y
 
 

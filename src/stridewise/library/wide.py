@@ -1,4 +1,4 @@
-"""Exact post-ops on 64-bit integers, for which there is no wider type to work in."""
+"""Exact sums and post-ops on integers that may pass 64 bits, for which there is no wider type to work in."""
 
 from __future__ import annotations
 
@@ -25,6 +25,9 @@ class Wide:
     @staticmethod
     def of(x: Any) -> Wide:
         return Wide(x.astype(I64), x.astype(F64))
+
+    def __getitem__(self, key: Any) -> Wide:
+        return Wide(self.low[key], self.estimate[key])
 
     def __add__(self, other: Wide) -> Wide:
         return Wide(self.low + other.low, self.estimate + other.estimate)

@@ -30,6 +30,7 @@ LINKER_TURNS = 256  # libraries that one linker takes
 
 _shared: dict[tuple[Target, str], "Library"] = {}
 _unused: list[tuple["_Linker", Any]] = []  # unloaded at the next link, since the collector runs without the lock
+_ON_WINDOWS = {"hypotf": "_hypotf"}  # its headers define the standard name
 _provided: dict[str, int] = {}
 _recipes: dict[str, Callable[[Module], None]] = {}
 
@@ -104,8 +105,8 @@ def address_of(name: str) -> int:
     if name in _provided:
         return _provided[name]
     for library in _c_libraries():
-        if hasattr(library, name):
-            return ctypes.cast(getattr(library, name), ctypes.c_void_p).value or 0
+        if found := getattr(library, _ON_WINDOWS.get(name, name) if sys.platform == "win32" else name, None):
+            return ctypes.cast(found, ctypes.c_void_p).value or 0
     raise Error(f"this process has no symbol {name!r}")
 
 

@@ -83,11 +83,12 @@ def _call_function(function: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 
 def _call_ufunc(ufunc: np.ufunc, method: str, /, *args: Any, **kwargs: Any) -> Any:
-    if all(map(is_scalar, args)) and vars(np).get(ufunc.__name__) is not ufunc:  # each call must ask a stranger's
+    is_strangers = vars(np).get(ufunc.__name__) is not ufunc  # it may not be pure, so each call must ask it
+    if is_strangers and all(map(is_scalar, args)):
         return derive(getattr(ufunc, method), *map(_as_number, args), **kwargs)
-    if any(
-        isinstance(x, Deferred) or (type(x) in (list, tuple) and holds_symbols(x)) for x in args
-    ):  # NumPy does not look inside these
+    # NumPy does not look inside these.
+    listed = [x for x in args if type(x) in (list, tuple, range)]
+    if any(isinstance(x, Deferred) for x in args) or (listed and (is_strangers or holds_symbols(listed))):
         return call_ufunc(ufunc, method, *args, **kwargs)
     return as_traced(getattr(ufunc, method)(*args, **kwargs))
 

@@ -51,6 +51,8 @@ def einsum(
         view = pick(arrays[0], [inputs[0].index(label) for label in result])
         return view if result else view[()]
 
+    if dtype is not None and not np.dtype(dtype).isnative:
+        abandon("np.einsum is not compiled for a dtype of the other byte order")
     typed = [x.dtype for x in (*arrays, out) if x is not None]
     dtype = native(np.result_type(*typed) if dtype is None else np.dtype(dtype))
     if not all(np.can_cast(x.dtype, dtype, casting) for x in arrays):

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import cache, partial, reduce
-from itertools import accumulate
+from functools import cache
 from typing import Any
 
 import numpy as np
 
+from stridewise.frontends.numpy import complexes
 from stridewise.frontends.numpy.numbers import REPEATABLE, Number, derive, fixed, is_scalar
 from stridewise.frontends.numpy.operands import (
     broadcast_shapes,
@@ -28,9 +28,8 @@ from stridewise.frontends.numpy.options import require_usual
 from stridewise.frontends.numpy.trace import IMPLEMENTATIONS, abandon, current, implements, traced
 from stridewise.frontends.numpy.tracer import Tracer
 from stridewise.graph import ops
-from stridewise.graph.nodes import Node, Op
+from stridewise.graph.nodes import Node
 from stridewise.layout.dtypes import BOOL, I64, U64, DType, kind, native
-from stridewise.symbolic.guards import at_least
 
 COMPARISONS = {
     "eq": np.equal,
@@ -57,12 +56,6 @@ ARITHMETIC = {
     "xor": np.bitwise_xor,
 }
 UNARY = {"neg": np.negative, "pos": np.positive, "abs": np.absolute, "invert": np.invert}
-# For complex numbers, with the times that the operands are repeated.
-_ON_SCALARS: dict[np.ufunc, tuple[Op, int]] = {
-    np.multiply: (ops.SCALAR_MULTIPLY, 1),
-    np.square: (ops.SCALAR_MULTIPLY, 2),
-    np.absolute: (ops.SCALAR_ABSOLUTE, 1),
-}
 UNSET: Any = np._NoValue
 SPECIAL_EXPONENTS = frozenset((-2, -1, 0, 0.5, 1, 2, 3, 4))  # worth a trace each: they need no pow
 
@@ -113,37 +106,13 @@ def call(
     if ufunc is np.power:
         node = _power(args[0], inputs[1], args[1], result, shape, on_scalars)
     else:
-        op = ops.of(ufunc)
-        if ufunc in _ON_SCALARS and types[0].kind == "c" and (on_scalars or _leaves_its_loop(ufunc, args, out, types)):
-            op, copies = _ON_SCALARS[ufunc]
-            args, types = args * copies, types * copies
-        node = graph.map(op, result, *(node_of(x, t, shape) for x, t in zip(args, types)))
+        op, copies = complexes.op_for(ufunc, args, out, types[0], on_scalars)
+        node = graph.map(op, result, *[node_of(x, t, shape) for x, t in zip(args, types)] * copies)
     if mask:
         if out is None or mask[0].dtype != BOOL or out.dtype != result or (ufunc is np.power and kind(result) == "i"):
             abandon("`where` is compiled only as a bool array, with an `out` of the result's dtype")
         node = graph.map(ops.WHERE, result, node_of(mask[0], BOOL, shape), node, out.node)
     return deliver(node, order, out, "unsafe")
-
-
-def _leaves_its_loop(ufunc: np.ufunc, args: list[Any], out: Any, types: list[DType]) -> bool:
-    """Whether NumPy takes complex elements one at a time: in a product in place of just one, or in a reversed row."""
-    arrays = [x for x in (*args, out) if type(x) is Tracer]
-    if type(out) is Tracer and set(out.dims) <= {1}:
-        return any(x is out for x in args) and _rounds_as_scalars(ufunc, types[0], in_place=True)
-    rows = [x for x in arrays if set(x.dims) - {1}]
-    if any(set(x.dims[:-1]) - {1} for x in rows) or not _rounds_as_scalars(ufunc, types[0], in_place=False):
-        return False
-    backwards = [not current().guards.decide(at_least(x.steps[-1], 0)) for x in rows if x.dtype.char in types[0].char]
-    return any(backwards) and not (out is not None and all(backwards))  # then NumPy walks them all from the other end
-
-
-@cache
-def _rounds_as_scalars(ufunc: np.ufunc, dtype: DType, in_place: bool) -> bool:
-    z, (op, copies) = np.exp(np.arange(64) * (0.1 + 1j)).astype(dtype)[::-1], _ON_SCALARS[ufunc]
-    want = op.function(*[z] * ufunc.nin * copies)
-    if in_place:
-        return all(ufunc(*[x] * ufunc.nin, out=x)[0] == y for x, y in zip(z.copy()[:, None], want))
-    return np.array_equal(ufunc(*[z] * ufunc.nin), want)
 
 
 def _comparable(a: Any, b: Any) -> list[Any]:
@@ -165,8 +134,8 @@ def _power(base: Any, given: Any, exponent: Any, dtype: DType, shape: Any, exact
     x, y = node_of(base, dtype, shape), node_of(exponent, dtype, shape)
     if is_scalar(given) and not isinstance(given, Number) and given == 0.5 and not exact and _takes_roots(dtype):
         return graph.map(ops.of(np.sqrt), dtype, x)
-    if kind(dtype) == "c" and type(given) in (int, float) and 0 < given < 100 and given % 1 == 0:  # as NumPy does
-        return _multiplied(x, int(given))
+    if kind(dtype) == "c":
+        return complexes.power(x, y, given)
     if kind(dtype) == "i" and 0 not in shape:
         if is_scalar(given):
             if given < 0:
@@ -174,13 +143,6 @@ def _power(base: Any, given: Any, exponent: Any, dtype: DType, shape: Any, exact
         elif kind(exponent.dtype) == "i":
             raise_if(exponent < 0, _negative_power)
     return graph.map(ops.of(np.power), dtype, x, y)
-
-
-def _multiplied(x: Node, count: int) -> Node:
-    """By repeated squaring, from the lowest bit of the count."""
-    times = partial(current().graph.map, ops.SCALAR_MULTIPLY, x.dtype)
-    squares = accumulate(range(count.bit_length() - 1), lambda square, _: times(square, square), initial=x)
-    return reduce(times, (square for bit, square in enumerate(squares) if count >> bit & 1))
 
 
 def _negative_power() -> Exception:
