@@ -4,12 +4,14 @@ BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install -q --no-compile
 PYTEST := $(BIN)/python -m pytest -q -n auto --dist worksteal
 ISA_TESTS ?= tests/kernels tests/matmul tests/gguf/test_quantized_tensors.py
+WINDOWS_TESTS ?= tests/deployment/test_main_jobs.py tests/programs/test_complex.py
+NEWEST_TESTS ?= $(addprefix tests/programs/test_,capture.py stand_ins.py random_python.py policy.py) tests/core/test_jit.py
 ARM_TESTS ?= tests/deployment/test_main_jobs.py
 
 # With it, every fresh interpreter would compile our sources again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo llama test test-all test-cuda test-isa test-arm test-install lint
+.PHONY: demo llama test test-all test-cuda test-isa test-arm test-windows test-newest test-install lint
 
 demo: .venv/base
 	$(BIN)/stridewise bench
@@ -43,6 +45,14 @@ test-arm: .venv/arm/python
 	QEMU_CPU=neoverse-n1 $< -m pytest -q $(ARM_TESTS)
 	QEMU_CPU=cortex-a53 $< -m pytest -q $(ARM_TESTS) -k int8
 
+# In a Python for Windows, under wine.
+test-windows: .venv/windows/python
+	$< -m pytest -q $(WINDOWS_TESTS)
+
+# The front end reads bytecode and rewrites source, which change with each Python.
+test-newest: .venv/newest/ready
+	$(<D)/bin/python -m pytest -q $(NEWEST_TESTS)
+
 test-install:
 	tools/check_install.sh 3.11 lowest
 	tools/check_install.sh 3.13 numba
@@ -68,6 +78,15 @@ lint: .venv/lint .venv/test
 
 .venv/arm/python: tools/arm_python.sh
 	$< $(@D)
+
+.venv/windows/python: tools/windows_python.sh
+	rm -rf $(@D)
+	$< $(@D)
+
+.venv/newest/ready: pyproject.toml
+	micromamba create --quiet --yes --prefix $(abspath $(@D)) --channel conda-forge python=3.14 pip
+	$(@D)/bin/python -m pip install -q --no-compile -e . pytest hypothesis scipy
+	touch $@
 
 .venv/%: .venv/base
 	$(INSTALL) -e '.[$*]'

@@ -20,7 +20,7 @@ else
 fi
 pip=(env/bin/python -m pip -q --disable-pip-version-check)
 if [ "$2" = lowest ]; then
-    beside=$(sed -n 's/^dependencies = \[\(.*\)\]/\1/p' "$project/pyproject.toml" | tr -d '",' | sed 's/>=/==/g')
+    beside=$(sed -n '/^dependencies = /,/^]/s/^ *"\(.*\)>=\([0-9.]*\).*/\1==\2/p' "$project/pyproject.toml")
 else
     beside=$2
 fi

@@ -14,9 +14,10 @@ python3 -m pip install -q --no-compile --target "$folder/env/Lib/site-packages" 
 
 # Windows' own C library, which conda-forge ships, has other maths than wine's.
 cat > "$folder/python" <<END
-#!/bin/sh
+#!/bin/bash
+set -o pipefail
 export WINEPREFIX="$folder/prefix" WINEDEBUG=-all WINEDLLOVERRIDES='mscoree,mshtml=;winedbg.exe=d;ucrtbase=n,b'
 export WINEPATH='Z:$folder/env;Z:$folder/env/Library/bin' PYTHONPATH='Z:$project/src' PYTHONUTF8=1
-exec wine "$folder/env/python.exe" "\$@"
+wine "$folder/env/python.exe" "\$@" </dev/null 2>&1 | cat  # it can't start with a file as its output
 END
 chmod +x "$folder/python"

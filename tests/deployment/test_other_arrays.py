@@ -233,3 +233,18 @@ def test_numba_and_stridewise_share_one_llvm():
     theirs, ours = numba.njit(scale), sw.jit(scale, strict=True)
     for y in x, x[::2].astype(np.int32):
         assert_same(ours(theirs(y, 2.0, 1)), scale(scale(y, shift=1)))
+
+
+def test_autograd_notices_a_write_to_a_tensor():
+    torch = pytest.importorskip("torch")
+
+    @sw.jit(strict=True)
+    def double(x):
+        x *= 2
+
+    for _ in range(2):
+        weights, saved = torch.ones(3, requires_grad=True), torch.ones(3)
+        loss = (weights * saved).sum()
+        double(saved)
+        with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+            loss.backward()

@@ -55,9 +55,19 @@ def test_infinities_and_nans_are_numpys(function, dtype):
         np.testing.assert_allclose(part(got)[signed], part(want)[signed], rtol=1e-6)
 
 
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_whole_powers_are_products(dtype):
+    def f(z, n):
+        return z**n, z**-2, z**0
+
+    z = np.append(numbers([0.3, -1.7, 2.9, np.inf], dtype), dtype(0))
+    for n in (-7, 5):
+        judge(f, z, n)
+
+
 def test_a_complex128_power_is_numpys_to_the_bit():
     def f(z, w):
-        return -(z**w), z**-3, z**7.7
+        return -(z**w), z**7.7
 
     z, w = np.meshgrid(numbers([0, 1, -0.3, 2.5, 1e30], complex), numbers([0, 2, -1, 0.5, -2.7], complex))
     compiled = sw.jit(f)

@@ -87,7 +87,7 @@ b = np.where(a > 1, np.nan, a); r = np.nansum(b, 0), np.nanmean(b), np.nanstd(b)
 np.linalg.matrix_power(a[:3, :3], 5), np.linalg.multi_dot([a, a.T, a]), np.logspace(0, v[0], len(v)), np.sinc(a)
 z * z[0], z / z[0], z**2, z**5, abs(z), np.exp(z), np.angle(z), z.sum(0), z.mean(), z.var(1), np.linalg.norm(z)
 y = z.astype(np.complex64); y[a > 0] = y[a > 0] ** 2 + 0.25j; r = y, y @ y.T
-m = a[:, 0] > 0; a[m] -= a[m].mean(1, keepdims=True); r = (a[m] ** 2).sum(-1).sum(), z**2.0, z**0.3, 2**z
+m = a[:, 0] > 0; a[m] -= a[m].mean(1, keepdims=True); r = (a[m] ** 2).sum(-1).sum(), z**2.0, z**-3, z.astype("F") ** 0.3
 a * (math.exp(v[0]) + math.log(v @ v))
 scipy.special.softmax(a, 1), scipy.special.log_softmax(a), scipy.special.logsumexp(a, 0)
 """

@@ -12,11 +12,12 @@ from typing import Any
 
 import numpy as np
 
+from stridewise.frontends.numpy.numbers import derive, fixed
 from stridewise.frontends.numpy.trace import abandon, current
 from stridewise.frontends.numpy.tracer import Tracer
 from stridewise.graph import ops
 from stridewise.graph.nodes import Node, Op
-from stridewise.layout.dtypes import DType
+from stridewise.layout.dtypes import BOOL, DType
 from stridewise.symbolic.guards import at_least
 
 # With the times that the operands are repeated.
@@ -38,12 +39,27 @@ def op_for(ufunc: np.ufunc, args: list[Any], out: Any, dtype: DType, on_scalars:
 
 def power(x: Node, y: Node, exponent: Any) -> Node:
     """In ``exp(y * log(x))`` the logarithm's last bit is magnified, and for complex128 nothing wider absorbs it."""
-    graph = current().graph
-    if type(exponent) in (int, float) and 0 < exponent < 100 and exponent % 1 == 0:  # NumPy squares repeatedly
-        count, times = int(exponent), partial(graph.map, ops.SCALAR_MULTIPLY, x.dtype)
-        squares = accumulate(range(count.bit_length() - 1), lambda square, _: times(square, square), initial=x)
-        return reduce(times, (square for bit, square in enumerate(squares) if count >> bit & 1))
-    return graph.map(_in_numpy(np.power) if x.dtype.itemsize > 8 else ops.of(np.power), x.dtype, x, y)
+    if isinstance(exponent, int | float) and derive(_is_small_and_whole, exponent):
+        return _multiplied(x, int(fixed(exponent)))
+    return current().graph.map(_in_numpy(np.power) if x.dtype.itemsize > 8 else ops.of(np.power), x.dtype, x, y)
+
+
+def _is_small_and_whole(exponent: float) -> bool:
+    return bool(-100 < exponent < 100 and exponent % 1 == 0)
+
+
+def _multiplied(x: Node, count: int) -> Node:
+    """By repeated squaring, as NumPy does. Beyond a cube it starts from 1, which an infinite part turns to NaN."""
+    graph, size = current().graph, abs(count)
+    times, number = partial(graph.map, ops.SCALAR_MULTIPLY, x.dtype), partial(graph.const, dtype=x.dtype, shape=x.shape)
+    squares = accumulate(range(size.bit_length() - 1), lambda square, _: times(square, square), initial=x)
+    factors = [square for bit, square in enumerate(squares) if size >> bit & 1]
+    product = reduce(times, factors if 0 < count <= 3 else [number(1), *factors])
+    if count >= 0:
+        return product
+    inverse = graph.map(ops.of(np.divide), x.dtype, number(1), product)
+    is_zero = graph.map(ops.of(np.equal), BOOL, x, number(0))
+    return graph.map(ops.WHERE, x.dtype, is_zero, number(complex(np.nan, np.nan)), inverse)
 
 
 @cache

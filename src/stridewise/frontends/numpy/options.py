@@ -71,9 +71,9 @@ def _signature(original: Any, implementation: Any) -> inspect.Signature:
     """Before NumPy 2.4 its C functions have none, and SciPy's are known only by name. Then ours has to do."""
     function: Any = getattr(np.ndarray, original, None) if isinstance(original, str) else original
     try:
-        return inspect.signature(function)
+        return inspect.signature(implementation if original is np.arange else function)  # it takes more than it says
     except (TypeError, ValueError):
-        return inspect.signature(implementation)
+        return inspect.signature(implementation, follow_wrapped=False)
 
 
 def vetted(original: Any, implementation: Callable[P, R]) -> Callable[P, R]:

@@ -14,6 +14,7 @@ from stridewise.frontends.numpy.functions.pointwise import where
 from stridewise.frontends.numpy.functions.shapes import broadcast_to, moveaxis, stack
 from stridewise.frontends.numpy.numbers import as_size, derive, is_scalar, of_size
 from stridewise.frontends.numpy.operands import broadcast_shapes, lift, sample, shape_of
+from stridewise.frontends.numpy.options import require_usual
 from stridewise.frontends.numpy.strides import named_order
 from stridewise.frontends.numpy.trace import abandon, current, implements
 from stridewise.frontends.numpy.tracer import Tracer
@@ -31,7 +32,14 @@ def _is_int(x: Any) -> bool:
 
 
 @implements(np.arange)
-def arange(start: Any, /, stop: Any = None, step: Any = None, dtype: Any = None) -> Any:
+def _arange(*args: Any, **options: Any) -> Any:
+    require_usual({"dtype": args[3]} if len(args) > 3 else {}, {})
+    if not args and options.get("stop") is None:
+        raise TypeError("arange() requires stop to be specified.")
+    return arange(*args, **options)
+
+
+def arange(start: Any = 0, stop: Any = None, step: Any = None, dtype: Any = None) -> Any:
     given = (0, start) if stop is None else (start, stop)
     start, stop, step = (x if is_scalar(x) else lift(x).concrete() for x in (*given, 1 if step is None else step))
     if any(isinstance(x, np.unsignedinteger) for x in (start, stop, step)):
