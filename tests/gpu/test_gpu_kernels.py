@@ -99,6 +99,7 @@ def test_the_slow_paths_need_no_c_library(dtype):
     ("shape", "axes", "dtype", "tile"),
     [
         ((70, 45), (1, 0), "f8", "32 x 32"),
+        ((130, 50), (1, 0), "i2", "64 x 64"),
         ((3, 33, 5, 65), (2, 0, 3, 1), "f2", "32 x 32"),
         ((2, 500, 3), (0, 2, 1), "u1", "4 x 256"),
         ((3, 700), (1, 0), "c8", "256 x 4"),
@@ -106,6 +107,13 @@ def test_the_slow_paths_need_no_c_library(dtype):
 )
 def test_transposes(shape, axes, dtype, tile):
     check(lambda x: np.ascontiguousarray(x + x), whole(*shape, dtype=dtype).transpose(axes), reaches=f"tiles of {tile}")
+
+
+def test_a_stencil_goes_in_tiles_also_in_place():
+    def f(u, total):
+        total += u[:-2, 1:-1] - u[2:, 1:-1] * u[1:-1, 2:]
+
+    check(f, floats(37, 150), floats(35, 148), reaches="tiles of 32 x 128")
 
 
 # Folds
@@ -142,7 +150,7 @@ def test_a_sum_has_the_same_bits_at_any_address():
 
 @pytest.mark.parametrize(
     ("shape", "axis"),
-    [((40, 24), 1), ((9, 301), 1), ((5, 3000), 1), ((1003,), 0), ((101, 40), 0), ((4, 6, 10), (1, 2))],
+    [((40, 24), 1), ((9, 301), 1), ((5, 3000), 1), ((1003,), 0), ((101, 40), 0), ((400, 256), 0), ((4, 6, 10), (1, 2))],
 )
 def test_a_normalisation_is_one_kernel_that_keeps_its_row(shape, axis):
     check(softmax, floats(*shape), axis, reaches="(?s)1 step.*kept in shared memory", rtol=1e-6)
@@ -198,7 +206,7 @@ def test_scatters_keep_their_order(count, rest):
         np.add.at(counts, ids, 1)
 
     targets = floats(90, *rest), floats(90, *rest), whole(90, *rest)
-    check(f, *targets, whole(count, high=90), floats(count, *rest), reaches="scatter")
+    check(f, *targets, whole(count, high=90), floats(count, *rest), reaches="by owner" if count > 40 else "one warp")
 
 
 def test_a_scatter_of_folds():
@@ -216,6 +224,7 @@ def test_products_of_every_real_dtype(dtype):
     high = 100 if np.dtype(dtype).kind in "iu" else 2
     a, b = whole(67, 19, dtype=dtype, high=high), whole(19, 70, dtype=dtype, high=high)
     check(lambda a, b: a @ b, a, b, reaches="tiles of 64 x 64")
+    check(lambda a, b: a[:3] @ a.T, a, b, reaches="folds")
     check(lambda a, b: a @ b[:, 0], a, b, reaches="folds")
 
 

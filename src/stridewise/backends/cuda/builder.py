@@ -14,6 +14,7 @@ from stridewise.layout.dtypes import BOOL, I32, I64, U32, DType, integer
 from stridewise.symbolic.sizes import Size
 
 WARP = 32
+SECTOR = 32  # bytes, the least that memory moves
 THREADS = 256  # in every block
 SHARED_LIMIT = 48 << 10  # bytes for a block, on any GPU and with no opting in
 
@@ -26,11 +27,13 @@ class KernelBuilder(Builder):
         self.module.add(self)
         self.module.declare("shared", f"@shared = external addrspace(3) global [0 x i8], align {WIDEST}")
         self._parameters: set[int] = set()
+        self.wants_registers = False  # or else the assembler may spill, to fit more blocks on a multiprocessor
         self.thread, self.block = (self._special(name) for name in ("tid.x", "ctaid.x"))
 
     def head(self) -> str:
         parameters = f"ptr byval([{max(self._parameters) + 1} x i64]) align 8 %parameters"
-        return f'define ptx_kernel void @{self.name}({parameters}) convergent nounwind "nvvm.maxntid"="{THREADS}"'
+        bounds = f'"nvvm.maxntid"="{THREADS}"' + ' "nvvm.minctasm"="1"' * self.wants_registers
+        return f"define ptx_kernel void @{self.name}({parameters}) convergent nounwind {bounds}"
 
     def _special(self, register: str) -> Vec:
         return self.call(f"llvm.nvvm.read.ptx.sreg.{register}", returns=U32).to(I64)

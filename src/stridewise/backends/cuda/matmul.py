@@ -7,15 +7,14 @@ counted through as one, so a convolution is a product too.
 from __future__ import annotations
 
 import itertools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from stridewise.backends.cuda.alignment import Aligned, Alignment
 from stridewise.backends.cuda.builder import THREADS, KernelBuilder, ceil_divided, divided
 from stridewise.backends.cuda.job import Job
 from stridewise.backends.cuda.terms import Lanes, Point, TermEmitter, unpacked
-from stridewise.backends.cuda.transpose import is_dense
-from stridewise.backends.cuda.tuning import WIDEST
+from stridewise.backends.cuda.tuning import WIDEST, is_dense
 from stridewise.backends.parameters import Parameters
 from stridewise.codegen import Var, Vec, fma, minimum, where
 from stridewise.codegen.convert import cast
@@ -67,6 +66,7 @@ class Tiled:
 
     def emit(self, k: KernelBuilder) -> None:
         terms, [(number, fold)] = TermEmitter(k, self.kernel, self.aligned), self.kernel.folds.items()
+        k.wants_registers = True
         height, width = (terms.count(factor.loops, Point()) for factor in (self.a, self.b))
         rest, left = divided(k.block, ceil_divided(width, self.side))
         rest, top = divided(rest, ceil_divided(height, self.side))
@@ -131,13 +131,12 @@ def _shift(sums: list[list[Var]]) -> None:
             a.value = b.value
 
 
-def factors(kernel: Kernel, guards: Guards) -> tuple[Factor, Factor] | None:
-    """A and B, if the kernel is a product that is worth tiling. B has the loop that is fastest in the result."""
+def _factors(kernel: Kernel) -> tuple[Factor, ...]:
     match list(kernel.folds.values()):
         case [fold] if fold.op == "dot" and fold.loops and len(fold.args) == 2:
             left, right = fold.args
         case _:
-            return None
+            return ()
 
     def factor(term: int, other: int) -> Factor:
         own = kernel.free[term] - kernel.free[other] - {kernel.chunks and kernel.chunks.outer}
@@ -145,9 +144,27 @@ def factors(kernel: Kernel, guards: Guards) -> tuple[Factor, Factor] | None:
         along_depth = any(is_dense(x.at.stride(fold.loops[-1]), x.stored.itemsize) for x in loads)
         return Factor(term, tuple(loop for loop in kernel.loops if loop in own), along_depth)
 
-    a, b = factor(left, right), factor(right, left)
-    if not all(guards.decide(at_least(kernel.volume(each.loops), THIN)) for each in (a, b)):
+    return factor(left, right), factor(right, left)
+
+
+def _is_thin(kernel: Kernel, factor: Factor, guards: Guards) -> bool:
+    return not guards.decide(at_least(kernel.volume(factor.loops), THIN))
+
+
+def with_thin_loops_last(kernel: Kernel, guards: Guards) -> Kernel:
+    """In ``x @ w.T`` with a few rows in `x`, the warps of a block then share a row of `w`, and so fetch it once."""
+    found = _factors(kernel)
+    thin = [factor.loops for factor in found if _is_thin(kernel, factor, guards)]
+    if len(thin) != 1 or not all(factor.along_depth for factor in found):
+        return kernel
+    return replace(kernel, loops=tuple(sorted(kernel.loops, key=thin[0].__contains__)))
+
+
+def factors(kernel: Kernel, guards: Guards) -> tuple[Factor, Factor] | None:
+    """A and B, if the kernel is a product that is worth tiling. B has the loop that is fastest in the result."""
+    if not (found := _factors(kernel)) or any(_is_thin(kernel, factor, guards) for factor in found):
         return None
+    a, b = found
     return (a, b) if kernel.loops.index(a.loops[-1]) < kernel.loops.index(b.loops[-1]) else (b, a)
 
 

@@ -14,12 +14,11 @@ from typing import NamedTuple
 
 from stridewise.backends import folds
 from stridewise.backends.cuda.alignment import Aligned, Alignment
-from stridewise.backends.cuda.builder import SHARED_LIMIT, THREADS, WARP, KernelBuilder, divided
+from stridewise.backends.cuda.builder import SECTOR, SHARED_LIMIT, THREADS, WARP, KernelBuilder, divided
 from stridewise.backends.cuda.job import Job
 from stridewise.backends.cuda.teams import ALONE, Team
 from stridewise.backends.cuda.terms import Lanes, Point, TermEmitter, packed, unpacked
-from stridewise.backends.cuda.transpose import is_dense
-from stridewise.backends.cuda.tuning import BLOCKS, WIDEST, most_lanes
+from stridewise.backends.cuda.tuning import BLOCKS, WIDEST, is_dense, most_lanes
 from stridewise.backends.parameters import Parameters
 from stridewise.codegen import Vec, minimum, where
 from stridewise.codegen.convert import carrier, encode
@@ -221,7 +220,12 @@ def _team(kernel: Kernel, passes: Sequence[Pass], guards: Guards) -> Team:
     if lies_across(kernel, passes):
         if scans or (len(passes) <= 2 and reaches(rows, BLOCKS * THREADS)):
             return ALONE
-        return Team(8 if reaches(kernel.extents[kernel.parallel[-1]], 16) else 64, across=True)
+        if not reaches(kernel.extents[kernel.parallel[-1]], 16):
+            return Team(64, across=True)
+        # Columns that are passed over again must fit in shared memory. The fewest that fill a sector may still do so.
+        itemsize = max(item.stored.itemsize for item in kernel.accesses())
+        is_tall = len(passes) > 2 and reaches(length * itemsize * WARP, SHARED_LIMIT - (4 << 10))
+        return Team(max(THREADS * itemsize // SECTOR, 8) if is_tall else 8, across=True)
     if not (scans or reaches(length, 128)):
         return Team(8)
     is_long = not scans and reaches(length, 512) and (reaches(length, 1025) or not reaches(rows, BLOCKS))

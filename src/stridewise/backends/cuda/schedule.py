@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from stridewise.backends.cuda import matmul, pointwise, rows, scatter, transpose
+from stridewise.backends.cuda import matmul, pointwise, rows, scatter, tiles
 from stridewise.backends.cuda.alignment import Alignment
 from stridewise.backends.cuda.builder import WARP
 from stridewise.backends.cuda.job import Job
@@ -24,8 +24,8 @@ TILE = 64 * 64  # results of a product that one block computes
 
 def arrange(kernel: Kernel, split: tuple[int, ...], guards: Guards) -> tuple[list[Kernel], list[Buffer]]:
     if scatter.is_scatter(kernel):
-        return scatter.staged(kernel) if any(map(kernel.opens_loops, kernel.folds)) else ([kernel], [])
-    kernel = merge(kernel)
+        return scatter.arrange(kernel, guards)
+    kernel = matmul.with_thin_loops_last(merge(kernel), guards)
     if kernel.loops and matmul.factors(kernel, guards):
         per_block = TILE
     else:
@@ -54,5 +54,4 @@ def _job(kernel: Kernel, alignment: Alignment, guards: Guards, static: bool) -> 
     if any(map(kernel.opens_loops, kernel.folds)):
         product = matmul.schedule(kernel, alignment, guards, parameters)
         return product or rows.schedule(kernel, alignment, guards, parameters)
-    tiles = transpose.schedule(kernel, alignment, guards, parameters)
-    return tiles or pointwise.schedule(kernel, alignment, parameters)
+    return tiles.schedule(kernel, alignment, guards, parameters) or pointwise.schedule(kernel, alignment, parameters)

@@ -1,8 +1,9 @@
 """Sizes that follow from the shape of a GPU, and that several passes must agree on. None has been tuned on one."""
 
 from stridewise.codegen import ops
-from stridewise.loopir.kernel import Apply, Kernel
+from stridewise.loopir.kernel import SHORT, Apply, Kernel
 from stridewise.planner.device import Tuning
+from stridewise.symbolic.sizes import Size
 
 WIDEST = 16  # bytes that a thread loads or stores at once
 BLOCKS = 1024  # that fill a large GPU: eight for each of its multiprocessors
@@ -16,8 +17,8 @@ TUNING = Tuning(
     few_rows=128,
     few_columns=1 << 15,
     kept_row=11 << 10,  # float32 elements that fit in shared memory
-    kept_column=352,  # the same, for 32 columns side by side
-    cached=1 << 20,
+    kept_column=1408,  # the same, for the eight columns of a sector side by side
+    cached=1 << 62,  # whole sectors are read as fast in any order
 )
 
 
@@ -26,3 +27,8 @@ def most_lanes(kernel: Kernel, itemsize: int) -> int:
     applied = [term for term in kernel.terms if isinstance(term, Apply)]
     cost = len(kernel.terms) + sum(ops.cost(term.op, kernel.terms[term.args[0]].dtype) for term in applied)
     return min(WIDEST // itemsize, 1 << max(MOST_CODE // cost, 1).bit_length() - 1)
+
+
+def is_dense(stride: Size, itemsize: int) -> bool:
+    """Whether neighbours along a loop share sectors. Such small steps are part of a layout's class."""
+    return isinstance(stride, int) and 0 < abs(stride) <= SHORT * itemsize
