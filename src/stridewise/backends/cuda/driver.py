@@ -106,6 +106,12 @@ class Device:
             call("cuEventRecord", event, STREAM)
             call("cuCtxWaitEvent", self._context, event)
 
+    def catch_up(self) -> None:
+        """Order our later work after all that any stream has been given. The host does not wait."""
+        with self._event() as event:
+            call("cuCtxRecordEvent", self._context, event)
+            call("cuStreamWaitEvent", STREAM, event, 0)
+
     # Memory
 
     def allocate(self, nbytes: int) -> int:
@@ -120,9 +126,8 @@ class Device:
 
     def _reclaim(self, address: int) -> None:
         """Of memory that another library has had, and that its streams may still be reading."""
-        with suppress(Error), self.current(), self._event() as event:  # a broken context is the next call's to report
-            call("cuCtxRecordEvent", self._context, event)
-            call("cuStreamWaitEvent", STREAM, event, 0)
+        with suppress(Error), self.current():  # a broken context is the next call's to report
+            self.catch_up()
             self.free(address)
 
     def upload(self, address: int, source: int, nbytes: int) -> None:

@@ -95,7 +95,7 @@ class Execution:
     copied: list[Region] = field(default_factory=list)
     literals: list[Region] = field(default_factory=list)
     steps: list[Launch | HostCall] = field(default_factory=list)
-    _resident: dict[tuple[Device, int], tuple[int, list[Allocation]]] = field(default_factory=dict)
+    _resident: dict[tuple[Device, int], tuple[int, Allocation]] = field(default_factory=dict)
 
     def __call__(self, table: bytes, *inputs: Any) -> tuple[Any, ...]:
         device, words = transfers.device_of(inputs[: self.on_gpu]), array.array("q", table)
@@ -142,14 +142,8 @@ class Execution:
     def _literal(self, device: Device, literal: Any) -> int:
         """It is copied once, and stays for as long as the plan does."""
         if (device, id(literal)) not in self._resident:
-            kept: list[Allocation] = []
-
-            def lasting(nbytes: int) -> int:
-                kept.append(Allocation(device, nbytes))
-                return kept[-1].address
-
-            self._resident.setdefault((device, id(literal)), (transfers.upload(device, [literal], lasting), kept))
-        return self._resident[device, id(literal)][0]
+            self._resident.setdefault((device, id(literal)), transfers.resident(device, literal))
+        return self._resident[device, id(literal)][0] - address_of(literal)
 
 
 def _copy_bits(target: Any, source: Any) -> None:

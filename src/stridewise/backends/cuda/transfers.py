@@ -41,6 +41,13 @@ def upload(device: Device, arrays: Sequence[Any], allocate: Callable[[int], int]
     return start - low
 
 
+def resident(device: Device, array: Any) -> tuple[int, Allocation]:
+    """The address of a copy of an ndarray, and what keeps it."""
+    low, high = span([array])
+    memory = Allocation(device, high - low + WIDEST)
+    return address_of(array) + upload(device, [array], lambda _: memory.address), memory
+
+
 class HostCopy:
     """Of the memory under some arrays on a device."""
 

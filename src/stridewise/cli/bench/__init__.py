@@ -36,16 +36,24 @@ def main(argv: Sequence[str]) -> int:
     parser.add_argument("--contenders", help=f"some of {','.join(CONTENDERS)} (default: all that are installed)")
     parser.add_argument("--seconds", type=float, default=0.1, help="time each cell this long (default: 0.1)")
     parser.add_argument("--svg", type=Path, metavar="FILE", help="also draw the speed-ups there")
+    parser.add_argument(
+        "--backend", choices=("cpu", "cuda"), default="cpu", help="cuda's peers are cupy, jax and torch"
+    )
     options = parser.parse_args(argv)
+    if options.svg and options.backend == "cuda":
+        parser.error("--svg draws only the cpu back end's figures")
 
     if unknown := [name for name in options.select if name not in (*WORKLOADS, *groups)]:
         raise Error(f"no workload or group is called {unknown[0]!r}; the groups are {', '.join(groups)}")
     selected = {*options.select} or {*groups} - {"held_out"}
     names = [name for name, workload in WORKLOADS.items() if {name, workload.group} & selected]
-    installed = [name for name in CONTENDERS if importlib.util.find_spec(name)]
+    cuda = importlib.import_module(f"{__name__}.cuda") if options.backend == "cuda" else None
+    installed = [name for name in (cuda.CONTENDERS if cuda else CONTENDERS) if importlib.util.find_spec(name)]
     wanted = [name.strip().lower() for name in options.contenders.split(",")] if options.contenders else installed
     if missing := [name for name in wanted if name not in installed]:
         raise Error(f"{missing[0]!r} is not an installed contender; those are {', '.join(installed)}")
+    if cuda:
+        return int(cuda.run(names, wanted, options.seconds))
 
     machine = f"{stridewise.get_num_threads()} threads, {host().name}"
     results: dict[str, dict[str, Cell]] = {name: {} for name in installed if name in (*wanted, "numpy", "stridewise")}
