@@ -48,7 +48,12 @@ def with_scalar(names, scalar):
     return lambda x: each(names)(x, scalar)
 
 
-attention = aten._scaled_dot_product_flash_attention_for_cpu
+def attention(q, k, v, is_causal=False, **options):
+    result, sums = aten._scaled_dot_product_flash_attention_for_cpu(q, k, v, 0.0, is_causal, **options)
+    backward = aten._scaled_dot_product_flash_attention_for_cpu_backward
+    return result, sums, backward(q.flip(3), q, k, v, result, sums, 0.0, is_causal, **options)
+
+
 COMPARISONS = "eq ne lt le gt ge"
 CASES = {
     "exponentials": (each("exp exp2 expm1 log log2 log10 log1p sigmoid silu erf"), special(3, 11)),
@@ -177,7 +182,7 @@ CASES = {
     ),
     "attention": (
         lambda q, k, mask: [
-            attention(q.contiguous(), *[k.contiguous()] * 2, **options)
+            attention(q.contiguous(), k, k.flip(2), **options)
             for options in ({"is_causal": True}, {"attn_mask": mask, "scale": 0.3})
         ],
         floats(2, 4, 5, 9),
@@ -193,6 +198,14 @@ CASES = {
         ],
         floats(2, 4, 7, 9),
         floats(6, 4, 3, 2),
+    ),
+    "channels last": (
+        lambda _, x, w: [
+            *(F.conv2d(x, w, w[:, 0, 0, 0], 2, 1, groups=2), F.conv2d(x, w[:4, :1], padding=1, groups=4)),
+            *(F.max_pool2d(x, 3, 2, 1), F.avg_pool2d(x, 3, 1, 1)),
+        ],
+        floats(),
+        *(x.to(memory_format=torch.channels_last) for x in (floats(2, 4, 7, 9), floats(6, 2, 3, 2))),
     ),
     "max pools": (
         lambda x: [

@@ -124,6 +124,8 @@ class Packer:
         """The block that starts there, of a factor that is a plain load. Its lines run as its memory does."""
         load, axis = self._product.plain_load(self._factor), self._factor.axis
         assert load is not None
+        for loop in self._depth.loops[:-1]:  # the factor is unbroken, so the inner loop's stride reaches every word
+            scope = scope.at(loop, self._k.const(0))
         address = self._terms.address(load.at, scope.at(axis.inner, outer).at(self._depth.inner, word))
         pitch = self._terms.step(load.at, axis.inner if self._factor.along_depth else self._depth.inner)
         return Packed(address, self._k.int64(pitch))

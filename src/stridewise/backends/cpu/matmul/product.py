@@ -7,17 +7,19 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import reduce
+from itertools import pairwise
 from typing import NamedTuple
 
 from stridewise.backends.cpu.job import Frame
 from stridewise.backends.cpu.loops.terms import Scope
+from stridewise.backends.cpu.loops.transpose import SIDE
 from stridewise.backends.cpu.matmul.arithmetic import Arithmetic
 from stridewise.codegen import Vec, minimum, where
 from stridewise.codegen.target import Target
 from stridewise.layout.dtypes import holds_every, kind
-from stridewise.loopir.kernel import Apply, Decode, Index, Kernel, Load, Term, with_args
+from stridewise.loopir.kernel import SHORT, Apply, Decode, Index, Kernel, Load, Term, with_args
 from stridewise.symbolic import sizes
-from stridewise.symbolic.guards import Guards
+from stridewise.symbolic.guards import Guards, at_least, known
 from stridewise.symbolic.sizes import Shape, Size
 
 Range = tuple[Vec, Vec]
@@ -94,6 +96,7 @@ class Factor:
     term: int
     axis: Axis
     along_depth: bool  # whether its memory runs along K
+    unbroken: bool  # and whether it then runs on through all of K's loops, as a convolution's weights do
 
 
 @dataclass(frozen=True)
@@ -125,7 +128,12 @@ class Product:
 
         def factor(term: int, loops: list[int]) -> Factor:
             axis = Axis.of(kernel, loops)
-            return Factor(term, axis, not loops or pace(depth.inner, [term]) <= pace(axis.inner, [term]))
+            along, across = pace(depth.inner, [term]), pace(axis.inner, [term])
+            unbroken = len(depth.loops) == 1 or _is_unbroken(kernel, term, depth.loops)
+            # A 3 x 3 window of a channels-first image has runs of three along K, too short for vectors.
+            is_ragged = not unbroken and known(at_least(SIDE - 1, depth.extents[-1])) and across <= SHORT * along
+            along_depth = not loops or (along <= across and not is_ragged)
+            return Factor(term, axis, along_depth, along_depth and unbroken)
 
         left, right = (kernel.terms[term].dtype for term in terms)
         arithmetic = Arithmetic.of(fold.dtype, left, right, target)
@@ -150,7 +158,9 @@ class Product:
     def plain_load(self, factor: Factor) -> Load | None:
         """The factor's load, if its words are in memory just as they are wanted."""
         load, total = self.kernel.terms[factor.term], self.arithmetic.total
-        if not isinstance(load, Load) or load.args or load.stored != total or len(self.depth.loops) > 1:
+        if not isinstance(load, Load) or load.args or load.stored != total:
+            return None
+        if len(self.depth.loops) > 1 and not factor.unbroken:
             return None
         fastest = self.depth.inner if factor.along_depth else factor.axis.inner
         return load if load.at.stride(fastest) == total.itemsize else None
@@ -180,6 +190,13 @@ class Product:
 
         a, b = (replace(factor, axis=axis(factor.axis)) for factor in (self.a, self.b))
         return Product(kernel, self.arithmetic, axis(self.batch), a, b, axis(self.depth))
+
+
+def _is_unbroken(kernel: Kernel, number: int, loops: tuple[int, ...]) -> bool:
+    load = kernel.terms[number]
+    if not isinstance(load, Load) or kernel.chunks:
+        return False
+    return all(load.at.stride(a) == load.at.stride(b) * kernel.extents[b] for a, b in pairwise(loops))
 
 
 def _narrowest(kernel: Kernel, number: int) -> int:

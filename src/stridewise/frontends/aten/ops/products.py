@@ -2,11 +2,16 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
-from stridewise.frontends.aten.call import Call, expanded, rule
+from stridewise.frontends.aten.call import Call, expanded, fold, rule
 from stridewise.frontends.aten.ops.reductions import exponentials
 from stridewise.frontends.stablehlo.tensor import Operand, Tensor
+from stridewise.graph import ops
+
+MOST_KEYS = 512  # of attention's backward pass
 
 
 def multiplied(a: Tensor, b: Tensor, batch: int, contracted: int = 1) -> Tensor:
@@ -72,3 +77,19 @@ def attention(
     peak, powers, total = exponentials(_scores(call, q, k, causal, mask, _scale(call, q, scale)), [4], safe=True)
     mixed = multiplied(powers * (1 / total).spread(range(4), powers.shape), v, 2)
     return [mixed.reshape([*q.shape[:3], v.shape[3]]), (peak + total.log()).reshape(q.shape[:3])]
+
+
+@rule("_scaled_dot_product_flash_attention_for_cpu_backward")
+def attention_backward(call: Call, upstream: Tensor, q: Tensor, k: Tensor, v: Tensor, *others: Any) -> list[Tensor]:
+    """Unlike PyTorch's, this stores the weights of every head. So it takes only sequences for which that is cheap."""
+    result, logarithm, dropout, causal, mask, scale = others
+    call.require(dropout == 0, "it has dropout")
+    call.b.require_order(k.shape[2], MOST_KEYS, cause="the sequence is too long")
+    scale = _scale(call, q, scale)
+    scores = _scores(call, q, k, causal, mask, scale)
+    q, upstream, result, logarithm = (_grouped(x, k).widened() for x in (q, upstream, result, logarithm))
+    weights = (scores - logarithm.spread(range(4), scores.shape)).exp()
+    mean = fold(ops.ADD, upstream * result, [4]).spread(range(4), scores.shape)
+    slopes = weights * (multiplied(upstream, v.transpose([0, 1, 3, 2]), 2) - mean) * scale
+    by_key = (multiplied(a.transpose([0, 1, 4, 2, 3]), b, 2, 2) for a, b in ((slopes, q), (weights, upstream)))
+    return [multiplied(slopes, k, 2).reshape([q.shape[0], q.shape[1] * q.shape[2], *q.shape[3:]]), *by_key]

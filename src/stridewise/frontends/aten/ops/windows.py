@@ -10,6 +10,7 @@ import numpy as np
 from stridewise.frontends.aten.call import Call, fold, replaced, rule
 from stridewise.frontends.aten.ops.products import multiplied
 from stridewise.frontends.aten.ops.reductions import MAXIMUM, search
+from stridewise.frontends.aten.support import hint
 from stridewise.frontends.stablehlo.ops.windows import Padding, Window, sliding
 from stridewise.frontends.stablehlo.tensor import Tensor
 from stridewise.frontends.stablehlo.types import INDEX, PRED
@@ -26,11 +27,18 @@ def _each(values: Sizes | int, count: int) -> list[Size]:
     return list(values) * (count // len(values))
 
 
-def _patches(x: Tensor, fill: Any, windows: Sequence[Window]) -> Tensor:
-    """(leading axes, places, the axes of a window)"""
+def _patches(x: Tensor, fill: Any, windows: Sequence[Window], channels_last: bool = False) -> Tensor:
+    """(leading axes, places, the axes of a window). `channels_last` is the layout of the padded copy."""
     lead = x.rank - len(windows)
-    every = sliding(x, x.like(fill), [*[Window()] * lead, *windows])
-    return every.transpose([*range(x.rank), *range(x.rank + lead, 2 * x.rank)])
+    order = [0, *range(2, x.rank), 1] if channels_last else [*range(x.rank)]
+    every = [*[Window()] * lead, *windows]
+    view = sliding(x.transpose(order), x.like(fill), [every[axis] for axis in order])
+    back = [*map(order.index, range(x.rank))]
+    return view.transpose([*back, *(x.rank + axis for axis in back[lead:])])
+
+
+def _is_channels_last(tensor: Any) -> bool:
+    return bool(tensor.ndim > 3 and hint(tensor.stride(1)) == 1 != hint(tensor.stride(-1)))
 
 
 @rule("convolution")
@@ -42,15 +50,22 @@ def convolution(call: Call, x: Tensor, kernel: Tensor, bias: Tensor | None, *opt
     strides, edges, dilations = (_each(each, count) for each in lists)
     windows = [*map(Window, kernel.shape[2:], strides, dilations, map(Padding, edges, edges))]
     call.b.agree([x.shape[1], outputs], [groups * features, outputs // groups * groups], "the channels")
-    patches = _patches(x, 0, windows)
+    # Weights are read where they lie, so they choose the layout. Depthwise ones look the same in both.
+    is_depthwise = features == 1 and groups != 1
+    channels_last = _is_channels_last((call.node if is_depthwise else call.node.args[1]).meta["val"])
+    patches = _patches(x, 0, windows, channels_last)
     patches = patches.reshape(replaced(patches.shape, 1, groups, features))
     kernel = kernel.reshape(replaced(kernel.shape, 0, groups, *call.shape([outputs // groups])))
     places, within = range(3, 3 + count), range(3 + count, patches.rank)
     # patches: (batch, group, feature, *places, *window); kernel: (group, output, feature, *window)
-    if features == 1 and groups != 1:  # depthwise: there is no matrix to multiply by
+    if is_depthwise:  # there is no matrix to multiply by
         shape = replaced(patches.shape, 2, kernel.shape[1])
         weights = kernel.at(2, 0).spread([1, 2, *within], shape)
         y = fold(ops.ADD, patches.spread(range(len(shape)), shape).widened() * weights.widened(), within)
+    elif channels_last:
+        kernel = kernel.transpose([0, *places, 2, 1])
+        y = multiplied(patches.transpose([1, 0, *places, *within, 2]), kernel, 1, 1 + count)
+        y = y.transpose([1, 0, 2 + count, *range(2, 2 + count)])
     else:
         y = multiplied(kernel, patches.transpose([1, 2, *within, 0, *places]), 1, 1 + count)
         y = y.transpose([2, 0, 1, *places])
@@ -86,7 +101,7 @@ def _max_pool(count: int) -> Callable[..., list[Tensor]]:
     def pool(call: Call, x: Tensor, *options: Any) -> list[Tensor]:
         call.require(x.kind == "f" and 0 not in x.shape, "its input is not of floats")
         windows = _pooling_windows(x, count, options[:4], options[4])
-        patches = _patches(x, -np.inf, windows).widened()
+        patches = _patches(x, -np.inf, windows, _is_channels_last(call.node.args[0].meta["val"])).widened()
         within, flat, inside = range(x.rank, patches.rank), call.tensor(0, INDEX), call.tensor(True, PRED)
         for place, n in zip(_places(x, windows, patches.shape), x.shape[-count:]):
             flat, inside = flat * n + place, inside & (place >= 0) & (place < n)
@@ -103,7 +118,8 @@ def _average_pool(count: int) -> Callable[..., Tensor]:
         call.require(x.kind == "f" and 0 not in x.shape, "its input is not of floats")
         *lists, ceil_mode, counts_padding, divisor = options
         windows = _pooling_windows(x, count, [*lists, [1]], ceil_mode)
-        total = fold(ops.ADD, _patches(x, 0, windows).widened(), range(x.rank, x.rank + count))
+        patches = _patches(x, 0, windows, _is_channels_last(call.node.args[0].meta["val"]))
+        total = fold(ops.ADD, patches.widened(), range(x.rank, x.rank + count))
         if divisor or all(w.padding.high == w.padding.low * counts_padding == w.padding.low for w in windows):
             return total / (divisor or product(window.size for window in windows))
         covered = call.tensor(1, INDEX)
