@@ -14,6 +14,8 @@ import types
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from stridewise.backends.protocol import Backend
 from stridewise.compiler import gain
 from stridewise.compiler.pieces import Cells, Piece, unbound
@@ -23,6 +25,7 @@ from stridewise.frontends.python import authors, source
 from stridewise.frontends.python.breaks import hooks, liveness
 from stridewise.frontends.python.breaks.outline import Outlined, Outliner, has_work, lines_of, outliner_of
 from stridewise.frontends.python.frontend import PythonFunction
+from stridewise.frontends.python.values import contents
 from stridewise.graph.nodes import Origin
 from stridewise.runtime.link import lock
 
@@ -123,14 +126,25 @@ class _Body:
         self._hooks[number] = _unchanged if type(self.sites[number]) is hooks.Callee else _declined
         self._closed.add(number)
 
-    def leave_to_python(self, nodes: Sequence[ast.AST]) -> None:
+    def is_housekeeping(self, statement: ast.stmt, cells: Cells) -> bool:
+        """Whether it is a library's, and reads only small things. Most of SciPy's lines check options and types."""
+        if not authors.is_installed(self.outliner.code.co_filename):
+            return False
+        given = [x for name in self.outliner.reads([statement]) for x in contents(cells[self.numbers[name]])]
+        shared = [x for name in liveness.reads([statement]) if type(x := self.scope.get(name)) is np.ndarray]
+        return bool(given) and not any(map(gain.may_lead_to_arrays, given + shared))
+
+    def leave_to_python(self, among: Sequence[ast.AST], with_callees: bool = False) -> None:
         """Close the sites at these statements and in their expressions. Their blocks may not have been traced yet."""
+        nodes = set(among)
         inside = {each for node in nodes if isinstance(node, ast.expr) for each in ast.walk(node)}
         for number, site in enumerate(self.sites):
             match site:
                 case hooks.Run([first, *_]) if first in nodes:
                     self.close(number)
                 case hooks.Value(node, statement) if statement in nodes or node in inside:
+                    self.close(number)
+                case hooks.Callee(statement) if with_callees and statement in nodes:
                     self.close(number)
 
     def heed_suppression(self) -> None:
@@ -257,6 +271,9 @@ class _Run(_Search):
     def _search(self, cells: Cells) -> Piece | None:
         """A refusal tells which statement to stop before. If it does not, bisect."""
         outliner, statements = self._body.outliner, self._site.statements
+        if not self._pieces and self._body.is_housekeeping(statements[0], cells):
+            self._body.leave_to_python([each for each in ast.walk(statements[0]) if isinstance(each, ast.stmt)], True)
+            return None
         count = outliner.longest(statements, self._body.suppresses)
         if not count:
             self._blame_exposure(statements[0])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from types import FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ GUARD = 15
 RESULT = 150  # to make an array for Python
 ARRAY_OP, REDUCTION, SCALAR_OP = 550, 2000, 60  # NumPy's, however few the elements
 ELEMENT = 0.3  # to write an element of a temporary array, and read it again
+FEW = 16  # elements
 THREADED = 1 << 17  # elements, from which one operation gains too, by running on all cores
 
 
@@ -62,6 +64,17 @@ def _overhead(node: Node) -> int:
     if not _is_array(node) or node.name == "cast":
         return SCALAR_OP
     return REDUCTION if isinstance(node, Reduce) else ARRAY_OP
+
+
+def may_lead_to_arrays(x: Any, depth: int = 2) -> bool:
+    """Whether it is a sizeable array, may hold one, or is a number that may be the size of one."""
+    cls = type(x)
+    if issubclass(cls, np.ndarray) or cls is int:
+        return bool((x if cls is int else x.size) >= FEW)
+    if cls in (tuple, list, dict):
+        items = x.values() if cls is dict else x
+        return len(x) >= FEW or (depth > 0 and any(may_lead_to_arrays(each, depth - 1) for each in items))
+    return bool(cls.__dictoffset__) and not issubclass(cls, type | ModuleType | FunctionType)
 
 
 def scale_of(args: tuple[Any, ...], kwargs: dict[str, Any]) -> int:

@@ -23,6 +23,10 @@ def _package_of(filename: str) -> str | None:
     return "Python's library" if filename.startswith(_STANDARD) else None
 
 
+def is_installed(filename: str) -> bool:
+    return _package_of(filename) is not None
+
+
 def is_users(filename: str, home: str) -> bool:
     """Whether it is not installed, or else is of the same package as the file of the decorated function."""
     return filename == home or (not is_library(filename) and _package_of(filename) in (None, _package_of(home)))

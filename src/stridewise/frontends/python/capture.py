@@ -29,8 +29,7 @@ from stridewise.frontends.python.bytecode import facts_of
 from stridewise.frontends.python.effects import Assignment, Effects, cannot_repeat
 from stridewise.frontends.python.proxies import proxy
 from stridewise.frontends.python.scopes import Globals
-from stridewise.frontends.python.standins import unwrapped
-from stridewise.frontends.python.values import contents, is_a_value, is_plain_namedtuple
+from stridewise.frontends.python.values import contents, is_a_key, is_a_value, is_plain_namedtuple
 from stridewise.graph.nodes import Opaque
 from stridewise.graph.sources import Attribute, Call, Equals, Guard, HasLength, HasType, Is, Item, Known, Source
 from stridewise.layout import foreign
@@ -241,9 +240,9 @@ class Capture:
 
     def _cached(self, real: Any, source: Source, /, *args: Any, **kwargs: Any) -> Any:
         """A call through `functools.cache`. Each call of ours makes it too, and finds what the cache holds by then."""
-        args, kwargs = numbers.mapped((args, kwargs), lambda x: unwrapped(numbers.fixed(x)))
-        if not is_a_value((*args, *kwargs.values())) or real.cache_parameters()["maxsize"] == 0:
-            abandon(f"calling {source}, which has a cache, is compiled only with strings and numbers")
+        args, kwargs = numbers.mapped((args, kwargs), lambda x: identity.key_for(numbers.fixed(x)))
+        if not is_a_key((*args, *kwargs.values())) or real.cache_parameters()["maxsize"] == 0:
+            abandon(f"calling {source}, which has a cache, is compiled only with strings, numbers and types")
         info, has_written = real.cache_info(), any(binding.written for binding in current().bindings)
         if (args or kwargs) and info.currsize == info.maxsize:
             abandon(f"the cache of {source} is full, so calling it more often could change what it gives")

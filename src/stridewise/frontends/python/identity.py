@@ -81,6 +81,11 @@ def _real(x: Any) -> Any:
     return proxies.real_of(x) if proxies.is_proxy(x) else getattr(unwrapped(x), values.REAL_CLASS, unwrapped(x))
 
 
+def key_for(x: Any) -> Any:
+    """The real class, module or known function, if `x` stands for one. Guards keep those the same."""
+    return real if issubclass(type(real := _real(x)), type | types.ModuleType) else unwrapped(x)
+
+
 def class_of(x: Any) -> type:
     """The type of what `x` stands for."""
     if proxies.is_proxy(x) or type(x) is StandIn:

@@ -8,6 +8,8 @@ from collections.abc import Iterable, Sequence
 from types import SimpleNamespace
 from typing import Any
 
+import numpy as np
+
 from stridewise.frontends.numpy.narrow import Narrow
 from stridewise.frontends.numpy.numbers import Limited, Number, is_scalar
 from stridewise.frontends.numpy.sequences import Deferred
@@ -79,6 +81,8 @@ class Results:
             x.refuse()
         if (cls is not tuple and is_a_value(x)) or cls in (type(...), type, StandIn):
             return Known(unwrapped(x))
+        if cls in (np.finfo, np.iinfo):
+            return Call(cls, (Known(x.dtype),))
         if cls is tuple:
             return self._tuple(x)
         if cls is list or is_plain_namedtuple(cls):

@@ -9,10 +9,11 @@ import functools
 import linecache
 import types
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
+N = TypeVar("N", bound=ast.AST)
 Function: TypeAlias = ast.FunctionDef | ast.Lambda
 _FUTURE = __future__.annotations.compiler_flag
 SCOPES = ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef
@@ -25,7 +26,23 @@ _sent: dict[str, str] = {}  # by file name, text that came in a pickle
 def tree_of(code: types.CodeType) -> Function | None:
     """A tree of the caller's own. None if there is no source, or if the file has changed since it was imported."""
     found = _made.get(code) or _find(code, code.co_filename, text_of(code))
-    return found and copy.deepcopy(found)
+    return found and _copied(found)
+
+
+def with_parts(node: N, change: Callable[[Any], Any]) -> N:
+    """A copy of a node, with what `change` gives for each of its children."""
+    made: N = type(node).__new__(type(node))
+    vars(made).update(vars(node))
+    for name, value in ast.iter_fields(node):
+        if isinstance(value, ast.AST):
+            setattr(made, name, change(value))
+        elif isinstance(value, list):
+            setattr(made, name, [change(each) if isinstance(each, ast.AST) else each for each in value])
+    return made
+
+
+def _copied(node: N) -> N:
+    return with_parts(node, _copied)
 
 
 def text_of(code: types.CodeType) -> str:
@@ -40,29 +57,33 @@ def receive(filename: str, text: str) -> None:
 
 @functools.lru_cache(256)
 def _find(code: types.CodeType, filename: str, text: str) -> Function | None:
-    module, compiled = _parsed(filename, text, code.co_flags & _FUTURE)
+    module, flags = _parsed(filename, text), code.co_flags & _FUTURE
     statement = next((each for each in module.body if each.end_lineno and each.end_lineno >= code.co_firstlineno), None)
     if statement is None:
         return None
     # A notebook compiles each statement of a cell alone, and an import elsewhere in a module changes a call's bytecode.
-    if code not in compiled and code not in _codes([statement], filename, code.co_flags & _FUTURE):
+    imports = [each for each in module.body if isinstance(each, ast.Import | ast.ImportFrom)]
+    settings = [*imports, statement], [statement], module.body  # the last is seldom needed, and may be long
+    if not any(code in _codes(tuple(statements), filename, flags) for statements in settings):
         return None
-    candidates: list[Any] = [node for each in module.body for node in ast.walk(each) if _is_of(node, code)]
+    near = [each for each in module.body if each is statement or each.lineno == code.co_firstlineno]
+    candidates: list[Any] = [node for each in near for node in ast.walk(each) if _is_of(node, code)]
     return max(candidates, key=lambda node: (node.lineno, node.col_offset), default=None)
 
 
 @functools.lru_cache(16)
-def _parsed(filename: str, text: str, flags: int) -> tuple[ast.Module, frozenset[types.CodeType]]:
+def _parsed(filename: str, text: str) -> ast.Module:
     with suppress(SyntaxError, ValueError, RecursionError), warnings.catch_warnings(action="ignore"):
-        module = ast.parse(text, filename)
-        return module, _codes(module.body, filename, flags)
-    return ast.Module([], []), frozenset()
+        return ast.parse(text, filename)
+    return ast.Module([], [])
 
 
-def _codes(statements: list[ast.stmt], filename: str, flags: int) -> frozenset[types.CodeType]:
+@functools.lru_cache(64)
+def _codes(statements: tuple[ast.stmt, ...], filename: str, flags: int) -> frozenset[types.CodeType]:
     flags |= ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
-    with warnings.catch_warnings(action="ignore"):
-        return frozenset(nested(compile(ast.Module(statements, []), filename, "exec", flags, dont_inherit=True)))
+    with suppress(SyntaxError, ValueError, RecursionError), warnings.catch_warnings(action="ignore"):
+        return frozenset(nested(compile(ast.Module([*statements], []), filename, "exec", flags, dont_inherit=True)))
+    return frozenset()
 
 
 def nested(code: types.CodeType) -> Iterator[types.CodeType]:
@@ -91,7 +112,7 @@ def compiled(tree: Function, like: types.CodeType, free: set[str], remember: boo
     Its defaults and decorators are left out. With `remember`, `tree_of` will find it.
     """
     bare = copy.copy(tree)
-    bare.args = copy.deepcopy(tree.args)
+    bare.args = _copied(tree.args)
     bare.args.defaults, bare.args.kw_defaults = [], [None] * len(tree.args.kwonlyargs)
     for each in parameters(bare.args):
         each.annotation = None

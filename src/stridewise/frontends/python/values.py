@@ -33,6 +33,14 @@ def is_a_value(real: Any) -> bool:
     return real is None or cls in (str, bytes, range) or (is_scalar(real) and cls is not Number) or is_plain_enum(real)
 
 
+def is_a_key(real: Any) -> bool:
+    """Whether it is a value, or else a class or a module, which is equal only to itself."""
+    if type(real) is tuple:
+        return all(map(is_a_key, real))
+    cls: Any = type(real)
+    return is_a_value(real) or (issubclass(cls, type | types.ModuleType) and cls.__eq__ is object.__eq__)
+
+
 def guards_of_value(real: Any, source: Source) -> list[Guard]:
     """Equality is not enough: 1 == 1.0, ``range(0) == range(5, 5)``, and it ignores a dtype's metadata."""
     guards: list[Guard] = [HasType(source, type(real)), Equals(source, real)]

@@ -31,8 +31,8 @@ from stridewise.frontends.python.breaks.outline import (
     has_work,
     parsed,
     placed,
-    with_parts,
 )
+from stridewise.frontends.python.source import with_parts
 
 HOOKS = "__hooks__"
 _NEVER_SUPPRESS = io.IOBase, type(threading.Lock()), type(threading.RLock())
@@ -56,6 +56,8 @@ class Value:
 @dataclass(frozen=True)
 class Callee:
     """Its hook takes what is about to be called, and gives what to call instead."""
+
+    statement: ast.stmt
 
 
 @dataclass(frozen=True)
@@ -127,15 +129,15 @@ class _Writer:
             made.context_expr = self._through(Manager(), made.context_expr)
         return made
 
-    def _expression(self, node: Any, statement: ast.stmt | None, is_used: bool = True) -> Any:
-        """Inside a comprehension there is no `statement`, since its variables are not in the cells."""
+    def _expression(self, node: Any, statement: ast.stmt, is_used: bool, has_cells: bool = True) -> Any:
+        """A comprehension's own variables are not in the cells."""
         if isinstance(node, ast.Lambda):
             return node
-        hook = self._hook(Value(node, statement)) if statement and is_used and _is_value(node) else None
-        inner = None if isinstance(node, source.COMPREHENSIONS) else statement
-        made = with_parts(node, lambda part: self._expression(part, inner))
+        hook = self._hook(Value(node, statement)) if has_cells and is_used and _is_value(node) else None
+        has_cells &= not isinstance(node, source.COMPREHENSIONS)
+        made = with_parts(node, lambda part: self._expression(part, statement, True, has_cells))
         if isinstance(node, ast.Call) and getattr(node.func, "id", "") != "super":
-            made.func = self._through(Callee(), made.func)
+            made.func = self._through(Callee(statement), made.func)
         if not hook:
             return made
         either = parsed(f"({hook}(__cells__) or (None,))[0]", node).value

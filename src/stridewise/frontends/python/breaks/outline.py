@@ -11,7 +11,6 @@
 from __future__ import annotations
 
 import ast
-import copy
 import functools
 import re
 import types
@@ -21,6 +20,7 @@ from typing import Any, TypeAlias, TypeVar
 
 from stridewise.frontends.python import source
 from stridewise.frontends.python.breaks.liveness import NONE, Exits, Liveness, Names, binds, captured, reads, targets_of
+from stridewise.frontends.python.source import with_parts
 
 N = TypeVar("N", bound=ast.AST)
 Results: TypeAlias = Mapping[int, tuple[str, ...]]
@@ -212,7 +212,7 @@ def _with_exits(statements: Sequence[ast.stmt], results: Results) -> list[ast.st
             way = BREAK if isinstance(node, ast.Break) else CONTINUE
             return parsed(f"return {way}, {', '.join(results[way])}", node)  # type: ignore[no-any-return]
         if isinstance(node, ast.For | ast.While):
-            loop = copy.copy(node)
+            loop = with_parts(node, lambda part: part)
             loop.body, loop.orelse = block(node.body, True), block(node.orelse, in_loop)
             return loop
         return node if isinstance(node, (*source.SCOPES, ast.expr)) else None
@@ -226,16 +226,6 @@ def _with_exits(statements: Sequence[ast.stmt], results: Results) -> list[ast.st
 def rebuilt(node: N, replace: Callable[[ast.AST], Any]) -> N:
     """A copy, with what `replace` gives in place of a node. Where it gives None, the node's parts are rebuilt."""
     return replace(node) or with_parts(node, lambda part: rebuilt(part, replace))
-
-
-def with_parts(node: N, change: Callable[[Any], Any]) -> N:
-    made = copy.copy(node)
-    for name, value in ast.iter_fields(node):
-        if isinstance(value, ast.AST):
-            setattr(made, name, change(value))
-        elif isinstance(value, list):
-            setattr(made, name, [change(each) if isinstance(each, ast.AST) else each for each in value])
-    return made
 
 
 def parsed(text: str, at: Any) -> Any:
