@@ -10,7 +10,8 @@ import warnings
 
 import numpy as np
 import pytest
-from judge import assert_same, leaves
+import scipy.stats
+from judge import assert_same, judge, leaves
 
 import stridewise as sw
 from stridewise.compiler import gain
@@ -373,3 +374,53 @@ def test_a_tensor_that_a_break_makes_stays_a_tensor(eager):
         return tensor * 2
 
     assert sw.jit(f)(data(), Log()) == "its own product"
+
+
+class Kind:
+    pass
+
+
+RANGES = {np.float64: 1.0, np.uint8: 255.0, bool: 2.0, Kind: 3.0}
+SETTINGS = threading.local()
+
+
+@functools.lru_cache(8)
+def is_array_type(cls, module):
+    return cls is module.ndarray
+
+
+def keyed_by_types(x):
+    names = [cls.__name__ for cls in RANGES if cls is not Kind]
+    return x / RANGES[x.dtype.type] + RANGES[Kind] + RANGES.get(int, 5), names
+
+
+def like_an_array_api_helper(x):
+    try:
+        other = sys.modules["no such module"]
+    except KeyError:
+        other = None
+    return np.array(x, copy=np._CopyMode.IF_NEEDED), x * is_array_type(type(x), np) * SETTINGS.gain, other
+
+
+def read_only(x):
+    y, view = x * 2, x[1:]
+    y.setflags(write=False)
+    view.flags.writeable = False
+    return y, view, y.flags.writeable
+
+
+@pytest.mark.parametrize("function", [keyed_by_types, like_an_array_api_helper, read_only])
+def test_what_libraries_do_is_no_break(function):
+    compiled = sw.jit(function, strict=True)
+    for SETTINGS.gain, RANGES[Kind] in ((2, 3.0), (5, 4.0)):
+        judge(function, data(), compiled=compiled)
+
+
+@pytest.mark.filterwarnings("ignore::stridewise.FallbackWarning")
+def test_a_function_of_scipys_gains_as_it_is(done):
+    function, x = scipy.stats.skew, data(50_000) ** 2
+    compiled = sw.jit(function)
+    assert_same(compiled(x), function(x), 1e-12)
+    assert done
+    x[7] = np.nan
+    assert_same(compiled(x, nan_policy="omit"), function(x, nan_policy="omit"), 1e-12)

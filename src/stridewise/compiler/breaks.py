@@ -94,6 +94,7 @@ class _Body:
         self.numbers = {name: at for at, name in enumerate(outliner.variables)}
         self.suppresses = False  # whether one of its `with` statements has had a manager that may swallow errors
         self.has_pieces = False
+        self.traceable: set[ast.stmt] = set()  # that are left to Python for their size, and so are no breaks
         self.callees: set[_Body] = set()
         self._code: types.CodeType | None
         self._code, self.sites = hooks.with_hooks(outliner)
@@ -250,6 +251,7 @@ class _Search:
     def _if_it_gains(self, piece: Piece, traced: Traced, nodes: Sequence[ast.AST]) -> Piece | None:
         if self._body.split.weigh(traced) <= 1:
             return piece
+        self._body.traceable.update(each for node in nodes for each in ast.walk(node) if isinstance(each, ast.stmt))
         if not self._pieces and not gain.is_mostly_guards(traced):  # or else a part of it might gain
             self._body.leave_to_python(nodes)
         return None
@@ -316,7 +318,7 @@ class _Run(_Search):
             found = next((at for at, each in enumerate(statements) if named & liveness.reads([each])), None)
             found = 0 if len(statements) == 1 else found
             error = TraceError(error.reason, (file, statements[found or 0].lineno), error.hint)
-        if found == 0:
+        if found == 0 and statements[0] not in self._body.traceable:
             self._body.split.blame(error)
         return found
 

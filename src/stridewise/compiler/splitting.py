@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from stridewise.backends.protocol import Backend
-from stridewise.compiler import breaks, gain
+from stridewise.compiler import breaks, gain, policy
 from stridewise.compiler.breaks import Split
 from stridewise.compiler.dispatcher import Detour, Dispatcher
 from stridewise.compiler.pieces import Piece
@@ -28,10 +28,17 @@ class SplittingDispatcher(Dispatcher):
     def _sibling(self, backend: Backend) -> Dispatcher:
         return SplittingDispatcher(self._frontend, backend, self._strict)
 
+    def _forget(self) -> None:
+        super()._forget()
+        self._splits: dict[tuple[str, ...], _Splits] = {}
+
     def _refused(self, refusal: Refusal, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if self._strict:
             return super()._refused(refusal, args, kwargs)
-        splits = _Splits(self, authors.at_users_line(refusal, self._frontend.home))
+        # Refusals differ in many ways, such as a flag or a counter. Arguments of the same types share their pieces.
+        kind = tuple(map(str, policy.outline(refusal.guards, policy.DETAILED_REFUSALS)))
+        cause = authors.at_users_line(refusal, self._frontend.home)
+        splits = self._splits.setdefault(kind, _Splits(self, cause))
         if not refusal.by_error:
             self._remember(refusal, Detour(splits))
         result = splits.run(args, kwargs)  # if the fault is the caller's, this raises, and nothing is remembered

@@ -32,6 +32,8 @@ def call_numpy(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     name = function.__name__
     if type(kwargs.get("like")) is Tracer and not kwargs["like"].is_scalar:
         del kwargs["like"]
+    if type(kwargs.get("copy")) is np._CopyMode and function in (np.array, np.asarray):
+        kwargs["copy"] = {"ALWAYS": True, "NEVER": False, "IF_NEEDED": None}[kwargs["copy"].name]
     for x in args:
         if type(x) in (Extracted, Choice):
             if name in _KEEP_WEAK:

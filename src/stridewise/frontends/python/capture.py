@@ -225,8 +225,8 @@ class Capture:
         is_mapping = isinstance(real, dict)
         keys = tuple(real) if is_mapping else range(len(real))
         if is_mapping and real:
-            if not is_a_value(keys):
-                abandon(f"{source} has keys that are not strings, numbers or tuples of them")
+            if not is_a_key(keys):
+                abandon(f"{source} has keys that are not strings, numbers, types or tuples of them")
             values.guard_keys(real, source)
         label = labels or (lambda key: f"{source}[{key!r}]")
         items = (self.shadow(real[key], Item(source, key, label=label(key)), argument) for key in keys)
@@ -234,7 +234,8 @@ class Capture:
             values.guard_plain(type(real))
             return tuple.__new__(type(real), items)
         shadow = self._remember(real, source, type(real)())  # it may contain itself
-        shadow.update(zip(keys, items)) if is_mapping else shadow.extend(items)
+        named = (key if is_a_value(key) else self.shadow(key, Known(key, label=repr(key))) for key in keys)
+        shadow.update(zip(named, items)) if is_mapping else shadow.extend(items)
         self.effects.watch(source, shadow)
         return self._lend_attributes(real, source, shadow, argument) if type(real) is OrderedDict else shadow
 

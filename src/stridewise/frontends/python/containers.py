@@ -17,6 +17,7 @@ from stridewise.frontends.numpy.numbers import Number, fixed
 from stridewise.frontends.numpy.sequences import Deferred
 from stridewise.frontends.numpy.trace import current, traced
 from stridewise.frontends.numpy.tracer import Tracer
+from stridewise.frontends.numpy.veil import foreseen
 from stridewise.frontends.python import values
 from stridewise.graph.sources import Call, HasLength, Is, Item, Known, Source
 
@@ -97,7 +98,9 @@ class LongDict(_Container):
         return found
 
     def __getitem__(self, key: Any) -> Any:
-        return self._item(key) if (key := self._key(key)) in self._real else self.plain()
+        if (key := self._key(key)) not in self._real and key not in self:  # which guards its absence
+            raise foreseen(KeyError(key))
+        return self._item(key)
 
     def get(self, key: Any, default: Any = None, /) -> Any:
         return self[key] if key in self else default  # noqa: SIM401

@@ -9,6 +9,7 @@ import functools
 import inspect
 import operator
 import sys
+import threading
 import types
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -201,6 +202,8 @@ def _lookup(proxy: Proxy, name: str) -> Any:
         return state.capture.attribute(real, source, name)
     if isinstance(real, np.ndarray) or isinstance(type(real).__getattribute__, types.FunctionType):
         state.refuse("using")
+    if type(real) is threading.local and name in vars(real):  # its dict is the thread's, and no static look sees it
+        return state.capture.attribute(real, source, name, state.argument)
     found = inspect.getattr_static(real, name, _MISSING)
     if found is _MISSING:
         if hasattr(type(real), "__getattr__"):

@@ -31,7 +31,7 @@ def tree_of(code: types.CodeType) -> Function | None:
 
 def with_parts(node: N, change: Callable[[Any], Any]) -> N:
     """A copy of a node, with what `change` gives for each of its children."""
-    made: N = type(node).__new__(type(node))
+    made = ast.AST.__new__(type(node))
     vars(made).update(vars(node))
     for name, value in ast.iter_fields(node):
         if isinstance(value, ast.AST):
@@ -42,7 +42,8 @@ def with_parts(node: N, change: Callable[[Any], Any]) -> N:
 
 
 def _copied(node: N) -> N:
-    return with_parts(node, _copied)
+    made: N = with_parts(node, _copied)
+    return made
 
 
 def text_of(code: types.CodeType) -> str:

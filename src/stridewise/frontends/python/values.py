@@ -55,6 +55,8 @@ def guard_keys(real: Any, source: Source) -> None:
     """Of a dict or a set, in their order."""
     listed = tuple if set(map(type, real)) == {str} else _spelled_out
     current().guards.log.append(Equals(Call(listed, (source,), label=f"the keys of {source}"), listed(real)))
+    if not is_a_value(tuple(real)):  # two classes may have one name
+        current().guards.log.append(Equals(Call(tuple, (source,), label=f"the keys of {source}"), tuple(real)))
     guard_members(tuple(real))
 
 
@@ -120,6 +122,8 @@ def is_plain_namedtuple(cls: Any) -> bool:
 def is_plain_enum(real: Any) -> bool:
     if not issubclass(type(real), enum.Enum):
         return False
+    if type(real) is np._CopyMode:  # which the array API's helpers pass to `np.array`
+        return True
     return is_plain(type(real)) and all(map(_is_reserved, vars(real))) and is_a_value(real.value)
 
 
@@ -154,6 +158,6 @@ def guard_members(value: Any) -> None:
     if type(value) in (tuple, frozenset):
         for item in value:
             guard_members(item)
-    elif isinstance(value, enum.Enum):
+    elif isinstance(value, enum.Enum) and type(value) is not np._CopyMode:
         guard_plain(type(value))
         current().guards.log.append(HasLength(Known(vars(value), label=f"vars({value})"), len(vars(value))))

@@ -14,9 +14,10 @@ from stridewise.frontends.numpy.tracer import Choice, Tracer
 
 class Flags(Limited):
     reason, hint = "of an array's flags, only those for its order and `writeable` are compiled", "use np.asarray"
+    array: Tracer
 
     def __init__(self, array: Tracer) -> None:
-        self.array = array
+        object.__setattr__(self, "array", array)
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
@@ -27,10 +28,23 @@ class Flags(Limited):
             return self.array.is_contiguous(name[0].upper())
         return self.array.is_writeable() if name == "writeable" else super().__getattr__(name)
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        setflags(self.array, value) if name == "writeable" and value is not None else self.refuse()
+
     def __getitem__(self, key: str) -> Any:
         if not key.isupper():
             self.refuse()
         return getattr(self, {"C": "contiguous", "F": "fortran", "W": "writeable"}.get(key, key.lower()))
+
+
+@implements("setflags")
+def setflags(a: Tracer, write: Any = None) -> None:
+    """Only the function's own arrays and views can be made read-only."""
+    if write is None or bool(write) == a.is_writeable():
+        return
+    if write or (a.cell.owner and not a.is_view):
+        abandon("this change to an array's flags is not compiled")
+    a.writeable = False
 
 
 def _is_scalar(x: Any) -> bool:
