@@ -5,6 +5,7 @@ import pickle
 import ml_dtypes
 import numpy as np
 import pytest
+from judge import fenced
 
 import stridewise as sw
 
@@ -63,6 +64,63 @@ def test_groups_on_both_sides(left, right):
     a, b, a_scale, b_scale = draw((2, 5, 96), left), draw((96, 9), right), powers((5, 3), E8M0), powers((2, 1), E4M3)
     want = (a.astype(float) * spread(a_scale, 32, 1)) @ (b.astype(float) * spread(b_scale, 48))
     equal(sw.matmul(a, sw.pack(b), dtype=np.float32, a_scale=a_scale, b_scale=b_scale), want)
+
+
+@pytest.mark.parametrize(("rows", "depth", "columns"), [(1, 8 * 67, 35), (2, 96, 16), (7, 8 * 1100, 5 * 16 + 3)])
+@pytest.mark.parametrize(("dtype", "zero"), [(INT4, None), (INT4, np.int8), (UINT4, np.float32), (E2M1, None)])
+def test_few_rows_read_packed_words(dtype, zero, rows, depth, columns):
+    x, w = draw((rows, depth), np.float32), draw((depth, columns), dtype)
+    zero = None if zero is None else (draw(columns, np.int8) * (15 if zero == np.int8 else 0.25)).astype(zero)
+    packed = sw.Tensor(fenced(sw.pack(w).storage.ravel().view(np.uint8), True)[0], sw.pack(w).layout)
+    assert "4-bit words" in str(sw.matmul.explain(x, packed, b_zero_point=zero))
+    equal(sw.matmul(x, packed, b_zero_point=zero), x @ (w.astype(float) - (0 if zero is None else zero)))
+
+
+@pytest.mark.parametrize(("dtype", "rows", "group"), [(INT4, 1, 32), (UINT4, 6, 96), (E2M1, 2, 192), (INT4, 1, 8)])
+def test_few_rows_read_columns_of_words(dtype, rows, group):
+    x, w, scale = draw((rows, 192), np.float32), draw((192, 37), dtype), powers((192 // group, 37))
+    columns = sw.reorder(w, "ba")
+    columns = sw.Tensor(fenced(columns.storage.ravel("K").view(np.uint8), True)[0], columns.layout)
+    assert ("4-bit words" in str(sw.matmul.explain(x, columns, b_scale=scale))) == (group > 8)
+    equal(sw.matmul(x, columns, b_scale=scale), x @ (w.astype(float) * spread(scale, group)))
+
+
+def test_a_weight_at_its_zero_point_cancels_any_activation():
+    x, w = np.ones((1, 32), np.float32), np.full((32, 16), 9, UINT4)
+    x[0, 3], w[3] = 1e30, 8
+    equal(sw.matmul(x, sw.pack(w), b_zero_point=8), 31)
+
+
+@pytest.mark.parametrize(("dtype", "rows", "group"), [(INT4, 1, 32), (UINT4, 5, 96)])
+def test_int8_activations_are_rounded_in_groups(dtype, rows, group):
+    w, scale, zero = draw((192, 37), dtype), powers((192 // group, 37)), draw((192 // group, 37), dtype)
+    quants = random.choice([-127, 127, 126, 0, -3], (rows, 192))
+    quants[:, ::32], quants[0, :32], w[:32, 0] = 127, 127, 15 if dtype == UINT4 else 7  # the largest sum
+    steps = spread(powers((rows, 6)), 32, 1)
+    x = ((quants + np.where(quants == -3, 0.25, 0)) * steps).astype(np.float32)
+    got = sw.matmul(x, sw.pack(w, activations="int8"), b_scale=scale, b_zero_point=zero)
+    equal(got, (quants * steps) @ ((w.astype(float) - spread(zero, group)) * spread(scale, group)))
+
+
+@pytest.mark.parametrize("rows", [1, 2, 7])
+def test_few_rows_stream_packed_halves(rows):
+    x, w = draw((rows, 203), np.float32), draw((203, 192), np.float16)
+    assert "panels streamed" in str(sw.matmul.explain(x, sw.pack(w)))
+    equal(sw.matmul(x, sw.pack(w)), x @ w)
+
+
+def test_a_module_takes_packed_words():
+    module = sw.stablehlo.load(
+        """func.func @main(%x: tensor<1x64xf32>, %w: tensor<64x24xi4>) -> tensor<1x24xf32> {
+          %0 = stablehlo.convert %w : (tensor<64x24xi4>) -> tensor<64x24xf32>
+          %1 = stablehlo.dot %x, %0 : (tensor<1x64xf32>, tensor<64x24xf32>) -> tensor<1x24xf32>
+          return %1 : tensor<1x24xf32>
+        }""",
+        strict=True,
+    )
+    x, w = draw((1, 64), np.float32), draw((64, 24), INT4)
+    assert "4-bit words" in str(module.explain(x, sw.pack(w)))
+    equal(module(x, sw.pack(w)), x @ w.astype(float))
 
 
 def test_another_number_of_groups_needs_no_new_trace():

@@ -277,7 +277,7 @@ def test_scratch_is_bounded(dtype, monkeypatch):
 
     def recording(kernel, guards, static, cpu, alone):
         work = choose(kernel, guards, static, cpu, alone)
-        needs.append(guards.value(job.code_for(work.schedule, cpu).scratch(work)))
+        needs.append(guards.value(job.code_for(work.schedule, cpu).scratch(work.args)))
         return work
 
     monkeypatch.setattr(schedule, "schedule", recording)

@@ -27,16 +27,15 @@ def decode(form: Minifloat, code: Vec) -> Vec:
         )
         return where(code == 128, nan, (value.bits() | code.to(I32) >> 7 << 31).view(F32))
     # As a float16 with the same exponent field, which makes subnormals come out right, and then rescaled.
-    half = code.view(I8).to(I16) << 15 - width >> 5 - form.exponent_bits
-    size = half & (1 << 10 + form.exponent_bits) - 1
-    half = half & -0x8000 | size
+    wide = code.view(I8).to(I16)
+    half = wide << 10 - form.mantissa_bits if width == 7 else wide << 15 - width >> 5 - form.exponent_bits
+    half = half & (-0x8000 | (1 << 10 + form.exponent_bits) - 1)
     if form.specials == "ieee":
-        half = where(size >= (1 << form.exponent_bits) - 1 << 10, half | 0x7C00, half)
-    elif form.specials != "finite":
-        half = (
-            half
-            | (size == 127 << 10 - form.mantissa_bits if form.specials == "fn" else half == -0x8000).to(I16) * 0x7E00
-        )
+        half = where(half & 0x7FFF >= (1 << form.exponent_bits) - 1 << 10, half | 0x7C00, half)
+    elif form.specials == "fn":  # only the greatest code carries into the exponent's top bit, which makes it NaN
+        half = half | half + (1 << 10 - form.mantissa_bits) & 0x4000
+    elif form.specials == "fnuz":
+        half = where(half == -0x8000, half | 0x7E00, half)
     return cast(half.view(F16), F32) * 2.0 ** (15 - form.bias)
 
 

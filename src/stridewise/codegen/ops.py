@@ -162,7 +162,7 @@ TABLE: dict[str, Impl] = {
     "spacing": Impl(exact.spacing, cost=22, on_bits=True),
     "ldexp": Impl(exact.ldexp, cost=16),
     # Narrow types
-    "nibble": Impl(integers=narrow.nibble, cost=2),
+    **dict.fromkeys(("nibble", "nibble_for_int8"), Impl(integers=narrow.nibble, cost=2)),
     **{f"decoding of {name}": Impl(integers=partial(narrow.decode, form), cost=4) for name, form in MINIFLOATS.items()},
     **{
         f"encoding of {name}": Impl(partial(narrow.encode, form), cost=14)

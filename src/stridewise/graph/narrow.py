@@ -34,6 +34,7 @@ def _nibble(word: Any, place: Any) -> Any:
 
 # One of the 4-bit integers in a word, counted from its low end, and signed if the word is.
 NIBBLE = Op("nibble", _nibble)
+NIBBLE_FOR_INT8 = Op("nibble_for_int8", _nibble)  # a product with it may round its other factor, as with `Dequantize`
 
 
 def decoded(graph: Graph, x: Node) -> Node:

@@ -23,14 +23,18 @@ from stridewise.library.packed import PER_WORD
 from stridewise.library.post_ops import BINARY, ELTWISE
 from stridewise.library.primitive import Primitive
 from stridewise.library.reorder import laid_out, refuse_tensor, saturated
-from stridewise.library.tensor import Tensor
+from stridewise.library.tensor import Activations, Tensor, check_activations
 from stridewise.library.wide import EXACT, Wide
 
 _ON_COMPLEX = ("sum", "add", "sub", "mul", "div", "eq", "ne", "select")
 
 
-def _pack(w: ArrayLike | Tensor) -> Tensor:
-    """A copy of the right-hand matrix of a product, as this CPU's kernels read it best. 4 bits are stored as 4 bits."""
+def _pack(w: ArrayLike | Tensor, *, activations: Activations = "float32") -> Tensor:
+    """A copy of the right-hand matrix of a product, as this CPU's kernels read it best.
+
+    4 bits are stored as 4 bits. With ``activations="int8"``, a product with such integers may round its other factor.
+    """
+    check_activations(activations)
     w = np.asarray(w)
     if w.ndim < 2:
         raise ValueError(f"pack needs a matrix or a stack of them, not an array of shape {w.shape}")
@@ -42,10 +46,10 @@ def _pack(w: ArrayLike | Tensor) -> Tensor:
         arithmetic = Arithmetic.of(dtype, dtype, dtype, host())
         # One instruction multiplies several narrow integers along K, so those lie in whole columns.
         tag = Tag((*batch, columns, depth), (Block(columns, arithmetic.panel(host())),) * (arithmetic.group == 1))
-    return laid_out(w, Layout.from_onednn(w.shape, element, str(tag)))
+    return laid_out(w, Layout.from_onednn(w.shape, element, str(tag)), activations)
 
 
-pack = Primitive(_pack, lambda w: refuse_tensor())
+pack = Primitive(_pack, lambda w, **_: refuse_tensor())
 
 
 @jit(strict=True)  # so that it never gives up tracing, however many kinds of call it meets

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from stridewise.frontends.numpy.trace import current
 from stridewise.frontends.numpy.tracer import Tracer
-from stridewise.graph.narrow import NIBBLE, codec
+from stridewise.graph.narrow import NIBBLE, NIBBLE_FOR_INT8, codec
 from stridewise.layout.dtypes import F32, I8, U8, DType, integer
 from stridewise.layout.formats import value_type
 from stridewise.layout.layout import Layout
@@ -31,11 +31,11 @@ def in_words(layout: Layout) -> tuple[Layout, tuple[Block, ...]]:
     return words, (*words.blocks, word)
 
 
-def traced_values(words: Tracer, dtype: DType) -> Tracer:
+def traced_values(words: Tracer, dtype: DType, int8: bool) -> Tracer:
     """With a new last axis, for the elements of each word."""
     graph, shape = current().graph, (*words.dims, 2 * words.itemsize)
     spread = graph.broadcast(graph.transpose(words.node, [*range(words.ndim), None]), shape)
     places = graph.iota(shape, 0, [*[0] * words.ndim, 1])
     if widened(dtype) == F32:
         return Tracer.new(graph.map(codec(dtype)[1], F32, graph.map(NIBBLE, U8, spread, places)))
-    return Tracer.new(graph.map(NIBBLE, widened(dtype), spread, places))
+    return Tracer.new(graph.map(NIBBLE_FOR_INT8 if int8 else NIBBLE, widened(dtype), spread, places))

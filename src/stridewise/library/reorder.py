@@ -19,7 +19,7 @@ from stridewise.layout.layout import Layout
 from stridewise.layout.narrow import INTEGER_BITS, MINIFLOATS, is_narrow, limits, widened
 from stridewise.layout.onednn import parse_tag
 from stridewise.library.primitive import Primitive
-from stridewise.library.tensor import Tensor, empty
+from stridewise.library.tensor import Activations, Tensor, empty
 
 
 def saturated(x: Any, dtype: DType) -> Any:
@@ -60,12 +60,12 @@ def _paired(codes: NDArray[Any]) -> Any:
     return codes[::2] & 15 | codes[1::2] << 4
 
 
-def laid_out(source: NDArray[Any], layout: Layout) -> Tensor:
+def laid_out(source: NDArray[Any], layout: Layout, activations: Activations = "float32") -> Tensor:
     """For a dense layout."""
     if isinstance(layout.dtype, PackedType):  # first with a byte for each element
         strides = [2 * stride for stride in layout.strides]
         wide = laid_out(source, Layout(layout.shape, strides, value_type(layout.dtype), blocks=layout.blocks))
-        return Tensor(_paired(wide._buffer), layout)
+        return Tensor(_paired(wide._buffer), layout, activations=activations)
     result = Tensor(empty((layout.extent,), U8), layout)
     result._fill(source, _convert)
     return result

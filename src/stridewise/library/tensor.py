@@ -90,7 +90,7 @@ class Tensor(NDArrayOperatorsMixin, Wrapper):
         self._blocks = layout.blocks
         if isinstance(layout.dtype, PackedType):
             words, self._blocks = packed.in_words(layout)
-            self._words, self._encoding = words.view(buffer), f"{layout.dtype} {self._blocks}"
+            self._words, self._encoding = words.view(buffer), f"{layout.dtype} {self._blocks} {activations}"
         elif isinstance(layout.dtype, BlockType):
             self._axis = layout.blocks[0].axis
             self._rows = np.moveaxis(self.storage, self._axis, -1)[..., None].view(U8)  # (..., blocks, itemsize)
@@ -195,7 +195,8 @@ class Tensor(NDArrayOperatorsMixin, Wrapper):
         read("_encoding")
         element = self.layout.dtype
         if isinstance(element, PackedType):
-            tracer = self._traced_pieces(packed.traced_values(read("_words"), self.dtype), read("shape"))
+            tracer = packed.traced_values(read("_words"), self.dtype, self._activations == "int8")
+            tracer = self._traced_pieces(tracer, read("shape"))
         elif isinstance(element, BlockType):
             tracer = self._traced_blocks(read("_rows"), element)
         else:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from stridewise.frontends.numpy.narrow import Narrow
 from stridewise.frontends.numpy.operands import lift, node_of, weak_type
 from stridewise.frontends.numpy.trace import abandon, current, traced
 from stridewise.frontends.numpy.tracer import Tracer
@@ -36,6 +37,9 @@ def _tensor(b: Builder, declared: Type, given: Any) -> Value:
     if isinstance(declared, TupleType):
         b.require(type(given) in (tuple, list) and len(given) == len(declared.items), f"it takes a {declared}")
         return tuple(_tensor(b, item, x) for item, x in zip(declared.items, given))
+    if type(given) is Narrow:
+        b.require(given.dtype == declared.element.stored, f"it takes a {declared}, not an array of {given.dtype}")
+        return Tensor(b, b.graph.cast(given.values.node, declared.element.dtype), declared.element)
     of, weak = _plain(declared.element), weak_type(given)
     if weak and of.kind in _TAKES[weak]:
         return Tensor(b, node_of(given, of.dtype), of)
@@ -53,4 +57,8 @@ def _tracer(value: Value) -> Any:
 
 
 def _plain(of: Element) -> Element:
-    return abandon(f"a module that takes or gives {of} is not compiled inside jit") if of.is_narrow else of
+    return (
+        abandon(f"a module that gives {of}, or takes a scalar of it, is not compiled inside jit")
+        if of.is_narrow
+        else of
+    )

@@ -5,6 +5,10 @@ Each lane sums four neighbouring products. No sum can saturate.
 
 from __future__ import annotations
 
+import operator
+from collections.abc import Sequence
+from functools import reduce
+
 from stridewise.backends.cpu.blocks.decode import GROUP, Decoder
 from stridewise.backends.cpu.blocks.fields import Part
 from stridewise.codegen import Builder, Vec, concatenate, fma, maximum
@@ -104,6 +108,22 @@ def dot(w: Vec, x: Vec, start: Vec, *, narrow: bool = False) -> Vec:
         w, x = k.intrinsic(sign, I8, w.lanes, w, w), k.intrinsic(sign, I8, w.lanes, x, w)
     pairs = k.intrinsic(pairs_of_bytes, I16, 2 * lanes, w, x)
     return start + k.intrinsic(pairs_of_words, I32, lanes, pairs, pairs.like(1))
+
+
+def nibble_dots(ws: Sequence[Vec], xs: Sequence[Vec]) -> Vec:
+    """The sum of `dot` over up to eight pairs. Each `w` is from 0 to 15, so all of it fits in 16 bits until the end."""
+    k, target, count = ws[0].k, ws[0].k.target, ws[0].lanes
+    if has_dot(target) or not target.has("ssse3"):
+        total = ws[0].view(I32).like(0)
+        for w, x in zip(ws, xs):
+            total = dot(w, x, total)
+        return total
+    if count > (widest := min(target.vector_bytes, 32)):
+        parts = (zip(*(each.split(widest) for each in side)) for side in (ws, xs))
+        return concatenate([nibble_dots(*part) for part in zip(*parts)])
+    _, pairs_of_bytes, pairs_of_words = (f"llvm.x86.{name}" for name in _WITHOUT_VNNI[count])
+    pairs = reduce(operator.add, (k.intrinsic(pairs_of_bytes, I16, count // 2, w, x) for w, x in zip(ws, xs)))
+    return k.intrinsic(pairs_of_words, I32, count // 4, pairs, pairs.like(1))
 
 
 _WITHOUT_VNNI = {

@@ -12,7 +12,7 @@ SIDE = 16  # of the largest square; the scratch of `transpose_block` has room fo
 PART_BYTES = 16  # x86 shuffles freely within so many
 
 
-def _zipped(rows: Sequence[Vec]) -> list[Vec]:
+def zipped(rows: Sequence[Vec]) -> list[Vec]:
     """Transpose each square that lies within 128 bits. There, interleaving is one instruction on every target."""
     rows, side = list(rows), rows[0].lanes
     part = min(side, PART_BYTES // rows[0].dtype.itemsize)
@@ -25,7 +25,7 @@ def _zipped(rows: Sequence[Vec]) -> list[Vec]:
 
 def transposed(rows: Sequence[Vec]) -> list[Vec]:
     """The columns of a square of vectors: first within each 128 bits, then by whole 128-bit parts."""
-    rows, side, part = _zipped(rows), len(rows), PART_BYTES // rows[0].dtype.itemsize
+    rows, side, part = zipped(rows), len(rows), PART_BYTES // rows[0].dtype.itemsize
     while part < side:
         low = [i - part + side if i & part else i for i in range(side)]
         for a in (a for a in range(side) if not a & part):
@@ -65,7 +65,7 @@ def _define(module: Module, name: str, size: int, step: int, back: bool) -> None
 
     def move(span: Span) -> None:
         """A square, or a strip of `part` rows. A strip's loads and stores put its 128-bit parts in their places."""
-        count, turn = span.lanes, transposed if span.lanes == side else _zipped
+        count, turn = span.lanes, transposed if span.lanes == side else zipped
         lines = accumulate([pitch] * (count - 1), initial=scratch + span.start * pitch + column * size)
         if back:
             for first, values in enumerate(turn([k.load(line, 0, dtype, side) for line in lines])):

@@ -19,6 +19,7 @@ from stridewise.symbolic.sizes import Size
 TILE_ROWS = 4  # the most that are in registers at once, when B is not packed
 BAND = 8  # long rows of B that are streamed side by side: even if they share a set of the cache, they fit in it
 AHEAD = 256  # words of B, at least, between the prefetch of a column and its use
+PANEL_AHEAD = 64  # the same, in rows of a panel
 LONG_ROW = 2048  # bytes from which the hardware prefetches a row of B as a stream of its own
 
 
@@ -209,6 +210,37 @@ class Streams(Form):
                 for total, each in zip(totals, right):
                     total.value = self.arithmetic.accumulate(total.value, left, each)
         return [concatenate([total.value for total in totals]) for totals in sums]
+
+
+class PanelStreams(Form):
+    """For few rows, and a B in panels that need converting: each is one stream, and its sums stay in registers."""
+
+    description = "panels streamed along K"
+
+    def multiply(self, c: Packed, a: Packed, rows: Vec, columns: Range, adds: Vec) -> None:
+        k, height, (first, last) = self.k, min(self.height, TILE_ROWS), self.depth
+        tiles = self.arithmetic.tiles(k.target)
+        turns = max(tiles.unpacked_sums // tiles.vectors // height, 1)  # sums enough that none waits for itself
+        with self.product.b.axis.runs(self.frame, self.scope, *columns) as run, k.loop(0, rows, height) as row:
+            starts = [a.line(minimum(row + n, rows - 1)) - first * self.dtype.itemsize for n in range(height)]
+            span = Span(k.const(0), self.arithmetic.panel(k.target))
+            sums = [[k.var(k.const(0, self.dtype, span.lanes)) for _ in range(turns)] for _ in starts]
+
+            def add(word: Vec, turn: int) -> None:
+                right = self.b.across(run.scope, word)(span)
+                for start, totals in zip(starts, sums):
+                    left = k.load(start, word * self.dtype.itemsize, self.dtype).splat(span.lanes)
+                    totals[turn].value = self.arithmetic.accumulate(totals[turn].value, left, right)
+
+            middle = last - (last - first).remainder(turns)
+            with k.loop(first, middle, turns) as word:
+                self.b.prefetch_across(run.scope, word, PANEL_AHEAD, span.start, turns * span.lanes)
+                for turn in range(turns):
+                    add(word + turn, turn)
+            with k.loop(middle, last) as word:
+                add(word, 0)
+            for number, (total, *others) in enumerate(sums):
+                self.put(sum((each.value for each in others), total.value), c.line(row + number), run.shift, adds)
 
 
 def lane_sums(vectors: Sequence[Vec]) -> Vec:

@@ -16,6 +16,7 @@ from stridewise.backends.cpu.loops.transpose import SIDE
 from stridewise.backends.cpu.matmul.arithmetic import Arithmetic
 from stridewise.codegen import Vec, minimum, where
 from stridewise.codegen.target import Target
+from stridewise.graph.narrow import NIBBLE, NIBBLE_FOR_INT8
 from stridewise.layout.dtypes import holds_every, kind
 from stridewise.loopir.kernel import SHORT, Apply, Decode, Index, Kernel, Load, Term, with_args
 from stridewise.symbolic import sizes
@@ -24,6 +25,7 @@ from stridewise.symbolic.sizes import Shape, Size
 
 Range = tuple[Vec, Vec]
 NO_LOOP = -1  # stands in for the loop of an axis that has none
+NIBBLES = NIBBLE.name, NIBBLE_FOR_INT8.name
 
 
 class Run(NamedTuple):
@@ -124,6 +126,9 @@ class Product:
             cone = [kernel.terms[number] for number in kernel.cone(among)]
             steps = [abs(guards.value(term.at.stride(loop))) for term in cone if isinstance(term, Load)]
             steps += [256 for term in cone if isinstance(term, Decode) and loop in kernel.free[term.args[0]]]
+            # The nibbles of a word are nearer than another row, but whole words fill vectors better.
+            nibbles = [term for term in cone if isinstance(term, Apply) and term.op in NIBBLES]
+            steps += [64 for term in nibbles if loop in kernel.free[term.args[1]]]
             return sum(min(step, 256) for step in steps)
 
         def factor(term: int, loops: list[int]) -> Factor:

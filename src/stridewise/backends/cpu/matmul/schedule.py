@@ -12,8 +12,18 @@ from stridewise.backends.cpu.loops.schedule import Cut
 from stridewise.backends.cpu.loops.transpose import SIDE
 from stridewise.backends.cpu.matmul import blocking
 from stridewise.backends.cpu.matmul.blocking import TURNED_ROWS, Blocking
-from stridewise.backends.cpu.matmul.forms import TILE_ROWS, Dots, Form, Panels, ReadyPanels, Streams, Turned
+from stridewise.backends.cpu.matmul.forms import (
+    TILE_ROWS,
+    Dots,
+    Form,
+    Panels,
+    PanelStreams,
+    ReadyPanels,
+    Streams,
+    Turned,
+)
 from stridewise.backends.cpu.matmul.nest import ProductSchedule
+from stridewise.backends.cpu.matmul.nibbles import nibbles_for
 from stridewise.backends.cpu.matmul.product import NO_LOOP, Product
 from stridewise.backends.cpu.matmul.quantized import Int8Dots, Int8Panels, dots_for
 from stridewise.backends.cpu.tuning import LONG, NARROW
@@ -95,8 +105,11 @@ def _as_reduction(kernel: Kernel, guards: Guards, static: bool) -> Job:
 def _form(product: Product, guards: Guards, target: Target) -> type[Form]:
     b, width = product.b, product.arithmetic.panel(target)
     if _is_in_panels(product, width, guards):
-        return ReadyPanels
-    unpacked = dots_for(product, guards) if b.along_depth else Streams
+        if product.plain_load(b):
+            return ReadyPanels
+        if guards.decide(at_least(FEW_ROWS // 2, product.a.axis.size)):
+            return PanelStreams
+    unpacked = nibbles_for(product, guards) or (dots_for(product, guards) if b.along_depth else Streams)
     if _has_few_rows(product, unpacked, width, guards):
         return unpacked
     if unpacked is Int8Dots and int8.has_dot(target):  # with less, rounding many rows gains nothing on floats
@@ -133,8 +146,12 @@ def _has_few_rows(product: Product, unpacked: type[Form], width: int, guards: Gu
 
 
 def _is_in_panels(product: Product, width: int, guards: Guards) -> bool:
-    b, load = product.b, product.plain_load(product.b)
-    if b.along_depth or load is None or len(b.axis.loops) != 2:
+    """Whether B is made from one array, which lies as `sw.pack` leaves floats."""
+    b, kernel = product.b, product.kernel
+    loads = [term for number in kernel.cone([b.term]) if isinstance(term := kernel.terms[number], Load)]
+    if b.along_depth or len(b.axis.loops) != 2 or len(product.depth.loops) > 1 or product.arithmetic.group > 1:
+        return False
+    if len(loads) != 1 or (load := loads[0]).args or load.at.stride(b.axis.inner) != load.stored.itemsize:
         return False
     pitch = load.at.stride(product.depth.inner)
     return guards.decide(equal(b.axis.extents[1], width)) and guards.decide(equal(pitch, width * load.stored.itemsize))
