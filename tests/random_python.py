@@ -260,7 +260,8 @@ def expanded(text, source, depth):
 
 def described(x, seen):
     """As plain data, with which arrays and containers are one object."""
-    if isinstance(x, np.ndarray | list | dict | set | bytearray) or type(x).__module__ == "story":
+    mutable = np.ndarray, list, dict, set, bytearray, collections.deque, types.SimpleNamespace
+    if isinstance(x, mutable) or type(x).__module__ == "story":
         if id(x) in seen and not isinstance(x, tuple):
             return "again", seen[id(x)][0]
         seen[id(x)] = len(seen), x

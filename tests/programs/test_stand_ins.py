@@ -38,6 +38,7 @@ COMPILED = [
 EITHER = [
     "[0] * (k.max() + 1), (k[0] * 'ab')",
     "np.allclose(x, x) is True",
+    "(lambda: 0).__qualname__, n is s",
     "np.require(np.zeros(2), requirements='W').fill(3)",
     "(x * 1j).astype(float)",
     "k.__setitem__(0, x[0] * np.inf)",

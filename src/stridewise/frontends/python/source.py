@@ -129,11 +129,19 @@ def compiled(tree: Function, like: types.CodeType, free: set[str], remember: boo
     module = ast.fix_missing_locations(ast.Module([outer], []))
     with warnings.catch_warnings(action="ignore"):
         whole = compile(module, like.co_filename, "exec", like.co_flags & _FUTURE, dont_inherit=True)
-    code = next(each for each in nested(whole) if each.co_name in ("__made__", "<lambda>"))
-    code = code.replace(co_name=like.co_name, co_qualname=like.co_qualname)
+    code: types.CodeType = next(each for each in nested(whole) if each.co_name in ("__made__", "<lambda>"))
+    code = _requalified(code, code.co_qualname, like.co_qualname).replace(co_name=like.co_name)
     if remember:
         _made[code] = tree
     return code
+
+
+def _requalified(x: Any, old: str, new: str) -> Any:
+    """Inner functions and classes are named after the outer one, in their `repr` and in errors."""
+    if type(x) is types.CodeType:
+        constants = tuple(_requalified(each, old, new) for each in x.co_consts)
+        return x.replace(co_qualname=_requalified(x.co_qualname, old, new), co_consts=constants)
+    return new + x.removeprefix(old) if type(x) is str and x.startswith(old) else x
 
 
 def parameters(args: ast.arguments) -> list[ast.arg]:
