@@ -17,6 +17,7 @@ TITLES = {
     "Indexing": ["indexing", "selection"],
     "Element by element, and running folds": ["pointwise", "composites"],
     "Reductions": ["reductions", "statistics"],
+    "Searches and short convolutions": ["searching"],
     "Products": ["products", "einsum"],
     "Other libraries": ["extracted", "scipy"],
     "In NumPy, between kernels": ["hosted"],

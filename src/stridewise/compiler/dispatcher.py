@@ -42,6 +42,7 @@ class _Again(NamedTuple):
     """Not run inside the `except`, or an error of the plain function would show ours as its context."""
 
     cause: BaseException | None
+    reason: str
 
 
 class Dispatcher:
@@ -78,20 +79,21 @@ class Dispatcher:
                 gave_up = self._churn.warned and not self._churn.is_due(args, kwargs)
                 result = _PLAIN if gave_up else self._first_call(routines, args, kwargs)
         except Abandoned as error:
-            result = _Again(error.__cause__)
+            result = _Again(error.__cause__, str(error))
         if type(result) is Detour:
             return result.route.run(args, kwargs)
         if type(result) is _Again:
-            return self._run_again(result.cause, args, kwargs)
+            return self._run_again(result, args, kwargs)
         return self._run_plain(args, kwargs) if result is _PLAIN else result
 
-    def _run_again(self, cause: BaseException | None, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        """Compiled loops have undone the call. Mostly the plain function now raises the error that they met."""
+    def _run_again(self, again: _Again, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """Compiled code has undone the call. Mostly the plain function now raises the error that it met."""
+        cause, given = again
         if cause is not None and is_from_signal(cause):
             raise cause
         result = self._frontend.run_plain(args, kwargs)
         reason = "a compiled loop or branch met a case that it does not handle, such as an int of over 64 bits"
-        self._fall_back(TraceError(reason, self._frontend.origin), "this call ran in Python")
+        self._fall_back(TraceError(given or reason, self._frontend.origin), "this call ran in Python")
         return result
 
     def explain(self, /, *args: Any, **kwargs: Any) -> Report:

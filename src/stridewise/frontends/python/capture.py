@@ -203,6 +203,10 @@ class Capture:
         known = self._shadows.get(id(function))
         return known[2] if known else self._function(function, Known(function, label=function.__name__))
 
+    def has_effects(self) -> bool:
+        """Whether the function has yet changed anything that its caller can see."""
+        return any(binding.written for binding in current().bindings) or self.effects.exist()
+
     def before_fallible(self) -> None:
         self.effects.before_fallible()
 
@@ -244,10 +248,10 @@ class Capture:
         args, kwargs = numbers.mapped((args, kwargs), lambda x: identity.key_for(numbers.fixed(x)))
         if not is_a_key((*args, *kwargs.values())) or real.cache_parameters()["maxsize"] == 0:
             abandon(f"calling {source}, which has a cache, is compiled only with strings, numbers and types")
-        info, has_written = real.cache_info(), any(binding.written for binding in current().bindings)
+        info = real.cache_info()
         if (args or kwargs) and info.currsize == info.maxsize:
             abandon(f"the cache of {source} is full, so calling it more often could change what it gives")
-        if (has_written or self.effects.exist()) and not _reads_only_constants(real.__wrapped__):
+        if self.has_effects() and not _reads_only_constants(real.__wrapped__):
             abandon(f"{source} has a cache, and may read what the function has just written")
         call = functools.partial(real, *args, **kwargs)
         return self.shadow(call(), Call(call, (), label=f"{source}({', '.join(map(repr, args))})"))

@@ -12,7 +12,7 @@ from stridewise.backends.cpu.loops.choices import cost_of
 from stridewise.loopir.kernel import Affine, Apply, Constant, Fold, Index, Kernel, Load, Term
 
 WORTH_A_BRANCH = 20  # what work must cost, since a branch that is guessed wrong costs as much
-LONGEST_SIDE = 192  # terms, which bounds how deep branches nest
+LONGEST_SIDE = 256  # terms, which bounds how deep branches nest
 
 
 def _is_choice(term: Term) -> bool:
@@ -28,7 +28,10 @@ def costly_sides(kernel: Kernel) -> set[int]:
     users = Counter([*kernel.roots, *(arg for term in kernel.terms for arg in term.args)] if choices else ())
     sides = set()
     for side in (side for choice in choices for side in choice.args[1:] if users[side] == 1):
-        own = kernel.cone([side], lambda number: users[number] > 1 or number in kernel.folds)
+        own, uses = [side] * (side not in kernel.folds), Counter[int]()
+        for arg in (arg for number in own if len(own) <= LONGEST_SIDE for arg in kernel.terms[number].args):
+            uses[arg] += 1
+            own += [arg] * (uses[arg] == users[arg] and arg not in kernel.folds)  # nothing else uses it
         if cost_of(kernel, own) >= WORTH_A_BRANCH and len(own) <= LONGEST_SIDE:
             sides.add(side)
     return sides

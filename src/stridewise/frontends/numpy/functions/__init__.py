@@ -17,6 +17,7 @@ from stridewise.frontends.numpy.functions import (  # noqa: F401
     reductions,
     retyping,
     scipy,
+    searching,
     selection,
     shapes,
     statistics,

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from stridewise.errors import Error, TraceError
-from stridewise.frontends.numpy.functions import arranging, composites, reductions, statistics  # noqa: F401
+from stridewise.frontends.numpy.functions import arranging, composites, reductions, searching, statistics  # noqa: F401
 from stridewise.frontends.numpy.numbers import Limited, fixed, is_scalar, mapped
 from stridewise.frontends.numpy.operands import axes_of, lift, shape_of
 from stridewise.frontends.numpy.sequences import Deferred, Exporter
@@ -139,6 +139,16 @@ def run_in_numpy(function: Any, rule: Rule | None, /, *args: Any, **kwargs: Any)
     return getattr(type(trial), "_make", type(trial))(results)
 
 
+def _or_in_numpy(function: Any, compiled: Callable[..., Any], rule: Rule | None = None) -> Callable[..., Any]:
+    @wraps(compiled)
+    def either(*args: Any, **options: Any) -> Any:
+        with current().attempt(TraceError, TypeError):
+            return compiled(*args, **options)
+        return run_in_numpy(function, rule, *args, **options)
+
+    return either
+
+
 def _shape(x: Any) -> tuple[Any, ...]:
     return lift(x).shape
 
@@ -235,8 +245,12 @@ _FILLERS = _fft.fft, _fft.ifft, _fft.rfft, _fft.irfft, _sort  # given `out`, the
 
 for _rule, _functions in RULES:
     for _function in _functions:
-        implements(_function)(partial(run_in_numpy, _function, _rule))
+        if _function in IMPLEMENTATIONS:
+            implements(_function)(_or_in_numpy(_function, IMPLEMENTATIONS[_function], _rule))
+        else:
+            implements(_function)(partial(run_in_numpy, _function, _rule))
 implements(np.sort)(partial(run_in_numpy, _sort, _sorted))
+implements("searchsorted")(IMPLEMENTATIONS[np.searchsorted])
 implements("argsort")(partial(run_in_numpy, np.argsort, _sorted))
 
 
@@ -262,16 +276,6 @@ def lstsq(*args: Any, **options: Any) -> tuple[Any, ...]:
 
     solution, *rest = run_in_numpy(without_residuals, None, *args, **options)
     return solution, _Residuals(), *rest
-
-
-def _or_in_numpy(function: Any, compiled: Callable[..., Any]) -> Callable[..., Any]:
-    @wraps(compiled)
-    def either(*args: Any, **options: Any) -> Any:
-        with current().attempt(TraceError, TypeError):
-            return compiled(*args, **options)
-        return run_in_numpy(function, None, *args, **options)
-
-    return either
 
 
 def _as_method(function: Any) -> Callable[..., Any]:
