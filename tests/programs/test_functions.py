@@ -98,7 +98,7 @@ np.linalg.solve(a.T @ a + np.eye(len(v)), v) * 2, np.linalg.inv(a[:3, :3]), np.l
 np.linalg.eigvalsh(a[:3, :3]) + 1, np.linalg.svd(a).S, np.linalg.qr(a), np.linalg.pinv(a)
 np.fft.irfft(np.fft.rfft(a) * 2), np.fft.ifft2(z), np.fft.fft(v, 16) * np.fft.fftfreq(16)
 np.histogram(a + 1, 5), np.cov(a), np.corrcoef(a.T), np.convolve(v, v[:3])
-np.correlate(v, v[:2]), np.interp(a, i + 9 * np.arange(6), i)
+np.correlate(v[:2], v), np.interp(a, i + 9 * np.arange(6), i, period=50)
 np.arctan(z) + 1, np.linalg.norm(a, 2), a.mean(0, where=a > -9), np.pad(v, 20, "reflect")
 np.linalg.lstsq(a.T, v)[0] * 2, np.histogram2d(v, v * v, 3)[0] * 2, np.interp(v, range(len(v)), v)
 scipy.linalg.solve(a.T @ a + np.eye(len(v)), v), scipy.fft.dct(a * 2)

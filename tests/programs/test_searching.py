@@ -34,6 +34,8 @@ def test_interp():
     for xp in np.linspace(-2, 2, 13), np.sort(rng.normal(size=13).round()), np.array([-np.inf, *range(11), np.inf]):
         for fp in rng.normal(size=13), rng.choice([*SPECIAL, np.inf, 1], 13):
             judge(f, keys_for(xp), xp, fp, compiled=compiled, rtol=1e-15)  # some builds of NumPy fuse the multiply-add
+    for xp in np.sort(rng.normal(size=200).round(2)), np.geomspace(1e-9, 3, 200), np.zeros(200):
+        judge(f, np.tile(keys_for(xp), 4), xp, rng.normal(size=200), compiled=compiled, rtol=1e-15)
 
 
 @pytest.mark.parametrize("dtype", ["f4", "f8", "u1", "i8"])

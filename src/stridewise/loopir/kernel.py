@@ -152,8 +152,9 @@ class Kernel:
     stores: tuple[Store, ...]
     across: int | None = None  # a loop whose iterations share vectors while the loops inside it go one by one
     narrow: tuple[int, ...] = ()  # of those inside it, the ones too short to fill vectors well
+    blocked: tuple[int, ...] = ()  # and the long ones that go in blocks, since an operand is transposed along them
     chunks: Chunks | None = None
-    scalar: bool = False  # whether no loop is long enough for vectors
+    scalar: bool = False  # whether it goes one element at a time
 
     @property
     def parallel(self) -> tuple[int, ...]:

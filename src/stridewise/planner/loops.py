@@ -67,12 +67,12 @@ def unroll(kernel: Kernel, loop: int, count: int) -> Kernel:
 
 
 def split_reduction(
-    kernel: Kernel, split: tuple[int, ...], chunks: Callable[[Size, Size], Size]
+    kernel: Kernel, split: tuple[int, ...], chunks: Callable[[Size, Size], Size] | Size
 ) -> tuple[list[Kernel], list[Buffer]]:
     """A split reduction as two kernels: one folds chunks, in parallel, and the other their results.
 
-    ``chunks(results, work)`` says how many are wanted. It knows sizes alone, so the order of a sum never depends on
-    the number of threads.
+    ``chunks(results, work)`` says how many are wanted, unless `chunks` is their length. It knows sizes alone, so the
+    order of a sum never depends on the number of threads.
     """
     outermost = kernel.cone(kernel.roots, lambda number: number in kernel.folds)
     direct = {*kernel.roots, *(arg for number in outermost for arg in kernel.terms[number].args)}
@@ -86,9 +86,11 @@ def split_reduction(
     if loop in kernel.loops or any(loop in kernel.folds[n].loops for n in inside if n in kernel.folds):
         return [kernel], []  # something else needs the whole loop
     results, total = kernel.volume(kernel.loops), kernel.extents[loop]
-    wanted = chunks(results, kernel.volume(nest) * results)
-    length = sizes.ceil_divide(total, sizes.maximum(wanted, 1))
-    length = sizes.round_up(length, 64) if len(nest) == 1 else length
+    if callable(chunks):
+        length = sizes.ceil_divide(total, sizes.maximum(chunks(results, kernel.volume(nest) * results), 1))
+        length = sizes.round_up(length, 64) if len(nest) == 1 else length
+    else:
+        length = chunks
     count = sizes.ceil_divide(total, length)
 
     first, second = Terms(kernel.terms), list(kernel.terms)

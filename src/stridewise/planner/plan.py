@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from stridewise import settings
@@ -18,6 +18,8 @@ from stridewise.planner.fusion import Fusion
 from stridewise.planner.group import Group
 from stridewise.planner.lower import Lowering
 from stridewise.planner.partition import partition
+from stridewise.planner.pieces import in_pieces
+from stridewise.planner.sharing import sharing_operands
 from stridewise.planner.steps import HostCall, Launch, Plan, Step
 from stridewise.planner.storage import Array, Buffer, assign_arena
 from stridewise.planner.survey import survey
@@ -25,7 +27,10 @@ from stridewise.symbolic.guards import Guards
 
 
 def make_plan(program: Program, device: Device, guards: Guards) -> Plan:
-    steps, arrays = plan_nodes(program.nodes, device, guards)
+    nodes, cut = in_pieces(program.nodes, program.outputs.values(), guards, device.tuning)
+    nodes, shared = sharing_operands(nodes, guards, device.tuning)
+    program = replace(program, nodes=tuple(nodes), outputs={key: shared[cut[x]] for key, x in program.outputs.items()})
+    steps, arrays = plan_nodes(nodes, device, guards)
     outputs = {key: arrays[node] for key, node in program.outputs.items()}
     returned = {array.buffer for array in outputs.values()}
     steps = device.combine(steps, returned, guards)

@@ -13,6 +13,7 @@ from stridewise.backends.cpu.chaining import Chain, chained
 from stridewise.backends.cpu.job import Job
 from stridewise.backends.cpu.loops import schedule
 from stridewise.backends.cpu.loops.arrange import arrange
+from stridewise.backends.cpu.rereading import with_matrices_read_once
 from stridewise.backends.cpu.tuning import TUNING
 from stridewise.backends.protocol import Scheduled
 from stridewise.backends.routine import assemble_in_host_memory
@@ -85,7 +86,7 @@ class Cpu:
         return arrange(kernel, split, guards)
 
     def combine(self, steps: Sequence[Step], kept: Collection[Buffer], guards: Guards) -> list[Step]:
-        return chained(steps, kept, guards)
+        return chained(with_matrices_read_once(steps, guards), kept, guards)
 
 
 def _jobs_for(steps: Sequence[Kernel | Chain], guards: Guards, static: bool) -> list[Job]:

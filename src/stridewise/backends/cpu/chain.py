@@ -18,7 +18,7 @@ from stridewise.symbolic.sizes import Shape, Size, Symbol
 
 @dataclass(frozen=True)
 class Argument:
-    """``base + sum(step * variable)``, where the variables are the block's corner and then the chain's scratch."""
+    """``base + sum(step * variable)``, over the block's corner, the scratch and the block's number."""
 
     base: Size
     steps: tuple[tuple[int, Size], ...]
@@ -44,7 +44,7 @@ class ChainSchedule:
     def emit(self, frame: Frame) -> None:
         *outer, (start, _) = task_ranges(frame, self.axes, self.cuts)
         row = minimum(start, frame.size(self.axes[-1] - self.cuts[-1].length))
-        variables = [*(index for index, _ in outer), row, frame.reserve(self.scratch_bytes)]
+        variables = [*(index for index, _ in outer), row, frame.reserve(self.scratch_bytes), frame.task]
         for number, link in enumerate(self.links):
             _call(frame, f"link{number}", link, variables)
 
@@ -67,7 +67,7 @@ def _call(frame: Frame, name: str, link: Link, variables: list[Vec]) -> None:
 
 def schedule(chain: Chain, jobs: Sequence[Job], static: bool) -> Job:
     """`jobs` are those of the chain's kernels."""
-    parameter, variables = Parameters(static), (*chain.corner, chain.scratch)
+    parameter, variables = Parameters(static), (*chain.corner, chain.scratch, chain.number)
 
     def argument(size: Size) -> Argument:
         origin: dict[Symbol, Size] = dict.fromkeys(variables, 0)

@@ -7,7 +7,7 @@ memory and back twice. In a chain they exist only a block at a time, in each thr
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from stridewise.loopir.kernel import Affine, Kernel, Load, Store
 from stridewise.planner.steps import Launch, Step
@@ -36,6 +36,7 @@ class Chain:
     corner: tuple[Symbol, ...]  # the index of the block's first row
     scratch: Symbol  # the address of `scratch_bytes`
     scratch_bytes: Size
+    number: Symbol = field(default_factory=lambda: Symbol("block"))  # of the block; addresses are linear in it too
 
     def volume(self) -> Size:
         return sizes.product(self.axes) * (self.kernels[0].volume() // self.height)
@@ -76,7 +77,7 @@ def _multiplies(kernel: Kernel) -> bool:
     return any(fold.op == "dot" for fold in kernel.folds.values())
 
 
-def _touches(at: Affine, buffer: Buffer) -> bool:
+def touches(at: Affine, buffer: Buffer) -> bool:
     return sizes.as_symbol(buffer.address) in sizes.symbols_in(at.base)
 
 
@@ -86,12 +87,12 @@ def _may_interleave(kernels: list[Kernel], made: list[Buffer], inner: list[Buffe
         return False
     for kernel in kernels:
         for store in kernel.stores:
-            buffer = next((buffer for buffer in made if _touches(store.at, buffer)), None)
+            buffer = next((buffer for buffer in made if touches(store.at, buffer)), None)
             if buffer is None or len(store.args) > 1:
                 return False
             others = [at for other in kernels for at in other.affines() if other is not kernel]
             others += [load.at for load in kernel.accesses() if isinstance(load, Load)]
-            if buffer not in inner and any(_touches(at, buffer) for at in others):
+            if buffer not in inner and any(touches(at, buffer) for at in others):
                 return False
     return True
 
@@ -103,7 +104,7 @@ def _chain(kernels: list[Kernel], inner: list[Buffer], guards: Guards) -> Chain 
     """
     largest = max(inner, key=lambda buffer: guards.value(buffer.nbytes or 0))
     # Its axes, but the fastest, are those of the chain. Some kernels have merged them, so ask the one with the most.
-    accesses = [(kernel, x) for kernel in kernels for x in kernel.accesses() if _touches(x.at, largest)]
+    accesses = [(kernel, x) for kernel in kernels for x in kernel.accesses() if touches(x.at, largest)]
     if not accesses:  # the kernels of one group are all said to use all of its buffers
         return None
     kernel, access = max(accesses, key=lambda pair: len(pair[1].at.strides))
@@ -144,9 +145,9 @@ def _placing(kernel: Kernel, axes: Shape, pitches: dict[Buffer, Size]) -> Placin
         _walk(kernel, access, axes, buffer, pitch)
         for access in kernel.accesses()
         for buffer, pitch in pitches.items()
-        if _touches(access.at, buffer)
+        if touches(access.at, buffer)
     ]
-    mentions = sum(_touches(at, buffer) for at in kernel.affines() for buffer in pitches)
+    mentions = sum(touches(at, buffer) for at in kernel.affines() for buffer in pitches)
     if not walks or len(walks) < mentions:  # an address that is a value may lead to any row
         return None
     first, free = walks[0], set(kernel.parallel).difference(*(fold.loops for fold in kernel.folds.values()))
@@ -178,7 +179,7 @@ def _for_block(
 ) -> Kernel:
     def moved(at: Affine, _: int) -> Affine:
         for buffer, home in homes.items():
-            if _touches(at, buffer):
+            if touches(at, buffer):
                 return replace(at, base=at.base - buffer.address + home)
         steps = [at.stride(loop) * step for loop, step in placing]
         return replace(at, base=at.base + sizes.dot(steps, [index.size for index in corner]))

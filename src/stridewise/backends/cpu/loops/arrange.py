@@ -18,6 +18,7 @@ from stridewise.symbolic.sizes import Size
 UNROLL_LIMIT = 400  # terms
 SHORT_ROWS_WORK = 512  # elements
 TRANSPOSED, SINGLY = 3, 8  # the effort of filling a vector in these ways, if a plain load's is 1
+MISSING = 32  # and of a lane at a time, if each lane misses the cache
 DEEP = 1 << 14  # terms in each sum of a product, from which it may be cut in chunks
 LONGEST = 1 << 24  # terms in a chunk, since Ctrl-C is seen only between tasks
 PARTIALS = 1 << 16  # results that the chunks of a split reduction may leave between them
@@ -37,7 +38,11 @@ def arrange(kernel: Kernel, split: tuple[int, ...], guards: Guards) -> tuple[lis
             kernel = unroll(kernel, loop, guards.fix(kernel.extents[loop]))
     if not kernel.folds and len(kernel.loops) > 1 and all(_is_short(loop, kernel, guards) for loop in kernel.loops):
         return [replace(kernel, scalar=True)], []  # as for a transpose of shape (2,) * 16
-    kernels, buffers = split_reduction(kernel, split, _chunks)
+    if _folds_a_transpose(kernel, split, guards):  # each row is a chunk, so that vectors can run across the rows
+        (rows, *rest), buffers = split_reduction(kernel, split, 1)
+        kernels = [replace(unroll(rows, rows.chunks.inner, 1), chunks=None) if rows.chunks else rows, *rest]
+    else:
+        kernels, buffers = split_reduction(kernel, split, _chunks)
     kernels = [_with_partial_sums(kernel) for kernel in kernels]
     return [_with_records(_with_small_steps(_with_lanes(kernel, guards), guards)) for kernel in kernels], buffers
 
@@ -77,6 +82,22 @@ def _is_deep(kernel: Kernel, dot: Fold, guards: Guards) -> bool:
 def _may_reorder(kernel: Kernel) -> bool:
     """Order matters in a scan or a scatter."""
     return not any(fold.at for fold in kernel.folds.values()) and all(len(store.args) == 1 for store in kernel.stores)
+
+
+def _folds_a_transpose(kernel: Kernel, split: tuple[int, ...], guards: Guards) -> bool:
+    """Whether a split reduction covers both axes of operands that disagree on the fast one: ``(a * b.T).sum()``."""
+    nests = {fold.loops for fold in kernel.folds.values()}
+    if len(nests) != 1 or len(nest := nests.pop()) < 2 or not set(nest) <= set(split):
+        return False
+    loads = (term for term in kernel.terms if isinstance(term, Load))
+    is_crossed = any(_effort(x, nest[-1], guards) == SINGLY and _effort(x, nest[0], guards) == 1 for x in loads)
+    return is_crossed and _is_wide((nest[0], nest[-1]), kernel, guards)
+
+
+def _is_wide(loops: tuple[int, int], kernel: Kernel, guards: Guards) -> bool:
+    """Whether two loops are long enough to be transposed in blocks, and their work too large for the nearest cache."""
+    shorter = sizes.minimum(*(kernel.extents[loop] for loop in loops))
+    return _may_reorder(kernel) and guards.decide(at_least(shorter, NARROW + 1) & at_least(kernel.volume(), LONG))
 
 
 def _short_loops(kernel: Kernel) -> list[int]:
@@ -140,11 +161,23 @@ def _with_lanes(kernel: Kernel, guards: Guards) -> Kernel:
     narrow = [loop for loop in dict.fromkeys(loop for _, loop in reads) if shared and _is_narrow(loop, kernel, guards)]
 
     def along(load: Load, loop: int) -> int:
+        if any(is_crossed(load, loop, lanes) for lanes in candidates):
+            return MISSING
         return max(_effort(load, loop, guards), TRANSPOSED + 1 if loop in narrow else 0)
+
+    def is_crossed(load: Load, loop: int, lanes: int) -> bool:
+        """Whether it runs across the results, and another load along a long fold, as in ``(a * b.T).sum(1)``."""
+
+        def efforts(x: Load) -> tuple[int, int]:
+            return _effort(x, loop, guards), _effort(x, lanes, guards)
+
+        disagrees = efforts(load) == (SINGLY, 1) and any(efforts(x) == (1, SINGLY) for x, _ in reads)
+        return bool(folds) and disagrees and _is_wide((loop, lanes), kernel, guards)
 
     def across(load: Load, loop: int, lanes: int) -> int:
         effort, count = _effort(load, lanes, guards), guards.value(kernel.extents[lanes])
-        turns = loop in narrow and load.at.stride(loop) == load.stored.itemsize and count >= NARROW
+        may_turn = loop in narrow or any(is_crossed(x, loop, lanes) for x, own in reads if own == loop)
+        turns = may_turn and load.at.stride(loop) == load.stored.itemsize and count >= NARROW
         return min(effort, TRANSPOSED) if turns else effort
 
     candidates = [loop for loop in reversed(shared) if guards.value(kernel.extents[loop]) > 1]
@@ -158,9 +191,11 @@ def _with_lanes(kernel: Kernel, guards: Guards) -> Kernel:
     others = [loop for loop in kernel.loops[start:end] if loop != lanes]
     inside = [loop for loop in others if turned and all(load.at.stride(loop) == 0 for load, _ in turned)]
     level = (*(loop for loop in others if loop not in inside), lanes, *inside)
+    blocked = {loop for load, loop in turned if across(load, loop, lanes) == TRANSPOSED}.difference(narrow)
     narrow = [loop for loop in narrow if any(loop == each for _, each in turned)]
+    loops = (*kernel.loops[:start], *level, *kernel.loops[end:])
     return replace(
-        kernel, loops=(*kernel.loops[:start], *level, *kernel.loops[end:]), across=lanes, narrow=tuple(narrow)
+        kernel, loops=loops, across=lanes, narrow=tuple(narrow), blocked=() if narrow else (*sorted(blocked),)
     )
 
 

@@ -15,6 +15,7 @@ from stridewise.layout.dtypes import I64, kind
 from stridewise.loopir.kernel import Affine, Apply, Fold, Index, Kernel, Load
 
 WORTH_KEEPING = 8  # what a term must cost before a later pass reads it from scratch instead
+CHASE = 4  # loads that each wait for the one before
 RUN = 16  # iterations that are folded in registers, and in the operands' precision, before a row buffer is updated
 
 
@@ -55,15 +56,26 @@ def unrolling(
 ) -> int:
     """The vectors in each turn of a loop. Several hide latency, but they take registers and compile time.
 
-    ``x + y`` has four, and a GELU two. What is read or written an element at a time has latency hidden already.
+    ``x + y`` has four, and a GELU two. What is read or written an element at a time has latency hidden already,
+    unless each address comes from the load before, as in a binary search.
     """
     loads = [term for term in map(kernel.terms.__getitem__, cone) if isinstance(term, Load)]
     gathers = any(arg not in hoisted for load in loads for arg in load.args)
     strided = any(not is_quick(load.at.stride(loop), load.stored.itemsize) for load in loads)
+    if gathers and _longest_chase(kernel, cone) > CHASE:
+        return 4
     if gathers or strided or any(not isinstance(at.stride(loop), int) for at in written):
         return 1
     pressure = cost_of(kernel, cone) * 32 // target.registers
     return 1 if pressure > 200 else 2 if pressure > 48 else 4
+
+
+def _longest_chase(kernel: Kernel, cone: Sequence[int]) -> int:
+    depths: dict[int, int] = {}
+    for number in cone:
+        term = kernel.terms[number]
+        depths[number] = max((depths.get(arg, 0) for arg in term.args), default=0) + isinstance(term, Load)
+    return max(depths.values())
 
 
 def folds_in_runs(kernel: Kernel, cone: Sequence[int], mask: int | None) -> bool:

@@ -104,7 +104,16 @@ class Nest:
             for bounds, stretch in self._stretches(loop, (start, stop), scope, work.needs):
                 for inner in self._along(loop, bounds, stretch, work.needs, work):
                     work.body(inner)
-        elif not rest and self._tile and not work.is_root and self._folds_in_runs(loop, work, scope):
+        elif not rest and self._tile and self._tile.is_due_for_blocks(loop):
+            with self._tile.in_blocks(loop, (start, stop)) as block:
+                self._tile.fetch(self.kernel.cone(work.needs, scope.knows), scope := scope.inner())
+                self._one_by_one(loop, block, rest, work, scope)
+        else:
+            self._one_by_one(loop, (start, stop), rest, work, scope)
+
+    def _one_by_one(self, loop: int, bounds: Range, rest: list[int], work: Pass, scope: Scope) -> None:
+        start, stop = bounds
+        if not rest and self._tile and not work.is_root and self._folds_in_runs(loop, work, scope):
             with self.k.loop(start, stop, RUN) as first:
                 for inner in self._across(scope.inner(run=(first, minimum(first + RUN, stop))), work.needs):
                     work.body(inner)

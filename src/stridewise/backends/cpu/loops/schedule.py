@@ -23,6 +23,7 @@ TASK_COST = 1 << 19  # elements times their cost: about ten microseconds, well a
 SHARE = 1 << 14  # elements that earn a core of their own, in a plan of several kernels
 KEPT_BYTES = 24, 8, 4  # of scratch for each element of a row: the first that fits. Other terms are recomputed
 NARROW_TILE = 128  # iterations, so that a few tile buffers stay in the first-level cache
+BLOCK_SIDE = 128  # elements, of the squares that are transposed under a fold
 BLOCK_BYTES = 1 << 19  # of transposed operands: they stay in the second-level cache
 
 
@@ -132,6 +133,8 @@ def _tiled(kernel: Kernel) -> tuple[Kernel, Tiling]:
     """
     if kernel.narrow and kernel.across is not None:
         return kernel, Tiling(NARROW_TILE, kernel.narrow, NARROW)
+    if kernel.blocked:
+        return kernel, Tiling(BLOCK_SIDE, kernel.blocked, BLOCK_SIDE)
     if kernel.scalar:
         return kernel, Tiling()
     if len(kernel.loops) < 2 or kernel.parallel != kernel.loops or any(f.loops or f.at for f in kernel.folds.values()):

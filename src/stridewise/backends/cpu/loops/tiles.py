@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from stridewise.backends.cpu.loops import access
 from stridewise.backends.cpu.loops.terms import SLACK, RowBuffer, Scope, TermEmitter
 from stridewise.backends.cpu.loops.transpose import SIDE, transpose_block
-from stridewise.codegen import Vec
+from stridewise.codegen import Vec, minimum
 from stridewise.layout.dtypes import DType
 from stridewise.loopir.kernel import Load, Store
 
@@ -46,6 +46,7 @@ class Tile:
         self.loop, self.bounds = terms.kernel.across, bounds
         self._terms, self._tiling, self._ranges = terms, tiling, ranges
         self._room = TILE_BUFFER_BYTES
+        self._blocks: dict[int, Range] = {}
 
     def row_buffer(self, dtype: DType) -> RowBuffer:
         address = self._terms.frame.reserve(self._tiling.width * dtype.itemsize + SLACK)
@@ -55,7 +56,7 @@ class Tile:
         """A row for each iteration of `down`, if there is room for so many."""
         pitch = self._tiling.width * dtype.itemsize | 64  # an odd number of cache lines
         nbytes = (self._tiling.height + SIDE) * pitch + SLACK
-        if down not in self._tiling.down or nbytes > self._room:
+        if down not in self._tiling.down or nbytes > self._room or self.is_due_for_blocks(down):
             return None
         self._room -= nbytes
         corner = self.bounds[0] * dtype.itemsize + self._range(down)[0] * pitch
@@ -77,8 +78,19 @@ class Tile:
         for store, buffer in buffers.items():
             self._transpose(store, buffer, scope)
 
+    def is_due_for_blocks(self, loop: int) -> bool:
+        return loop in self._terms.kernel.blocked and loop not in self._blocks
+
+    @contextmanager
+    def in_blocks(self, loop: int, whole: Range) -> Iterator[Range]:
+        """A run-time loop over pieces of a long loop, each as tall as a tile buffer."""
+        with self._terms.k.loop(*whole, self._tiling.height) as first:
+            self._blocks[loop] = block = first, minimum(first + self._tiling.height, whole[1])
+            yield block
+            del self._blocks[loop]
+
     def _range(self, loop: int) -> Range:
-        return self._ranges.get(loop) or (self._terms.k.const(0), self._terms.extent(loop))
+        return self._blocks.get(loop) or self._ranges.get(loop) or (self._terms.k.const(0), self._terms.extent(loop))
 
     def _buffer_for(self, item: Load | Store, scope: Scope) -> RowBuffer | None:
         closed = [loop for loop, _ in item.at.strides if loop != self.loop and loop not in scope.index]

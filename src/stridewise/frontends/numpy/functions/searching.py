@@ -10,7 +10,7 @@ from stridewise.errors import Abandoned
 from stridewise.frontends.numpy.functions.arranging import sliding_window_view
 from stridewise.frontends.numpy.functions.creation import asarray, uninitialised
 from stridewise.frontends.numpy.functions.pointwise import where
-from stridewise.frontends.numpy.functions.ranges import linspace
+from stridewise.frontends.numpy.functions.ranges import iota, linspace
 from stridewise.frontends.numpy.numbers import as_size, is_scalar
 from stridewise.frontends.numpy.operands import lift, node_of, raise_if, sample, scalar_if_bare, shape_of
 from stridewise.frontends.numpy.trace import abandon, current, implements
@@ -21,6 +21,8 @@ from stridewise.layout.dtypes import F32, F64, I32, I64, DType, native
 
 MOST_TAPS = 128  # beyond these, a call of BLAS for each result is as quick
 MOST_BINS = 1 << 16  # so that float32 finds a value's bin to within one
+SHALLOW = 128  # entries of a table that is searched as fast as NumPy steps through it
+KEYS_FOR_A_GRID = 8  # for each entry of a larger table
 FEW_KEYS = 16  # entries of a table for each key, from which checking its order costs more than the search
 
 
@@ -89,20 +91,37 @@ def searchsorted(a: Any, v: Any, side: Any = "left", sorter: Any = None) -> Any:
     return scalar_if_bare(asarray(found).copy("C"))
 
 
+def _interval(table: Any, keys: Any) -> Any:
+    """For keys within the table's range, the last place that is not past them, short of the end.
+
+    NumPy starts from the answer for the key before, which beats a deep search if keys are in order. So here a key
+    starts from the answer for its cell of an even grid. Only a vector for which that fails is searched.
+    """
+    last = table.size - 2
+
+    def search(keys: Any) -> Any:
+        return np.clip(_count_below(table, keys, inclusive=True) - 1, 0, last)
+
+    if table.size <= SHALLOW or keys.size <= SHALLOW:
+        return search(keys)
+    cells, span = 4 * table.size, table[-1] - table[0]
+    starts = search(table[0] + iota(shape_of(cells), 0) * (span / cells))
+    starts.cell.memory()
+    guess = _at(starts, np.fmin(np.fmax((keys - table[0]) * (cells / span), 0), cells - 1).astype(I32))
+    guess = np.minimum(guess + (_at(table[1:], guess) <= keys), last)
+    return where((_at(table, guess) <= keys) & (keys < _at(table[1:], guess)), guess, search(keys))
+
+
 @implements(np.interp)
 def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period: Any = None) -> Any:
     x, xp, fp = map(asarray, (x, xp, fp))
     ends = [lift(end) for end in (left, right) if end is not None]
     _require(period is None and fp.shape == xp.shape and not any(end.ndim for end in ends), "interp")
+    _require(xp.size <= SHALLOW or x.size <= SHALLOW or KEYS_FOR_A_GRID * xp.size <= x.size, "interp")
     _common_type("interp", x, xp, fp, *ends)
     x, fp = x.astype(F64), fp.astype(F64)
     xp = _as_table("interp", xp.astype(F64), x)
-    last = xp.size - 1
-    # Points are often evenly spaced, and then no vector needs the search.
-    inside = np.fmin(np.fmax(x, xp[0]), xp[-1])
-    guess = np.fmin(np.fmax((inside - xp[0]) * (last / (xp[-1] - xp[0])), 0), last - 1).astype(I32).astype(I64)
-    is_right = (_at(xp, guess) <= inside) & ((inside < _at(xp[1:], guess)) | (inside == xp[-1]))
-    place = where(is_right, guess, np.minimum(_count_below(xp, inside, inclusive=True), last) - 1)
+    place = _interval(xp, np.fmin(np.fmax(x, xp[0]), xp[-1]))
     x0, x1, y0, y1 = (_at(table, place) for table in (xp, xp[1:], fp, fp[1:]))
     slope = (y1 - y0) / (x1 - x0)
     y = where(np.isnan(y := slope * (x - x0) + y0), slope * (x - x1) + y1, y)  # NumPy's ways round an infinity

@@ -1,0 +1,111 @@
+"""Schedules that save a pass through memory. Each case gives NumPy's answer, and is seen to reach its schedule."""
+
+import numpy as np
+import pytest
+from judge import judge
+from schedules import schedule_of, scheduled
+
+import stridewise as sw
+
+rng = np.random.default_rng(3)
+
+
+def temporary_bytes(function, *args):
+    plan = scheduled(function, *args).plan
+    return sum(map(plan.guards.value, plan.arena.slots)) + len(plan.arena.in_result)
+
+
+def stencil(mode):
+    def f(a, b):
+        p = np.pad(a, 1, mode)
+        return p[2:, 1:-1] + p[:-2, 1:-1] + p[1:-1, 2:] + p[1:-1, :-2] - 4 * b
+
+    return f
+
+
+def patched(a, b):
+    c = a.copy()
+    c[0], c[2:, 1] = b[1], 7
+    return c * b
+
+
+FUSED = {
+    "halves": lambda a, b: np.concatenate([-a[:, 3:], a[:, :3]], axis=1) * b,
+    "two joins": lambda a, b: np.vstack([a[:1], b[1:]]) - np.vstack([b[2:], a[:2]]),
+    "join of a join": lambda a, b: np.concatenate([np.concatenate([a, b]) * 2, a]).T[1:] + 1,
+    "sum along": lambda a, b: np.hstack([a, b]).sum(axis=1),
+    "maximum across": lambda a, b: np.hstack([a, b]).max(axis=0),
+    "stack": lambda a, b: (np.stack([a, b]) ** 2).sum(axis=0),
+    "broadcast": lambda a, b: np.append(a[0, 1:], b[0, 0]) * b,
+    "difference": lambda a, b: np.diff(a, axis=0, prepend=b[:1]),
+    "patched": patched,
+}
+
+
+@pytest.mark.parametrize("function", FUSED.values(), ids=FUSED)
+def test_a_concatenation_fuses_into_its_reader(function):
+    compiled = sw.jit(function, strict=True)
+    for shape in (6, 7), (4, 4), (3, 9), (520, 530):
+        judge(function, *(args := rng.integers(-99, 99, (2, *shape))), compiled=compiled)
+    assert temporary_bytes(function, *args) < args[0].nbytes // 10
+
+
+@pytest.mark.parametrize("mode", ["constant", "edge", "reflect", "wrap"])
+def test_padding_fuses_into_a_large_stencil(mode):
+    compiled = sw.jit(f := stencil(mode), strict=True)
+    for shape in (2, 140_000), (520, 530):
+        judge(f, *(args := rng.integers(-99, 99, (2, *shape), np.int16)), compiled=compiled)
+    assert temporary_bytes(f, *args) == 0
+
+
+def test_a_concatenation_keeps_the_values_that_its_parts_had():
+    def f(a, b):
+        both = np.concatenate([a, b])
+        a[1:] += 1
+        return both * 2
+
+    judge(f, *rng.random((2, 9)))
+    judge(lambda a, b: ((both := np.concatenate([a, b])), both + 1), *rng.random((2, 9)))
+    judge(lambda a, b: np.concatenate([a, b])[::-2] + 1, *rng.random((2, 9)))
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda a, b: (a * b.T).sum(axis=1),
+        lambda a, b: (a - b.T).max(),
+        lambda a, b: (a + b.T).argmax(axis=0),
+        lambda a, b: (c := a + b.T) - c.min(axis=1, keepdims=True),
+    ],
+)
+def test_a_transposed_operand_under_a_fold(function):
+    a, b = rng.integers(-99, 99, (301, 270), np.int32), rng.integers(-99, 99, (270, 301), np.int32)
+    judge(function, a, b)
+    assert "transposed" in schedule_of(function, a, b)
+
+
+def test_products_that_share_an_operand_are_one():
+    def f(a, x, y, w):
+        return 2 * (a @ x) - (a @ y), a @ w.T, a @ (a[0] * 2), x[:520] @ a + y[:520] @ a
+
+    args = rng.random((520, 530)), *rng.random((2, 530)), rng.random((3, 530))
+    judge(f, *args, rtol=1e-13)
+    assert schedule_of(f, *args).count("product") == 3
+
+
+@pytest.mark.parametrize("shape", [(1501, 1400), (60_001, 35)])
+def test_a_matrix_is_read_once_by_two_products(shape):
+    def gradient(a, w, y):
+        return a.T @ (np.tanh(a @ w) - y) + w
+
+    def in_place(a, w, y):
+        y += a @ w
+        return y @ a
+
+    def backwards(a, w, y):
+        return (a @ w)[::-1] @ a
+
+    args = rng.random(shape) - 0.5, rng.random(shape[1]), rng.random(shape[0])
+    for function in gradient, in_place, backwards:
+        judge(function, *args, rtol=1e-12)
+    assert "chain" in schedule_of(gradient, *args)
