@@ -232,9 +232,9 @@ LOOP = """func.func @main(%x: tensor<f32>) -> tensor<f32> {
 
 def test_what_the_back_end_declines_is_compiled_for_the_cpu():
     x = tensor(np.array(3, np.float32))
-    with pytest.warns(sw.FallbackWarning, match="the cuda back end has no kernel for"):
+    with pytest.warns(sw.FallbackWarning, match="has no threads for this loop"):
         assert stablehlo.load(LOOP, backend="cuda")(x).numpy() == 192
-    with pytest.raises(sw.Error, match="the cuda back end has no kernel for"):
+    with pytest.raises(sw.Error, match="has no threads for this loop"):
         stablehlo.load(LOOP, strict=True, backend="cuda")(x)
 
 

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, reduce
 
-from stridewise.codegen import Builder, Vec
+from stridewise.codegen import Builder, Vec, maximum, minimum
 from stridewise.loopir.kernel import SHORT, Affine, Kernel
 from stridewise.symbolic import sizes
-from stridewise.symbolic.sizes import Atom, Poly, Size, Supplied, Symbol
+from stridewise.symbolic.sizes import Atom, Operation, Poly, Size, Supplied, Symbol
 
 
 @dataclass(frozen=True)
@@ -78,3 +79,36 @@ def value_of(k: Builder, size: Size, read: Callable[[int], Vec]) -> Vec:
                 term = term * other
             total = term if total.name == "0" else total + term
     return total
+
+
+def computed(k: Builder, size: Size, known: Callable[[Atom], Vec | None]) -> Vec:
+    """Any size, as a value. `known` gives each symbol, and any operation that need not be worked out here.
+
+    LLVM is given the whole polynomial, so that it can tell how the addresses of a loop are related.
+    """
+
+    def of_atom(atom: Atom) -> Vec:
+        if (value := known(atom)) is not None:
+            return value
+        assert isinstance(atom, Operation)
+        a, b = computed(k, atom.a, known), computed(k, atom.b, known)
+        if atom.op != "//":
+            return minimum(a, b) if atom.op == "min" else maximum(a, b)
+        if isinstance(atom.b, int) and atom.b > 0 and atom.b.bit_count() == 1:
+            return a >> atom.b.bit_length() - 1
+        b = b if isinstance(atom.b, int) else maximum(b, 1)  # it is positive, but for idle lanes
+        if sizes.lower_bound(atom.a) >= 0:
+            return a.quotient(b)
+        sign = a >> 63
+        return (a ^ sign).quotient(b) ^ sign
+
+    parts = [
+        reduce(operator.mul, [*[k.const(factor)] * (factor != 1 or not monomial), *map(of_atom, monomial)])
+        for monomial, factor in sorted(sizes.terms_of(size).items(), key=lambda term: _latest(term[0]))
+    ]
+    return reduce(operator.add, parts) if parts else k.const(0)
+
+
+def _latest(monomial: sizes.Monomial) -> float:
+    """Terms that change least often are added first, and constants last, where they can be part of an instruction."""
+    return max((atom.serial for atom in monomial), default=float("inf"))

@@ -80,7 +80,7 @@ class Accelerator(ABC):
     host: Backend
 
     @abstractmethod
-    def declines(self, program: Program) -> TraceError | None:
+    def declines(self, program: Program, values: dict[Symbol, int]) -> TraceError | None:
         """Why the host must run this program, if it must."""
 
     @abstractmethod

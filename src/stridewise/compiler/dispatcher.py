@@ -91,7 +91,7 @@ class Dispatcher:
         cause, given = again
         if cause is not None and is_from_signal(cause):
             raise cause
-        result = self._frontend.run_plain(args, kwargs)
+        result = self._run_plain(args, kwargs)
         reason = "a compiled loop or branch met a case that it does not handle, such as an int of over 64 bits"
         self._fall_back(TraceError(given or reason, self._frontend.origin), "this call ran in Python")
         return result
@@ -122,7 +122,7 @@ class Dispatcher:
         if isinstance(traced, Traced):
             if not self._accelerator:
                 _require_host_memory(traced)
-            elif reason := self._accelerator.declines(traced.program):
+            elif reason := self._accelerator.declines(traced.program, traced.values):
                 return Refusal(traced.program.guards, reason, False)
             self._probes = (Probe(traced.program), *self._probes)[:MOST_ROUTINES]
             if not (self._strict or self._frontend.static_sizes):  # either asks for compiled code, whatever that takes

@@ -115,8 +115,8 @@ class TimedAccelerator(Timed, Accelerator):
         self._accelerator: Accelerator = backend
         self.host = Timed(backend.host, clock)
 
-    def declines(self, program: Program) -> TraceError | None:
-        return self._accelerator.declines(program)
+    def declines(self, program: Program, values: dict[Symbol, int]) -> TraceError | None:
+        return self._accelerator.declines(program, values)
 
     def on_host(self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         return self._accelerator.on_host(function, args, kwargs)

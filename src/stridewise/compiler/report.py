@@ -146,7 +146,7 @@ class Report:
     ) -> Iterator[tuple[str, Step | None]]:
         for each in block:
             is_users = isinstance(each, For) and each.origin is not None
-            if isinstance(each, Run):
+            if isinstance(each, Run) and (isinstance(each.step, HostCall) or each.step in scheduled.jobs):
                 yield textwrap.indent(self._step(each.step, scheduled, brief), margin), each.step
             elif isinstance(each, For) and is_users:
                 lines = [f"compiled loop: {how_it_runs(each)}", *_source([each.origin])]

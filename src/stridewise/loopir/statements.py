@@ -130,6 +130,7 @@ class When:
     flag: int
     then: list[Statement]
     otherwise: list[Statement] = field(default_factory=list)
+    is_a_choice: bool = False  # between a launch and plain loops, so that `otherwise` is right whatever the flag
 
 
 @dataclass(eq=False)

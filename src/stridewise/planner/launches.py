@@ -93,6 +93,7 @@ class Launcher:
         margins += [kernel.volume() - _brief(kernel)] * can_inline(kernel)
         margin = writer.integer(functools.reduce(sizes.minimum, margins))
         writer.emit(choice := When(writer.apply("greater_equal", BOOL, margin, writer.integer(0)), []))
+        choice.is_a_choice = all(map(can_inline, step.kernels))
         with writer.into(choice.then):
             self._launch([step], step.buffers)
         with writer.into(choice.otherwise):

@@ -118,6 +118,5 @@ def _host_call(node: Host | Check, results: list[Result], arrays: dict[Node, Arr
             if returned[number] is not out:
                 out[...] = returned[number]
 
-    return HostCall(
-        call, (*(arrays[result] for result in results), *operands), node.sizes, node=node, objects=node.objects
-    )
+    filled = tuple(arrays[result] for result in results)
+    return HostCall(call, (*filled, *operands), node.sizes, node=node, objects=node.objects, results=len(filled))

@@ -39,7 +39,7 @@ class PlanPrinter:
 
     def loops(self, notes: Mapping[Launch, object]) -> Iterator[str]:
         for launch, name in self._launches.items():
-            yield f"{name}: {notes[launch]}"
+            yield f"{name}: {notes[launch]}" if launch in notes else f"{name}:"
             if isinstance(launch.kernel, Nest):
                 yield from (f"  {line}" for line in format_nest(launch.kernel, self._size, self._step))
             parts = [launch.kernel] if isinstance(launch.kernel, Kernel) else getattr(launch.kernel, "kernels", ())

@@ -38,6 +38,7 @@ class HostCall:
     when: Array | None = None
     node: Host | Check | None = None
     objects: Shape = ()  # the ids of Python objects, which follow the sizes
+    results: int = 0  # how many of the first arrays it fills
 
     @property
     def buffers(self) -> tuple[Buffer, ...]:

@@ -232,6 +232,9 @@ class Driver:
     def _MemcpyDtoHAsync(self, target, source, nbytes, stream):
         self._enqueue(stream, lambda: ctypes.memmove(target, self._bytes(source, nbytes)[0].ctypes.data, nbytes))
 
+    def _MemsetD8Async(self, target, value, nbytes, stream):
+        self._enqueue(stream, lambda: [*map(np.ndarray.fill, self._bytes(target, nbytes), (value, True))])
+
     def _MemcpyDtoDAsync(self, target, source, nbytes, stream):
         self._enqueue(stream, lambda: [*map(np.copyto, self._bytes(target, nbytes), self._bytes(source, nbytes))])
 

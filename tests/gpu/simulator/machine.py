@@ -117,7 +117,7 @@ class Kernel:
 
     def _decode(self, instruction):
         opcode, types, operands = instruction.opcode, instruction.types, instruction.operands
-        if found := re.fullmatch(r"(ld|st)(?:\.volatile)?\.(global|shared|param)(?:\.nc)?(?:\.v[24])?", opcode):
+        if found := re.fullmatch(r"(ld|st)(\.volatile)?\.(global|shared|param)(?:\.nc)?(?:\.v[24])?", opcode):
             step = self._access(*found.groups(), *types, operands)
         elif opcode == "mov" and any(isinstance(operand, list) for operand in operands):
             step = self._packing(*types, *operands)
@@ -145,7 +145,7 @@ class Kernel:
         read, writes = self.reader(source, dtype), [self.writer(each, part) for each in parts]
         return lambda run: [write(run, read(run) >> i * width) for i, write in enumerate(writes)]
 
-    def _access(self, way, space, dtype, operands):
+    def _access(self, way, volatile, space, dtype, operands):
         values, address = operands if way == "ld" else operands[::-1]
         values, (base, offset) = values if isinstance(values, list) else [values], _ADDRESS.fullmatch(address).groups()
         offset, size = int(offset or 0), dtype.itemsize
@@ -161,6 +161,7 @@ class Kernel:
         def access(run):
             addresses = np.broadcast_to(start(run).astype(I64) + offset & reach, run.count)
             buffer, offsets, now = run.locate(way, space, addresses, size * len(values))
+            now = None if volatile else now  # such accesses do not race with each other
             for i, move in enumerate(moves):
                 if way == "ld":
                     move(run, buffer.load(offsets + i * size, dtype, now))

@@ -83,19 +83,20 @@ class Buffer:
         size = dtype.itemsize
         if (self.written.view(f"u{size}")[offsets // size] != int.from_bytes(b"\1" * size)).any():
             raise Fault("a read of memory that was never written")
-        if self._history:
+        if now and self._history:
             self._history.read(offsets, size, now)
-        else:
+        elif now:
             self._reads.append((offsets, size, now))
         return self.data.view(dtype)[offsets // size]
 
     def store(self, offsets, values, now):
         size = values.itemsize
-        if not self._history:
+        if now and not self._history:
             self._history = History(len(self.data), size)
             for read in self._reads:
                 self._history.read(*read)
-        self._history.write(offsets, size, now)
+        if now:
+            self._history.write(offsets, size, now)
         self.data.view(values.dtype)[offsets // size] = values
         self.written.view(f"u{size}")[offsets // size] = int.from_bytes(b"\1" * size)
 

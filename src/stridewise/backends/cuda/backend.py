@@ -11,14 +11,12 @@ from typing import Any
 from stridewise.backends.cpu.backend import Cpu
 from stridewise.backends.cuda.tuning import TUNING
 from stridewise.backends.protocol import Accelerator, Scheduled
-from stridewise.codegen.target import CUDA
 from stridewise.errors import TraceError
-from stridewise.graph import nodes
+from stridewise.graph import nodes, regions
 from stridewise.graph.nodes import Node
 from stridewise.graph.program import Program
 from stridewise.layout.dtypes import DType
 from stridewise.loopir.kernel import Kernel
-from stridewise.planner.plan import make_plan
 from stridewise.planner.steps import Step
 from stridewise.planner.storage import Buffer
 from stridewise.runtime.assembler import Routine
@@ -29,12 +27,17 @@ from stridewise.symbolic.sizes import Symbol
 _KNOWN = {
     *(nodes.Const, nodes.Iota, nodes.Map, nodes.View, nodes.Reshape, nodes.Reduce, nodes.Scan, nodes.Dot, nodes.Gather),
     *(nodes.Input, nodes.Alloc, nodes.Update, nodes.Reload, nodes.Check, nodes.Host, nodes.Result),
+    *(regions.Loop, regions.If, regions.Label, regions.Jump, regions.Phi, regions.Assign, regions.Define),
+    *(regions.Address, regions.Pointer),
 }
 
 
-def _is_known(node: Node) -> bool:
-    needs_nest = (isinstance(node, nodes.Check) and not node.error) or (isinstance(node, nodes.Host) and node.objects)
-    return type(node) in _KNOWN and not needs_nest
+def _unknown(node: Node) -> str | None:
+    if type(node) not in _KNOWN:
+        return f"the cuda back end has no kernel for a {type(node).__name__.lower()} node"
+    if isinstance(node, nodes.Host) and node.objects:
+        return f"the cuda back end can't keep the results of {node.name}"
+    return None
 
 
 class Cuda(Accelerator):
@@ -46,20 +49,19 @@ class Cuda(Accelerator):
     def schedule(self, program: Program, values: dict[Symbol, int]) -> Scheduled:
         from stridewise.backends.cuda import schedule
 
-        plan = make_plan(program, self, Guards(values))
-        return Scheduled(plan, schedule.jobs(plan), CUDA.name)
+        return schedule.schedule(program, self, values)
 
     def assemble(self, scheduled: Scheduled) -> Routine:
         from stridewise.backends.cuda import routine
 
-        return routine.assemble(scheduled.plan, scheduled.jobs)  # type: ignore[arg-type]
+        return routine.assemble(scheduled)
 
-    def declines(self, program: Program) -> TraceError | None:
-        """A node that neither back end supports is one step in NumPy, and is no reason to leave the device."""
-        for node in program.nodes:
-            if not _is_known(node):
-                return TraceError(self.supports_op(node) or "", node.origin)
-        return TraceError("the cuda back end needs every size before it starts") if program.regions else None
+    def declines(self, program: Program, values: dict[Symbol, int]) -> TraceError | None:
+        """An op that has no kernel is one step in NumPy, and is no reason to leave the device."""
+        for node in regions.all_nodes(program.nodes):
+            if reason := _unknown(node):
+                return TraceError(reason, node.origin)
+        return self.schedule(program, values).division.objection if program.regions else None  # type: ignore[attr-defined]
 
     def on_host(self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         from stridewise.backends.cuda import transfers
@@ -69,9 +71,11 @@ class Cuda(Accelerator):
     # What the planner asks
 
     def supports_op(self, node: Node) -> str | None:
-        if not _is_known(node):
-            return f"the cuda back end has no kernel for a {type(node).__name__.lower()} node"
-        reason = self._cpu.supports_op(node)  # the table of ops is shared
+        from stridewise.backends.cuda.probe import calls_c
+
+        reason = _unknown(node) or self._cpu.supports_op(node)  # the table of ops is shared
+        if not reason and isinstance(node, nodes.Map) and calls_c(node):
+            return f"{node.name} needs the C library, which a GPU lacks"
         return reason and reason.replace("the cpu back end", "the cuda back end")
 
     def cost(self, op: str, dtype: DType) -> int:

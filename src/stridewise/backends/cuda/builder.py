@@ -31,7 +31,7 @@ class KernelBuilder(Builder):
         self.thread, self.block = (self._special(name) for name in ("tid.x", "ctaid.x"))
 
     def head(self) -> str:
-        parameters = f"ptr byval([{max(self._parameters) + 1} x i64]) align 8 %parameters"
+        parameters = f"ptr byval([{max(self._parameters, default=0) + 1} x i64]) align 8 %parameters"
         bounds = f'"nvvm.maxntid"="{THREADS}"' + ' "nvvm.minctasm"="1"' * self.wants_registers
         return f"define ptx_kernel void @{self.name}({parameters}) convergent nounwind {bounds}"
 
@@ -113,6 +113,13 @@ class KernelBuilder(Builder):
         if size < 8:
             return moved(bits).to(integer(size)).view(value.dtype)
         return (moved(bits >> 32).to(I64) << 32 | moved(bits).to(I64)).view(value.dtype)
+
+    def signal(self, address: Vec) -> None:
+        """Set a word that any thread may set or test at any time."""
+        self.emit(f"store volatile i64 1, {self._global(address)}, align 8")
+
+    def is_signalled(self, address: Vec) -> Vec:
+        return self.assign(I64, 1, f"load volatile i64, {self._global(address)}, align 8") != 0
 
     def peers(self, key: Vec) -> Vec:
         """A bit for each thread of this warp that has the same int64."""

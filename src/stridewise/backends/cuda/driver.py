@@ -130,6 +130,12 @@ class Device:
             self.catch_up()
             self.free(address)
 
+    def clear(self, address: int, nbytes: int) -> None:
+        call("cuMemsetD8Async", address, 0, nbytes, STREAM)
+
+    def copy(self, target: int, source: int, nbytes: int) -> None:
+        call("cuMemcpyDtoDAsync", target, source, nbytes, STREAM)
+
     def upload(self, address: int, source: int, nbytes: int) -> None:
         call("cuMemcpyHtoDAsync", address, source, nbytes, STREAM)
         self.wait()  # pinned memory would be read later, when it may have changed

@@ -8,13 +8,14 @@ from __future__ import annotations
 import array
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from stridewise.backends.cuda import transfers
 from stridewise.backends.cuda.driver import Allocation, Device
 from stridewise.backends.cuda.transfers import HostCopy, address_of
+from stridewise.errors import Abandoned
 from stridewise.layout.device import DeviceArray
 from stridewise.layout.dtypes import DType
 
@@ -39,6 +40,10 @@ class Place(NamedTuple):
     def fetched(self, words: Sequence[int], device: Device) -> Any:
         there = self.array(words, device)
         return there.view(np.ndarray) if self.on_host else transfers.download(device, there)
+
+
+class Step(Protocol):
+    def run(self, words: Words[int], device: Device) -> None: ...
 
 
 class Launch(NamedTuple):
@@ -94,7 +99,8 @@ class Execution:
     outputs: list[tuple[Region, Place]] = field(default_factory=list)
     copied: list[Region] = field(default_factory=list)
     literals: list[Region] = field(default_factory=list)
-    steps: list[Launch | HostCall] = field(default_factory=list)
+    saved: list[int] = field(default_factory=list)  # inputs on the device whose writes may have to be undone
+    steps: list[Step] = field(default_factory=list)
     _resident: dict[tuple[Device, int], tuple[int, Allocation]] = field(default_factory=dict)
 
     def __call__(self, table: bytes, *inputs: Any) -> tuple[Any, ...]:
@@ -127,10 +133,19 @@ class Execution:
         shifts = [transfers.upload(device, [inputs[n] for n in region.inputs], temporary) for region in self.copied]
         for region, shift in zip(self.copied, shifts):
             region.move(words, shift)
+        spans = [transfers.span([inputs[number]]) for number in self.saved]
+        saved = [(low, temporary(high - low), high - low) for low, high in spans if high > low]
+        for original, copy, nbytes in saved:
+            device.copy(copy, original, nbytes)
         try:
             for step in self.steps:
                 step.run(words, device)
-        finally:  # an error leaves earlier writes done
+        except Abandoned:  # the plain function is to run as if nothing had happened
+            shifts.clear()
+            for original, copy, nbytes in saved:
+                device.copy(original, copy, nbytes)
+            raise
+        finally:  # any other error leaves earlier writes done
             for region, shift in zip(self.copied, shifts):
                 for ours in (inputs[number] for number in region.written):
                     there = DeviceArray.at(address_of(ours) + shift, ours.dtype, ours.shape, ours.strides, 0, None)

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cache
+from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Protocol
 
 from stridewise import settings
@@ -27,8 +27,20 @@ class Schedule(Protocol):
 
 
 @dataclass(frozen=True)
+class Written:
+    """Code that is known by its text."""
+
+    text: str
+    title: str
+    module: Module = field(compare=False)
+
+    def __str__(self) -> str:
+        return self.title
+
+
+@dataclass(frozen=True)
 class Job:
-    schedule: Schedule
+    schedule: Schedule | Written
     args: Sequence[Size]
     tasks: Size  # blocks of threads
     shared: Size = 0  # bytes for each
@@ -40,13 +52,15 @@ class Job:
         return _ptx(self.schedule)
 
 
-def _module(schedule: Schedule) -> Module:
+def _module(schedule: Schedule | Written) -> Module:
+    if isinstance(schedule, Written):
+        return schedule.module
     schedule.emit(k := KernelBuilder())
     return k.module
 
 
-@cache
-def _ptx(schedule: Schedule) -> bytes:
+@lru_cache(1024)
+def _ptx(schedule: Schedule | Written) -> bytes:
     start, module = time.perf_counter(), _module(schedule)
     assert not module.imports, f"a GPU has no {module.imports}"
     with link.lock:

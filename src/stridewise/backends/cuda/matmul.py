@@ -14,7 +14,7 @@ from stridewise.backends.cuda.alignment import Aligned, Alignment
 from stridewise.backends.cuda.builder import THREADS, KernelBuilder, ceil_divided, divided
 from stridewise.backends.cuda.job import Job
 from stridewise.backends.cuda.terms import Lanes, Point, TermEmitter, unpacked
-from stridewise.backends.cuda.tuning import WIDEST, is_dense
+from stridewise.backends.cuda.tuning import WIDEST, is_dense, likely
 from stridewise.backends.parameters import Parameters
 from stridewise.codegen import Var, Vec, fma, minimum, where
 from stridewise.codegen.convert import cast
@@ -148,7 +148,7 @@ def _factors(kernel: Kernel) -> tuple[Factor, ...]:
 
 
 def _is_thin(kernel: Kernel, factor: Factor, guards: Guards) -> bool:
-    return not guards.decide(at_least(kernel.volume(factor.loops), THIN))
+    return not likely(guards, at_least(kernel.volume(factor.loops), THIN))
 
 
 def with_thin_loops_last(kernel: Kernel, guards: Guards) -> Kernel:
@@ -173,7 +173,7 @@ def schedule(kernel: Kernel, alignment: Alignment, guards: Guards, parameters: P
         return None
     [fold], (height, width) = kernel.folds.values(), (kernel.volume(factor.loops) for factor in found)
     is_large = at_least(kernel.volume(kernel.loops), LARGE) & at_least(height, 128) & at_least(width, 128)
-    span = 8 if fold.dtype.itemsize <= 4 and guards.decide(is_large) else 4
+    span = 8 if fold.dtype.itemsize <= 4 and likely(guards, is_large) else 4
     abstract = parameters.kernel(kernel)
     tiled = Tiled(abstract, alignment.of(kernel).renamed(kernel, abstract), *found, span)
     tiles = sizes.ceil_divide(height, tiled.side) * sizes.ceil_divide(width, tiled.side)

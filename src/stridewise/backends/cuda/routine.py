@@ -2,65 +2,52 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from typing import cast
 
 from stridewise.backends.cuda import execution
 from stridewise.backends.cuda.execution import Execution, Place, Region
 from stridewise.backends.cuda.job import Job
+from stridewise.backends.cuda.nests.division import Division
+from stridewise.backends.cuda.nests.steering import Deferred, Steering
 from stridewise.backends.cuda.results import on_device
-from stridewise.graph.nodes import Input, Node, Reload, Update
+from stridewise.backends.cuda.scalars import Bits, is_in_object
+from stridewise.backends.cuda.schedule import ScheduledNest
+from stridewise.backends.protocol import Scheduled
+from stridewise.backends.undo import Undo, written_inputs
+from stridewise.graph.nodes import Input
 from stridewise.graph.sources import Field, IsArray, Source
-from stridewise.loopir.kernel import Affine, Index, Kernel, Load, Term, pruned
-from stridewise.planner.steps import HostCall, Launch, Plan
+from stridewise.loopir.statements import Run, walk
+from stridewise.planner.steps import HostCall, Launch, Plan, Step
 from stridewise.planner.storage import Array, Buffer
 from stridewise.runtime import cpython
 from stridewise.runtime.assembler import Assembler, Register, Routine
 from stridewise.runtime.machine import Opcode
 from stridewise.symbolic import sizes
-from stridewise.symbolic.sizes import Size, Supplied, Symbol
+from stridewise.symbolic.sizes import Size, Symbol
+from stridewise.symbolic.varying import varies
 
 ALIGNMENT = 256  # of temporary buffers, as of the driver's own
 
 
-@dataclass(frozen=True)
-class Bits(Supplied):
-    """The definition of a symbol: so many bytes of host memory, as an integer."""
-
-    address: Size
-    nbytes: int
+Table = Callable[[Sequence[Size]], int]  # adds some sizes, and gives the number of the first
 
 
-def with_scalars_passed(kernel: Kernel) -> Kernel:
-    """The number in a scalar object goes to a kernel as a parameter, and so needs no copy to the device."""
-
-    def passed(term: Term) -> Term:
-        if not isinstance(term, Load) or not any(_is_scalar(symbol) for symbol in sizes.symbols_in(term.at.base)):
-            return term
-        bits = Symbol("scalar", definition=Bits(term.at.base + term.at.offset, term.dtype.itemsize))
-        return Index(term.dtype, Affine(bits.size, ()))
-
-    return pruned(replace(kernel, terms=tuple(map(passed, kernel.terms))))
-
-
-def _is_scalar(symbol: Symbol) -> bool:
-    return isinstance(symbol.definition, Field) and symbol.definition.name == "payload"
-
-
-def assemble(plan: Plan, jobs: Mapping[Launch, Job]) -> Routine:
-    return _PlanAssembler(plan, jobs).routine
+def assemble(scheduled: Scheduled) -> Routine:
+    division = scheduled.division if isinstance(scheduled, ScheduledNest) else None
+    return _PlanAssembler(scheduled.plan, cast("Mapping[Launch, Job]", scheduled.jobs), division).routine
 
 
 class _PlanAssembler:
-    def __init__(self, plan: Plan, jobs: Mapping[Launch, Job]) -> None:
-        self._plan, self._asm = plan, Assembler()
+    def __init__(self, plan: Plan, jobs: Mapping[Launch, Job], division: Division | None) -> None:
+        self._plan, self._jobs, self._asm = plan, jobs, Assembler()
         asm, program = self._asm, plan.program
         arrays = [guard for guard in program.guards if isinstance(guard, IsArray)]
         self._given = {guard.source for guard in arrays}
         self._on_gpu = list(dict.fromkeys(guard.source for guard in arrays if guard.on_gpu))
         self._inputs: list[Source] = [*self._on_gpu]
         self._nodes = {sizes.as_symbol(node.address): node for node in program.nodes if isinstance(node, Input)}
-        self._written = _written(program.nodes)
+        self._written = set(written_inputs(program))
         self._run = Execution(len(self._on_gpu))
         self._words: list[Register] = []
         self._regions: dict[Symbol, Region | None] = {}
@@ -70,11 +57,9 @@ class _PlanAssembler:
             asm.guard(guard)
         asm.emit(Opcode.COMMIT)
         self._allocate()
-        filled: set[Buffer] = set()
         for step in plan.steps:
-            assert isinstance(step, Launch | HostCall)
-            self._run.steps.append(self._launch(jobs[step]) if isinstance(step, Launch) else self._call(step, filled))
-            filled.update(step.buffers)
+            made = self._steering(division) if division and isinstance(step, Launch) else self._step(step, None)
+            self._run.steps.append(made)
         table = asm.new("PyBytes_FromStringAndSize", asm.pack(self._words), asm.const(8 * len(self._words)))
         inputs = [asm.value(source) for source in self._inputs]
         prologue, result = on_device([program.prologue, program.result], self._on_gpu)
@@ -142,39 +127,61 @@ class _PlanAssembler:
         load = Opcode.LOAD if bits.nbytes == 8 else Opcode.LOAD8 if bits.nbytes == 1 else Opcode.LOAD32
         return self._asm.load(self._asm.size(bits.address), 0, load)
 
-    def _place(self, array: Array) -> Place:
-        symbol = sizes.as_symbol(array.buffer.address)
-        node, field = self._nodes.get(symbol), symbol and symbol.definition
-        on_host = node is not None and isinstance(field, Field) and field.source not in self._on_gpu
-        if node in self._written or any(
-            node and node.group is not None and x.group == node.group for x in self._written
-        ):
-            on_host = False
-        start = self._table([array.address, *array.shape, *array.strides], relocate=not on_host)
+    def _place(self, array: Array, table: Table | None = None) -> Place:
+        words = [array.address, *array.shape, *array.strides]
+        on_host = is_in_object(array.address) or (table is None and self._stays_on_host(array))
+        start = table(words) if table else self._table(words, relocate=not on_host)
         return Place(start, array.dtype, len(array.shape), on_host)
 
-    def _launch(self, job: Job) -> execution.Launch:
-        return execution.Launch(job.ptx(), self._table([job.tasks, job.shared, *job.args]))
+    def _stays_on_host(self, array: Array) -> bool:
+        """Whether it is in an ndarray that no kernel changes."""
+        symbol = sizes.as_symbol(array.buffer.address)
+        if symbol not in self._nodes or not (symbol and isinstance(symbol.definition, Field)):
+            return False
+        node, groups = self._nodes[symbol], {x.group for x in self._written if isinstance(x, Input)} - {None}
+        return symbol.definition.source not in self._on_gpu and node not in self._written and node.group not in groups
 
-    def _call(self, step: HostCall, filled: set[Buffer]) -> execution.HostCall:
-        places = [self._place(array) for array in step.arrays]
-        is_new = [array.buffer.nbytes is not None and array.buffer not in filled for array in step.arrays]
-        count = [*is_new, False].index(False)
-        first = self._table(step.sizes)
-        when = self._place(step.when) if step.when else None
-        return execution.HostCall(
-            step.function, places[:count], places[count:], slice(first, first + len(step.sizes)), when
-        )
+    # Steps
+
+    def _step(self, step: Step | Job, table: Table | None) -> execution.Launch | execution.HostCall:
+        add = table or self._table
+        if not isinstance(step, HostCall):
+            job = step if isinstance(step, Job) else self._jobs[step]
+            return execution.Launch(job.ptx(), add([job.tasks, job.shared, *job.args]))
+        places, first = [self._place(array, table) for array in step.arrays], add(step.sizes)
+        when = self._place(step.when, table) if step.when else None
+        results, operands = places[: step.results], places[step.results :]
+        return execution.HostCall(step.function, results, operands, slice(first, first + len(step.sizes)), when)
+
+    def _deferred(self, step: Step | Job) -> Deferred:
+        words: list[Size] = []
+
+        def add(more: Sequence[Size]) -> int:
+            words.extend(more)
+            return len(words) - len(more)
+
+        return Deferred(self._step(step, add), words)
+
+    def _steering(self, division: Division) -> Steering:
+        nest, program = division.nest, self._plan.program
+        steps: dict[object, Deferred] = {piece: self._deferred(piece.job) for piece in division.pieces}
+        steps |= {each.step: self._deferred(each.step) for each in walk(division.body) if isinstance(each, Run)}
+        needed = [size for each in steps.values() for size in each.table]
+        needed += [piece.scratch for piece in division.pieces]
+        needed += [size for each in walk(division.body) for size in nest.sizes_read(each)]
+        entry = {
+            symbol: self._table([symbol.size])
+            for symbol in dict.fromkeys(symbol for size in needed for symbol in sizes.symbols_in(size))
+            if symbol in self._regions or not (symbol.definition is None or varies(symbol.size))
+        }
+        if Undo(program, nest).writes:
+            written = (_symbol(Buffer(node.address)).definition for node in self._written if isinstance(node, Input))
+            sources = {field.source for field in written if isinstance(field, Field)}
+            self._run.saved += [number for number, source in enumerate(self._on_gpu) if source in sources]
+        return Steering(division, entry, steps, bool(program.regions and program.regions.replays))
 
 
 def _symbol(buffer: Buffer) -> Symbol:
     symbol = sizes.as_symbol(buffer.address)
     assert symbol is not None
     return symbol
-
-
-def _written(nodes: Sequence[Node]) -> set[Input]:
-    roots: dict[Node, Node] = {}
-    for node in nodes:
-        roots[node] = roots[node.operands[0]] if isinstance(node, Update | Reload) else node
-    return {root for node, root in roots.items() if isinstance(node, Update) and isinstance(root, Input)}

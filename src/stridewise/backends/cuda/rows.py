@@ -18,7 +18,7 @@ from stridewise.backends.cuda.builder import SECTOR, SHARED_LIMIT, THREADS, WARP
 from stridewise.backends.cuda.job import Job
 from stridewise.backends.cuda.teams import ALONE, Team
 from stridewise.backends.cuda.terms import Lanes, Point, TermEmitter, packed, unpacked
-from stridewise.backends.cuda.tuning import BLOCKS, WIDEST, is_dense, most_lanes
+from stridewise.backends.cuda.tuning import BLOCKS, WIDEST, is_dense, likely, most_lanes
 from stridewise.backends.parameters import Parameters
 from stridewise.codegen import Vec, minimum, where
 from stridewise.codegen.convert import carrier, encode
@@ -212,7 +212,7 @@ def _team(kernel: Kernel, passes: Sequence[Pass], guards: Guards) -> Team:
     length, rows = sizes.largest(kernel.volume(each.loops) for each in passes), kernel.volume(kernel.parallel)
 
     def reaches(size: Size, least: int) -> bool:
-        return guards.decide(at_least(size, least))
+        return likely(guards, at_least(size, least))
 
     scans = any(fold.at for fold in kernel.folds.values())
     if not reaches(length, 16):
@@ -261,6 +261,6 @@ def schedule(kernel: Kernel, alignment: Alignment, guards: Guards, parameters: P
         reads = Counter(n for numbers in varying for n in numbers if isinstance(kernel.terms[n], Load))
         keeping = replace(rows, kept=tuple(n for n, count in reads.items() if count > 1 and inner in kernel.free[n]))
         steps = sizes.ceil_divide(kernel.volume(outer) * sizes.ceil_divide(kernel.extents[inner], lanes), team.size)
-        if guards.decide(at_least(SHARED_LIMIT, needed := shared + steps * keeping.kept_bytes())):
+        if guards.proves(at_least(SHARED_LIMIT, needed := shared + steps * keeping.kept_bytes())):
             rows, shared = keeping, needed
     return Job(rows, parameters.args, sizes.ceil_divide(kernel.volume(kernel.parallel), team.per_block), shared)

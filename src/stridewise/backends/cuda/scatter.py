@@ -13,6 +13,7 @@ from stridewise.backends.cuda.alignment import Aligned, Alignment
 from stridewise.backends.cuda.builder import SECTOR, THREADS, WARP, KernelBuilder, divided
 from stridewise.backends.cuda.job import Job
 from stridewise.backends.cuda.terms import Point, TermEmitter
+from stridewise.backends.cuda.tuning import likely
 from stridewise.backends.parameters import Parameters
 from stridewise.codegen import Vec, minimum, ops, where
 from stridewise.codegen.convert import decode, encode
@@ -60,9 +61,9 @@ def arrange(kernel: Kernel, guards: Guards) -> tuple[list[Kernel], list[Buffer]]
         first, kernel, staging = _staged(kernel)
         kernels, buffers = arrange(kernel, guards)
         return [first, *kernels], staging + buffers
-    if not guards.decide(at_least(count := kernel.volume(), 2 * SHARE)):
+    if not likely(guards, at_least(count := kernel.volume(), 2 * SHARE)):
         return [kernel], []
-    warps = sizes.minimum(count // SHARE, MOST_WARPS)
+    warps = sizes.minimum(sizes.maximum(count // SHARE, 1), MOST_WARPS)
     tables = [Array.new(I64, (size,), (0,)) for size in (warps * warps, warps * warps, warps, count)]
     sort = Sort(warps, *(table.address for table in tables))
 

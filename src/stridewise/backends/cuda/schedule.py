@@ -2,21 +2,32 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from dataclasses import dataclass
+
 from stridewise.backends.cuda import matmul, pointwise, rows, scatter, tiles
 from stridewise.backends.cuda.alignment import Alignment
 from stridewise.backends.cuda.builder import WARP
 from stridewise.backends.cuda.job import Job
-from stridewise.backends.cuda.routine import with_scalars_passed
-from stridewise.backends.cuda.tuning import BLOCKS, TASK
+from stridewise.backends.cuda.nests.division import Division
+from stridewise.backends.cuda.scalars import with_scalars_passed
+from stridewise.backends.cuda.tuning import BLOCKS, TASK, likely
 from stridewise.backends.parameters import Parameters
+from stridewise.backends.protocol import Scheduled
+from stridewise.codegen.target import CUDA
 from stridewise.graph.nodes import Input
+from stridewise.graph.program import Program
 from stridewise.loopir.kernel import Kernel
+from stridewise.loopir.statements import Allocate, Nest, Run, walk
+from stridewise.planner.device import Device
 from stridewise.planner.loops import merge, split_reduction
-from stridewise.planner.steps import Launch, Plan
+from stridewise.planner.nests import make_nest_plan
+from stridewise.planner.plan import make_plan
+from stridewise.planner.steps import Launch, Step
 from stridewise.planner.storage import Buffer
 from stridewise.symbolic import sizes
 from stridewise.symbolic.guards import Guards, at_least
-from stridewise.symbolic.sizes import Size
+from stridewise.symbolic.sizes import Size, Symbol
 
 DEEP = 1 << 13  # terms in each sum of a product, from which it may be cut in chunks
 TILE = 64 * 64  # results of a product that one block computes
@@ -32,7 +43,7 @@ def arrange(kernel: Kernel, split: tuple[int, ...], guards: Guards) -> tuple[lis
         per_block = WARP if kernel.folds and rows.lies_across(kernel, rows.passes_of(kernel)) else 1
     for dot in (fold for fold in kernel.folds.values() if fold.op == "dot"):
         is_idle = at_least(BLOCKS // 8 * per_block, kernel.volume(kernel.loops))
-        split = dot.loops if guards.decide(at_least(kernel.volume(dot.loops), DEEP) & is_idle) else ()
+        split = dot.loops if likely(guards, at_least(kernel.volume(dot.loops), DEEP) & is_idle) else ()
 
     def chunks(results: Size, work: Size) -> Size:
         """As many as fill the device, if each block still has work enough."""
@@ -41,10 +52,30 @@ def arrange(kernel: Kernel, split: tuple[int, ...], guards: Guards) -> tuple[lis
     return split_reduction(kernel, split, chunks)
 
 
-def jobs(plan: Plan) -> dict[Launch, Job]:
-    alignment = Alignment((node for node in plan.program.nodes if isinstance(node, Input)), plan.guards)
-    launches = [step for step in plan.steps if isinstance(step, Launch)]
-    return {step: _job(step.kernel, alignment, plan.guards, plan.program.static_sizes) for step in launches}  # type: ignore[arg-type]
+@dataclass(frozen=True)
+class ScheduledNest(Scheduled):
+    division: Division
+
+
+def schedule(program: Program, device: Device, values: dict[Symbol, int]) -> Scheduled:
+    inputs = [node for node in program.nodes if isinstance(node, Input)]
+    if not program.regions:
+        plan = make_plan(program, device, guards := Guards(values))
+        return Scheduled(plan, _jobs(plan.steps, Alignment(inputs, guards), guards, program.static_sizes), CUDA.name)
+    plan = make_nest_plan(program, device, guards := Guards(values, program.regions.resolve))
+    [nest] = (step.kernel for step in plan.steps if isinstance(step, Launch) and isinstance(step.kernel, Nest))
+    alignment = Alignment(
+        inputs, guards, nest.symbols - {x.memory.base for x in walk(nest.body) if isinstance(x, Allocate)}
+    )
+    division = Division(nest, guards, alignment.are_natural())
+    jobs = _jobs([x.step for x in walk(division.body) if isinstance(x, Run)], alignment, guards, program.static_sizes)
+    jobs |= {Launch(Nest(nest.terms, piece.statements), (), ()): piece.job for piece in division.pieces}
+    return ScheduledNest(plan, jobs, CUDA.name, division)
+
+
+def _jobs(steps: Sequence[Step], alignment: Alignment, guards: Guards, static: bool) -> dict[Launch, Job]:
+    kernels = {step: step.kernel for step in steps if isinstance(step, Launch) and isinstance(step.kernel, Kernel)}
+    return {step: _job(kernel, alignment, guards, static) for step, kernel in kernels.items()}
 
 
 def _job(kernel: Kernel, alignment: Alignment, guards: Guards, static: bool) -> Job:

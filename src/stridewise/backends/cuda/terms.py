@@ -13,10 +13,11 @@ import numpy as np
 from stridewise.backends import folds
 from stridewise.backends.cuda.alignment import Aligned
 from stridewise.backends.cuda.builder import KernelBuilder, ceil_divided, divided
+from stridewise.backends.cuda.scalars import from_bits
 from stridewise.backends.folds import Parts
 from stridewise.codegen import Vec, minimum, ops
 from stridewise.codegen.convert import carrier, decode, encode
-from stridewise.layout.dtypes import BOOL, integer, is_half
+from stridewise.layout.dtypes import integer, is_half
 from stridewise.loopir.kernel import Affine, Apply, Constant, Fold, Index, Kernel, Load, Second, Store
 
 
@@ -121,8 +122,7 @@ class TermEmitter:
                 dtype = integer(2) if is_half(term.dtype) else term.dtype
                 return [self.k.const(np.frombuffer(term.data, dtype)[0].item(), dtype).view(term.dtype)]
             case Index():
-                bits = self.address(term.at, point).to(integer(term.dtype.itemsize))
-                return [bits != 0 if term.dtype == BOOL else bits.view(term.dtype)]
+                return [from_bits(self.address(term.at, point), term.dtype)]
             case Apply():
                 return [ops.apply(term.op, term.dtype, *args)]
             case Second():

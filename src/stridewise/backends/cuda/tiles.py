@@ -9,7 +9,7 @@ from stridewise.backends.cuda.alignment import Aligned, Alignment
 from stridewise.backends.cuda.builder import SHARED_LIMIT, THREADS, KernelBuilder, ceil_divided, divided
 from stridewise.backends.cuda.job import Job
 from stridewise.backends.cuda.terms import Lanes, Point, TermEmitter
-from stridewise.backends.cuda.tuning import is_dense, most_lanes
+from stridewise.backends.cuda.tuning import is_dense, likely, most_lanes
 from stridewise.backends.parameters import Parameters
 from stridewise.codegen import Vec, minimum, where
 from stridewise.codegen.convert import carrier, decode
@@ -114,7 +114,7 @@ def schedule(kernel: Kernel, alignment: Alignment, guards: Guards, parameters: P
     down, turned = _turned(kernel, guards) or (kernel.loops[-2], ())
 
     def reaches(height: int, width: int) -> bool:
-        return guards.decide(at_least(kernel.extents[down], height) & at_least(kernel.extents[across], width))
+        return likely(guards, at_least(kernel.extents[down], height) & at_least(kernel.extents[across], width))
 
     if not turned:
         shape = (32, 128) if _reads_rows_again(kernel) and reaches(32, 96) else None

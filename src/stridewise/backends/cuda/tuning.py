@@ -3,7 +3,9 @@
 from stridewise.codegen import ops
 from stridewise.loopir.kernel import SHORT, Apply, Kernel
 from stridewise.planner.device import Tuning
+from stridewise.symbolic.guards import Condition, Guards
 from stridewise.symbolic.sizes import Size
+from stridewise.symbolic.varying import typical
 
 WIDEST = 16  # bytes that a thread loads or stores at once
 BLOCKS = 1024  # that fill a large GPU: eight for each of its multiprocessors
@@ -32,3 +34,8 @@ def most_lanes(kernel: Kernel, itemsize: int) -> int:
 def is_dense(stride: Size, itemsize: int) -> bool:
     """Whether neighbours along a loop share sectors. Such small steps are part of a layout's class."""
     return isinstance(stride, int) and 0 < abs(stride) <= SHORT * itemsize
+
+
+def likely(guards: Guards, condition: Condition) -> bool:
+    """For a question that affects speed alone. A size that changes as a loop runs is taken at its typical value."""
+    return guards.decide(Condition(typical(guards.resolve(condition.size)), condition.relation))

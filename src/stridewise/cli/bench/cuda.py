@@ -118,8 +118,7 @@ def seconds_per_call(device: Device, run: Runner, budget: float) -> float:
 def _copy_rate(device: Device, budget: float) -> float:
     """Bytes read and written in a second."""
     source, target = Allocation(device, COPIED), Allocation(device, COPIED)
-    arguments = target.address, source.address, COPIED, STREAM
-    return 2 * COPIED / seconds_per_call(device, lambda: call("cuMemcpyDtoDAsync", *arguments), budget)
+    return 2 * COPIED / seconds_per_call(device, lambda: device.copy(target.address, source.address, COPIED), budget)
 
 
 def _measure(device: Device, contender: str, workload: Workload, want: Any, budget: float) -> float | str:

@@ -2,20 +2,19 @@
 
 from __future__ import annotations
 
-import functools
-import operator
 from typing import Any
 
 import numpy as np
 
 from stridewise.backends.cpu.nests.unit import Function
-from stridewise.codegen import Vec, maximum, minimum
+from stridewise.backends.parameters import computed
+from stridewise.codegen import Vec
 from stridewise.codegen.builder import Var
 from stridewise.layout.dtypes import integer, is_half
 from stridewise.loopir.kernel import Constant
 from stridewise.loopir.statements import Variable
 from stridewise.symbolic import sizes
-from stridewise.symbolic.sizes import Atom, Operation, Size, Symbol
+from stridewise.symbolic.sizes import Atom, Size, Symbol
 
 
 class Values:
@@ -46,37 +45,12 @@ class Values:
         return self.variables[variable]
 
     def size(self, size: Size) -> Vec:
-        """LLVM is given the whole polynomial, so that it can tell how the addresses of a loop are related."""
-        terms = sorted(sizes.terms_of(size).items(), key=lambda term: _latest(term[0]))
-        parts = [
-            functools.reduce(
-                operator.mul, [*[self.k.const(factor)] * (factor != 1 or not monomial), *map(self._atom, monomial)]
-            )
-            for monomial, factor in terms
-        ]
-        return functools.reduce(operator.add, parts) if parts else self.k.const(0)
+        return computed(self.k, size, self._atom)
 
-    def _atom(self, atom: Atom) -> Vec:
+    def _atom(self, atom: Atom) -> Vec | None:
         if self.nest.symbols.isdisjoint(sizes.symbols_in(atom.size)):
             return self.function.atom(atom)
-        if isinstance(atom, Symbol):
-            return self[atom]
-        assert isinstance(atom, Operation)
-        a, b = self.size(atom.a), self.size(atom.b)
-        if atom.op != "//":
-            return minimum(a, b) if atom.op == "min" else maximum(a, b)
-        if isinstance(atom.b, int) and atom.b > 0 and atom.b.bit_count() == 1:
-            return a >> atom.b.bit_length() - 1
-        b = b if isinstance(atom.b, int) else maximum(b, 1)  # it is positive, but for idle lanes
-        if sizes.lower_bound(atom.a) >= 0:
-            return a.quotient(b)
-        sign = a >> 63
-        return (a ^ sign).quotient(b) ^ sign
-
-
-def _latest(monomial: sizes.Monomial) -> float:
-    """Terms that change least often are added first, and constants last, where they can be part of an instruction."""
-    return max((atom.serial for atom in monomial), default=float("inf"))
+        return self[atom] if isinstance(atom, Symbol) else None
 
 
 class Captures(Values):
