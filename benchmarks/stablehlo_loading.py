@@ -3,8 +3,10 @@
     python benchmarks/stablehlo_loading.py [MEGABYTES...]
 
 Each module is loaded by a fresh process. The memory is what that gained after importing stridewise. Not for Windows.
+JAX writes the portable artifact and the serialized export.
 """
 
+import functools
 import resource
 import subprocess
 import sys
@@ -16,6 +18,16 @@ import numpy as np
 
 WIDTH = 1024
 MATRIX, VECTOR = f"tensor<{WIDTH}x{WIDTH}xf32>", f"tensor<{WIDTH}xf32>"
+
+
+def export(path, megabytes, spelling):
+    import jax
+
+    shape = max(1, round(megabytes * 1e6 / (4 * WIDTH * WIDTH))), WIDTH, WIDTH
+    layers = np.random.default_rng(0).standard_normal(shape, np.float32) / 32
+    function = jax.jit(lambda x: functools.reduce(lambda x, w: jax.numpy.dot(w, x), layers, x))
+    exported = jax.export.export(function)(np.ones(WIDTH, np.float32))
+    Path(path).write_bytes(exported.mlir_module_serialized if spelling == "artifact" else exported.serialize())
 
 
 def write(path, megabytes, spelling):
@@ -50,7 +62,7 @@ def load(path):
 def main(sizes):
     print(f"{'spelling':10}{'MB':>6}{'seconds':>9}{'memory / file':>15}", flush=True)
     with tempfile.TemporaryDirectory() as folder:
-        for spelling in ("hex", "decimal"):
+        for spelling in ("artifact", "export", "hex", "decimal"):
             for megabytes in sizes:
                 # A child starts from its parent's peak, so this process must stay small.
                 for step in (["write", str(megabytes), spelling], ["load"]):
@@ -60,7 +72,7 @@ def main(sizes):
 if __name__ == "__main__":
     match sys.argv[1:]:
         case [path, "write", megabytes, spelling]:
-            write(path, float(megabytes), spelling)
+            (write if spelling in ("hex", "decimal") else export)(path, float(megabytes), spelling)
         case [path, "load"]:
             load(Path(path))
         case sizes:

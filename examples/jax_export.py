@@ -1,7 +1,7 @@
 """Export a model from JAX once, and run it wherever stridewise is installed.
 
 usage: python examples/jax_export.py export FOLDER    (needs JAX)
-       python examples/jax_export.py run FOLDER       (does not)
+       python examples/jax_export.py run FOLDER       (needs only the extra `export`)
 """
 
 import argparse
@@ -30,13 +30,13 @@ def export(folder: Path) -> None:
     exported = jax.export.export(jax.jit(classify))(kernel, matrix, any_batch)
 
     folder.mkdir(parents=True, exist_ok=True)
-    (folder / "model.mlir").write_text(exported.mlir_module(), encoding="utf-8")
+    (folder / "model.jax").write_bytes(exported.serialize())
     np.savez(folder / "weights.npz", kernel, matrix)
     np.savez(folder / "sample.npz", images=images, answer=classify(kernel, matrix, images))
 
 
 def run(folder: Path) -> None:
-    model = sw.stablehlo.load(folder / "model.mlir", strict=True)
+    model = sw.stablehlo.load(folder / "model.jax", strict=True)
     weights, sample = list(np.load(folder / "weights.npz").values()), dict(np.load(folder / "sample.npz"))
     print(model)
     for batch in (40, 70, 100):

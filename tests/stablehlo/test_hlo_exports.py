@@ -1,5 +1,10 @@
 """Programs that JAX exports now, with a symbolic first axis. JAX itself judges them."""
 
+import re
+import runpy
+import sys
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -53,6 +58,26 @@ def test_an_export_agrees_with_jax(name):
     for got, want in zip(jax.tree.leaves(results), jax.tree.leaves(function(x)), strict=True):
         tolerance = 2e-5 * (got.dtype.kind in "fc")
         np.testing.assert_allclose(got, np.asarray(want), tolerance, tolerance, strict=True)
+
+
+def test_an_approximate_top_k_picks_its_elements():
+    """Sorting whole rows, which needs no reduction, would be hundreds of times slower."""
+    x = np.random.default_rng(0).standard_normal((4, 999), np.float32)
+    exact, approximate = (
+        sw.stablehlo.load(jax.export.export(jax.jit(lambda x, top=top: top(x, 5)))(x))
+        for top in (lax.top_k, lax.approx_max_k)
+    )
+    np.testing.assert_equal(list(approximate(x)), list(exact(x)))
+    assert "reduction" in str(approximate.explain(x))
+
+
+def test_the_example_exports_and_then_runs_without_jax(tmp_path, monkeypatch, capsys):
+    example = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "jax_export.py"))
+    example["export"](tmp_path)
+    monkeypatch.setitem(sys.modules, "jax", None)
+    example["run"](tmp_path)
+    errors = re.findall(r"within (\S+) of JAX", capsys.readouterr().out)
+    assert len(errors) == 3 and max(map(float, errors)) < 1e-5
 
 
 def test_odd_and_even_sizes_share_a_trace():

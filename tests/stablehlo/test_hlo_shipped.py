@@ -1,6 +1,8 @@
 """Portable artifacts and serialized exports, read with no JAX; and calls by name, from files and in `jit`."""
 
+import os
 import pickle
+import subprocess
 import sys
 from collections import namedtuple
 from pathlib import Path
@@ -51,6 +53,13 @@ def test_an_unknown_version_is_refused_by_its_number(version, age):
 def test_bytecode_that_is_not_portable():
     with pytest.raises(ModuleError, match="is not a portable artifact"):
         load(b"ML\xefR\x0dMLIR21.0.0git\0")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it needs Linux's cap on memory")
+def test_a_mutated_artifact_loads_or_says_where_it_is_wrong():
+    command = [sys.executable, SHIPPED.parent / "fuzz_artifacts.py", "0", "800", SHIPPED]
+    report = subprocess.check_output(command, env=os.environ | {"OMP_NUM_THREADS": "1"}, text=True)
+    assert 0 < int(report.split()[0]) < 800
 
 
 def test_the_constants_of_a_large_file_are_mapped(monkeypatch):
