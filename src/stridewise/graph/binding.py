@@ -8,7 +8,7 @@ from typing import Any
 
 from stridewise.graph.build import Graph
 from stridewise.graph.nodes import Input
-from stridewise.graph.sources import Field, IsArray, Known, Source
+from stridewise.graph.sources import Field, Immutable, IsArray, Source
 from stridewise.layout.classes import classify
 from stridewise.layout.device import DeviceArray
 from stridewise.layout.dtypes import native
@@ -34,7 +34,7 @@ def bind_array(graph: Graph, guards: TraceGuards, source: Source, array: Any, st
 
 def bind_literal(graph: Graph, guards: TraceGuards, array: Any) -> Input:
     """The input for an array that is the same in every call, and that nobody else will change."""
-    return _input(graph, guards, Known(array), array, array.shape, array.strides)
+    return _input(graph, guards, Immutable(array), array, array.shape, array.strides)
 
 
 def _input(graph: Graph, guards: TraceGuards, source: Source, array: Any, shape: Shape, strides: Shape) -> Input:

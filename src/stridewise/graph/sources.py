@@ -36,6 +36,11 @@ class Known(Source):
 
 
 @dataclass(frozen=True, eq=False, slots=True)
+class Immutable(Known):
+    """An array whose elements are constants of the program."""
+
+
+@dataclass(frozen=True, eq=False, slots=True)
 class Item(Source):
     owner: Source
     key: Any

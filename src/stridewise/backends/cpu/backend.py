@@ -19,7 +19,7 @@ from stridewise.backends.protocol import Scheduled
 from stridewise.backends.routine import assemble_in_host_memory
 from stridewise.codegen import ops
 from stridewise.codegen.target import host
-from stridewise.graph.nodes import Map, Node, Reduce, Scan
+from stridewise.graph.nodes import Dot, Map, Node, Reduce, Scan
 from stridewise.graph.ops import IDENTITIES
 from stridewise.graph.program import Program
 from stridewise.layout.dtypes import DType
@@ -59,8 +59,7 @@ class Cpu:
     def jobs(self, steps: Sequence[Step], guards: Guards, static: bool) -> dict[Launch, Job]:
         """A job for each launch among the steps. With `static`, sizes that are numbers go into the code."""
         launches = [step for step in steps if isinstance(step, Launch)]
-        work = [launch.kernel for launch in launches if isinstance(launch.kernel, Kernel | Chain)]
-        return dict(zip(launches, _jobs_for(work, guards, static), strict=True))
+        return dict(zip(launches, _jobs_for(launches, guards, static), strict=True))
 
     def assemble(self, scheduled: Scheduled) -> Routine:
         return assemble_in_host_memory(scheduled)
@@ -89,24 +88,26 @@ class Cpu:
         return chained(with_matrices_read_once(steps, guards), kept, guards)
 
 
-def _jobs_for(steps: Sequence[Kernel | Chain], guards: Guards, static: bool) -> list[Job]:
+def _jobs_for(launches: Sequence[Launch], guards: Guards, static: bool) -> list[Job]:
+    steps = [launch.kernel for launch in launches if isinstance(launch.kernel, Kernel | Chain)]
     flat = [kernel for step in steps for kernel in (step.kernels if isinstance(step, Chain) else [step])]
     kernels = iter(_with_varying_constants_passed(flat))
     team = threads.default_count() if len(steps) > 1 else 0
 
-    def next_job(alone: bool) -> Job:
+    def next_job(launch: Launch, alone: bool) -> Job:
         kernel = next(kernels)
         if any(fold.op == "dot" for fold in kernel.folds.values()):
             from stridewise.backends.cpu.matmul import schedule as matmul  # a tenth of the time that importing takes
 
-            return matmul.schedule(kernel, guards, static, host(), alone)
+            convolves = all(node.contracted > 1 for node in launch.fused if isinstance(node, Dot))
+            return matmul.schedule(kernel, guards, static, host(), alone, convolves)
         return schedule.schedule(kernel, guards, static, 0 if alone else team)
 
     return [
-        chain.schedule(step, [next_job(alone=True) for _ in step.kernels], static)
+        chain.schedule(step, [next_job(launch, alone=True) for _ in step.kernels], static)
         if isinstance(step, Chain)
-        else next_job(alone=False)
-        for step in steps
+        else next_job(launch, alone=False)
+        for launch, step in zip(launches, steps)
     ]
 
 

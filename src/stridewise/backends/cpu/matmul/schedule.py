@@ -10,7 +10,7 @@ from stridewise.backends.cpu.loops import schedule as loops
 from stridewise.backends.cpu.loops.arrange import arrange
 from stridewise.backends.cpu.loops.schedule import Cut
 from stridewise.backends.cpu.loops.transpose import SIDE
-from stridewise.backends.cpu.matmul import blocking
+from stridewise.backends.cpu.matmul import blocking, filters
 from stridewise.backends.cpu.matmul.blocking import TURNED_ROWS, Blocking
 from stridewise.backends.cpu.matmul.forms import (
     TILE_ROWS,
@@ -40,8 +40,8 @@ FEW_COLUMNS = 7  # the most that would leave vectors so empty that the factors s
 DEPTH_PER_ROW = 32  # words of K for each row after the first, from which dot products pay
 
 
-def schedule(kernel: Kernel, guards: Guards, static: bool, target: Target, alone: bool = False) -> Job:
-    """If `alone`, one thread will do all of the tasks."""
+def schedule(kernel: Kernel, guards: Guards, static: bool, target: Target, alone: bool, convolves: bool) -> Job:
+    """If `alone`, one thread will do all of the tasks. If it `convolves`, B holds filters."""
     [fold] = kernel.folds.values()
     if not fold.loops or fold.dtype == BOOL:
         return _as_reduction(kernel, guards, static)
@@ -53,6 +53,12 @@ def schedule(kernel: Kernel, guards: Guards, static: bool, target: Target, alone
     if _earns(narrow, product.batch.size * rows * kernel.volume(fold.loops), guards):
         product = Product.of(kernel, target, guards, swap=True)  # a few columns are a few rows of the transpose
     form = _form(product, guards, target)
+    if (
+        convolves
+        and form in (Panels, Turned)
+        and (ready := filters.packed(product, product.arithmetic.panel(target), guards))
+    ):
+        product, form = ready, filters.Filters
     blocks = _blocking(product, form, guards, target, 1 if alone else threads.default_count())
     return _job(product, form, blocks, static, target)
 

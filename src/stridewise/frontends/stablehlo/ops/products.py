@@ -13,10 +13,13 @@ from stridewise.frontends.stablehlo.tensor import Tensor
 from stridewise.frontends.stablehlo.types import INDEX, Element
 from stridewise.graph import ops
 from stridewise.graph.nodes import Scan
+from stridewise.symbolic.guards import at_least, known
 from stridewise.symbolic.sizes import Size
 
 _TERM = r"[A-Za-z]*+(?:\.\.\.[A-Za-z]*+)?"
 _EINSUM = re.compile(rf"{_TERM}(?:,{_TERM})?(?:->{_TERM})?")
+
+FEW_FEATURES = 15  # in a group of the input: too few to fill a vector
 
 Pair = tuple[Sequence[int], Sequence[int]]  # axes of the left operand, and the matching ones of the right
 
@@ -174,7 +177,11 @@ def _convolution(site: Site, x: Tensor, kernel: Tensor, edges: Sequence[Size]) -
     rank, count = x.rank, x.rank - 2
     site.require(count >= 0 and kernel.rank == rank, "the operands must have one rank, of at least 2")
     x = x.transpose(_roles(site, rank, "input", "batch", "feature"))
-    kernel = kernel.transpose(_roles(site, rank, "kernel", "input_feature", "output_feature"))
+    kernel = kernel.transpose(roles := _roles(site, rank, "kernel", "input_feature", "output_feature"))
+    if roles[-1] != rank - 1 and known(at_least(FEW_FEATURES, kernel.shape[0])):
+        # Vectors must run across the output features, so the filters are copied to have those last.
+        kernel = kernel.transpose([*range(1, rank - 1), 0, rank - 1]).stored()
+        kernel = kernel.transpose([rank - 2, *range(rank - 2), rank - 1])
     kernel = kernel.reverse([i + 1 for i, flag in enumerate(site.integers("window_reversal", count, 0)) if flag])
     factors = [site.integers(name, count, 1, least=1) for name in ("window_strides", "rhs_dilation", "lhs_dilation")]
     windows = [

@@ -6,9 +6,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from stridewise.frontends.stablehlo.tensor import Tensor
-from stridewise.symbolic.guards import at_least
+from stridewise.symbolic.guards import at_least, known
 from stridewise.symbolic.indexing import unit
-from stridewise.symbolic.sizes import Size, ceil_divide, maximum
+from stridewise.symbolic.sizes import Shape, Size, ceil_divide, maximum, product
+
+LARGE = 1 << 18  # elements, from which filling them twice costs more than a launch for each side
 
 
 @dataclass(frozen=True)
@@ -47,9 +49,23 @@ def padded(x: Tensor, fill: Tensor, paddings: Sequence[Padding]) -> Tensor:
         return fill.spread([], shape)
     if kept == shape:
         return x.box(firsts, kept)
-    inside, result = x.box(firsts, kept), fill.spread([], shape).stored()
     start = [padding.low + first * step for padding, first, step in zip(paddings, firsts, steps)]
-    return result.updated(result.box(start, kept, steps), inside)
+    result = _bordered(fill, shape, start, kept) if set(steps) == {1} else None
+    result = fill.spread([], shape).stored() if result is None else result
+    return result.updated(result.box(start, kept, steps), x.box(firsts, kept))
+
+
+def _bordered(fill: Tensor, shape: Shape, start: Sequence[Size], kept: Sequence[Size]) -> Tensor | None:
+    """A buffer that is filled only round a box. That takes a kernel for each side, so the box must be large."""
+    sides: list[tuple[int, Size, Size]] = [(axis, 0, start[axis]) for axis in range(len(shape))]
+    sides += [(axis, start[axis] + kept[axis], shape[axis] - start[axis] - kept[axis]) for axis in range(len(shape))]
+    if not known(at_least(product(kept), LARGE)) or not all(isinstance(width, int) for *_, width in sides):
+        return None
+    result = fill.holding(fill.b.place(fill.element.dtype, shape))
+    for axis, first, width in sides:
+        corner = [first if each == axis else 0 for each in range(len(shape))]
+        result = result.updated(result.box(corner, (*shape[:axis], width, *shape[axis + 1 :])), fill)
+    return result
 
 
 def sliding(x: Tensor, fill: Tensor, windows: Sequence[Window]) -> Tensor:
