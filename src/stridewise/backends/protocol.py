@@ -59,7 +59,7 @@ class Scheduled:
     def departures(self) -> list[TraceError]:
         """What leaves compiled code, and why."""
         nodes = [step.node for step in all_steps(self.plan.steps) if isinstance(step, HostCall)]
-        return [TraceError(node.reason, node.origin) for node in nodes if isinstance(node, Host)]
+        return [TraceError(node.reason, node.origin) for node in nodes if isinstance(node, Host) and node.reason]
 
 
 class Backend(Protocol):

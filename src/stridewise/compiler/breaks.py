@@ -21,8 +21,8 @@ from stridewise.compiler import gain
 from stridewise.compiler.pieces import Cells, Piece, unbound
 from stridewise.errors import TraceError
 from stridewise.frontends.protocol import Refusal, Traced
-from stridewise.frontends.python import authors, source
-from stridewise.frontends.python.breaks import hooks, liveness
+from stridewise.frontends.python import authors, liveness, source
+from stridewise.frontends.python.breaks import hooks
 from stridewise.frontends.python.breaks.outline import Outlined, Outliner, has_work, lines_of, outliner_of
 from stridewise.frontends.python.frontend import PythonFunction
 from stridewise.frontends.python.values import contents

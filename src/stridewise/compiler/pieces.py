@@ -12,8 +12,8 @@ from stridewise.compiler.pipeline import compiling
 from stridewise.compiler.report import Report
 from stridewise.errors import TraceError
 from stridewise.frontends.protocol import Frontend, Refusal, Traced
-from stridewise.frontends.python.breaks.liveness import Names
 from stridewise.frontends.python.breaks.outline import UNBOUND, Outlined
+from stridewise.frontends.python.liveness import Names
 from stridewise.frontends.python.values import contents
 
 Cells: TypeAlias = tuple[types.CellType, ...]

@@ -143,7 +143,7 @@ class Host(Opaque):
 
     interned = False
     op: Op
-    reason: str
+    reason: str  # why it leaves compiled code; empty if it only hands over a result
     sizes: Shape = ()
     fills: bool = False  # whether it may be given ``out=`` the buffer of its one result, to fill and return
     objects: Shape = ()  # the ids of Python objects, which follow the sizes

@@ -36,6 +36,11 @@ def _on_scalars(operation: Any) -> Any:
     return lambda *args: np.array([*map(operation, *(np.ravel(x) for x in args))]).reshape(np.shape(args[0]))
 
 
+def _overflows(ufunc: np.ufunc) -> Op:
+    """Whether the true result of two int64s lies outside 64 bits."""
+    return Op(f"{ufunc.__name__}_overflows", lambda a, b: ufunc(a, b, dtype=object) != ufunc(a, b).astype(object))
+
+
 def _quotient(a: Any, b: Any) -> Any:
     return np.where(b == 0, np.invert(np.zeros_like(a)), (a - np.fmod(a, b)) // b)
 
@@ -68,7 +73,8 @@ ADD, SUBTRACT, MULTIPLY = of(np.add), of(np.subtract), of(np.multiply)
 # Of complex numbers. NumPy's scalars, and Python's, round these otherwise than its loops over arrays do.
 SCALAR_MULTIPLY = Op("scalar_multiply", _on_scalars(operator.mul))
 SCALAR_ABSOLUTE = Op("scalar_absolute", _on_scalars(abs))
-AND, OR = of(np.logical_and), of(np.logical_or)
+ADD_OVERFLOWS, SUBTRACT_OVERFLOWS, MULTIPLY_OVERFLOWS = map(_overflows, (np.add, np.subtract, np.multiply))
+AND, OR, NOT = of(np.logical_and), of(np.logical_or), of(np.logical_not)
 
 # These fold (value, index) pairs. A NaN wins, and of equals the one with the least index.
 ARGMAX, ARGMIN = Op("argmax", np.argmax), Op("argmin", np.argmin)

@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeAlias
 
 from stridewise.graph.aliases import Aliases
 from stridewise.graph.nodes import Alloc, Gather, Host, Input, Memory, Node, Reshape, Result, Update, View, root_of
-from stridewise.graph.regions import Address, Define, Draw, Jump, Label, Loop, Phi, Pointer, all_nodes
+from stridewise.graph.regions import Address, Assign, Define, Draw, Jump, Label, Loop, Phi, Pointer, all_nodes
 from stridewise.symbolic import sizes
 from stridewise.symbolic.guards import Guards, at_least
 from stridewise.symbolic.sizes import Size, Symbol
@@ -33,12 +33,13 @@ def dependence(loop: Loop, aliases: Aliases, guards: Guards, used_later: Callabl
         if isinstance(node, Phi) and node.is_carried:
             return f"each turn needs {node.variable} from the one before"
     labels = {node.label for node in nodes if isinstance(node, Label)}
+    variables = {node.variable for node in nodes if isinstance(node, Phi)}
     for node in nodes:
         if isinstance(node, Jump) and node.label not in labels:
             return "it may end early"
         if isinstance(node, Host | Draw):
             return "it calls NumPy" if isinstance(node, Host) else "it draws random numbers, in order"
-        if used_later(node):
+        if used_later(node) or (isinstance(node, Assign) and node.variable not in variables):
             return "a value from its last turn is used after it"
     return _Comparison(loop, nodes, aliases, guards).clash()
 

@@ -14,6 +14,7 @@ from stridewise.graph.program import Program
 from stridewise.graph.regions import Name, all_nodes
 from stridewise.graph.tidy import symbols_used
 from stridewise.graph.verify import verify_graph
+from stridewise.layout.dtypes import BOOL
 from stridewise.loopir.dependence import dependence
 from stridewise.loopir.promote import promote
 from stridewise.loopir.statements import Bind, FailIf, For, GoTo, Random, Statement, Target, Variable, When
@@ -113,7 +114,7 @@ class _Lowering:
                 self._block(node.then.nodes, branch.then)
                 self._block(node.otherwise.nodes, branch.otherwise)
                 for arm, other in ((branch.then, branch.otherwise), (branch.otherwise, branch.then)):
-                    if arm and isinstance(arm[-1], GoTo):  # so what follows the branch only ever follows the other arm
+                    if arm and self._is_an_end(arm[-1]):  # so what follows the branch only ever follows the other arm
                         writer.block += other
                         other.clear()
                         break
@@ -124,6 +125,11 @@ class _Lowering:
             case regions.Draw():
                 args = tuple(term for x in node.operands for term in self._scalar(x))
                 self._values[node] = (writer.add(Random(node.dtype, node.function, node.bitgen, args)),)
+
+    def _is_an_end(self, statement: Statement) -> bool:
+        if isinstance(statement, FailIf):
+            return statement.flag == self._writer.number(True, BOOL)
+        return isinstance(statement, GoTo)
 
     def _binding(self, node: Node) -> None:
         writer = self._writer

@@ -25,7 +25,7 @@ class Varying(Supplied):
     highest: Size | None = None
 
 
-def varying(name: str, typical: Size = 2, lowest: Size | None = None, highest: Size | None = None) -> Symbol:
+def varying(name: str, typical: Size = 64, lowest: Size | None = None, highest: Size | None = None) -> Symbol:
     low = -math.inf if lowest is None else sizes.lower_bound(lowest)
     return Symbol(name, low, Varying(typical, lowest, highest))
 

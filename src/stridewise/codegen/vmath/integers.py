@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from stridewise.codegen import Vec, maximum, minimum, where
-from stridewise.codegen.vec import suffix_of
+from stridewise.codegen.vec import suffix_of, type_of
 from stridewise.codegen.vmath.floats import builder, patch, shifter, trunc
 from stridewise.layout.dtypes import BOOL, F32, F64, U8, integer, kind
 
@@ -173,3 +173,9 @@ def power(x: Vec, n: Vec) -> Vec:
         base.value, left.value = base.value * base.value, left.value >> 1
         leave_if(~(left.value != 0).any())
     return product.value
+
+
+def overflows(operation: str, a: Vec, b: Vec) -> Vec:
+    pair = f"{{{a.type}, {type_of(BOOL, a.lanes)}}}"
+    found = a.k.invoke(f"llvm.{operation}.with.overflow.{suffix_of(a.dtype, a.lanes)}", pair, a, b)
+    return a.k.assign(BOOL, a.lanes, f"extractvalue {pair} {found}, 1")

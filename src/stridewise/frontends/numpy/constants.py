@@ -6,9 +6,11 @@ from typing import Any
 
 from stridewise.frontends.numpy.trace import current
 from stridewise.graph import rewrite
-from stridewise.graph.nodes import Alloc, Input, Node, Opaque
+from stridewise.graph.nodes import Alloc, Input, Node, Opaque, Reload
 from stridewise.graph.program import Program
+from stridewise.graph.regions import Phi, Pointer
 from stridewise.graph.sources import Buffer, Field, Known
+from stridewise.graph.tidy import symbols_used
 from stridewise.symbolic import sizes
 from stridewise.symbolic.sizes import Size
 
@@ -23,7 +25,8 @@ def constant(node: Node) -> Any:
     while pending:
         if (each := pending.pop()) in needed:
             continue
-        given = isinstance(each, Opaque) or (isinstance(each, Input) and not _is_literal(each.address))
+        given = isinstance(each, Opaque | Reload | Phi | Pointer) or any(symbols_used(each))
+        given = given or (isinstance(each, Input) and not _is_literal(each.address))
         if given or len(needed) > MOST_NODES or trace.guards.value(sizes.product(each.shape)) > MOST_ELEMENTS:
             return None
         needed.add(each)

@@ -10,11 +10,11 @@ import numpy as np
 
 from stridewise.errors import TraceError
 from stridewise.frontends.numpy.constants import constant
-from stridewise.frontends.numpy.numbers import Limited, are_numbers, derive, fixed, leaves, mapped
+from stridewise.frontends.numpy.numbers import Limited, Scalar, are_numbers, derive, fixed, leaves, mapped
 from stridewise.frontends.numpy.operands import holds_symbols, lift, sample
 from stridewise.frontends.numpy.sequences import Deferred
 from stridewise.frontends.numpy.trace import IMPLEMENTATIONS, abandon, current, public_name, traced
-from stridewise.frontends.numpy.tracer import Choice, Extracted, Tracer
+from stridewise.frontends.numpy.tracer import Tracer
 from stridewise.layout.dtypes import kind
 
 # Those that only look at dtypes; that give a Python number back as one; and that make a number of numbers.
@@ -35,9 +35,9 @@ def call_numpy(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     if type(kwargs.get("copy")) is np._CopyMode and function in (np.array, np.asarray):
         kwargs["copy"] = {"ALWAYS": True, "NEVER": False, "IF_NEEDED": None}[kwargs["copy"].name]
     for x in args:
-        if type(x) in (Extracted, Choice):
+        if type(x) is Scalar:
             if name in _KEEP_WEAK:
-                x.refuse()
+                return getattr(x, name)
         elif isinstance(x, Limited) and name not in _ON_DTYPES:
             return x.__array_function__(function, (), args, kwargs)
     if not kwargs and (name in _ON_NUMBERS or function not in IMPLEMENTATIONS) and are_numbers(args):

@@ -55,10 +55,15 @@ class Binding:
             trace.memo[self] = not trace.guards.decide(equal(flag, 0))
         return bool(trace.memo[self])
 
-    def wrote(self, update: Node) -> None:
+    def note_write(self) -> None:
         if not self.written:
             self.written = True
             self._require_distinct_elements()
+            if not self.is_writeable():
+                abandon(f"{self.source} may be written, but it is read-only")
+
+    def wrote(self, update: Node) -> None:
+        self.note_write()
         for cell in (other.tracer.cell for other in self.group if other is not self):
             cell.value = current().graph.add(Reload(cell.value.dtype, cell.value.shape, (cell.value, update)))
 
@@ -88,7 +93,8 @@ def guard_overlaps() -> tuple[list[Node], dict[Node, int]]:
     if len(numbers) > 1:
         spans = [[(*b.span(), numbers[id(b.group)]) for b in bindings if b.written == side] for side in (True, False)]
         trace.guards.log.append(Apart(*map(tuple, spans)))
-    return [binding.tracer.cell.value for binding in written], {b.input: numbers[id(b.group)] for b in bindings}
+    last = [binding.tracer.cell.value for binding in written if trace.graph.is_plain]
+    return last, {b.input: numbers[id(b.group)] for b in bindings}
 
 
 def scalar_input(recipe: Source, dtype: Any) -> Node:

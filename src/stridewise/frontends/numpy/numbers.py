@@ -8,19 +8,22 @@ from __future__ import annotations
 
 import math
 import operator
+import sys
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
-from stridewise.frontends.numpy.trace import abandon, current, traced
-from stridewise.frontends.numpy.veil import Veiled, instances_have, no_attribute
+from stridewise.frontends.numpy.trace import abandon, current, stop_rolling, traced
+from stridewise.frontends.numpy.veil import Veiled, instances_have, is_traced, no_attribute
+from stridewise.graph.nodes import Node
 from stridewise.graph.sources import Call, Equals, Field, Fits, HasType, Integer, Is, Known, Source
-from stridewise.layout.dtypes import kind
+from stridewise.layout.dtypes import DType, kind
 from stridewise.symbolic import sizes
 from stridewise.symbolic.guards import Condition, at_least, equal
 from stridewise.symbolic.sizes import Poly, Size
+from stridewise.symbolic.varying import varies
 
 LARGEST = 1 << 60  # beyond this an int is a constant, since sizes are worked out in 64 bits
 DEEPEST = 40  # divisions within divisions, beyond which it is a constant too
@@ -109,8 +112,53 @@ class Number(Veiled, Symbolic):
     __deepcopy__ = __copy__
 
 
+class Scalar(Limited):
+    """A Python number that is worked out as the call runs; or a number whose class depends on the path that it took.
+
+    `nodes` has its value in the dtype of each class, and `flags` says when it has each. An int may have a `polynomial`.
+    """
+
+    __array_ufunc__, __array_function__ = Symbolic.__array_ufunc__, Symbolic.__array_function__
+
+    def __init__(self, nodes: Mapping[DType, Node], flags: Mapping[type, Node], polynomial: Size | None = None) -> None:
+        self.nodes, self.flags, self.polynomial = nodes, flags, polynomial
+
+    @staticmethod
+    def of(cls: type, node: Node, polynomial: Size | None = None) -> Scalar:
+        return Scalar({node.dtype: node}, {cls: node}, polynomial)  # the flag of a lone class is never read
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return next(iter(self.flags))
+
+    def __getattribute__(self, name: str) -> Any:
+        if not is_traced(sys._getframe(1)):
+            return object.__getattribute__(self, name)
+        if len(self.flags) > 1 and name not in ("real", "imag", "conjugate"):
+            self.refuse()
+        if not instances_have(self.__class__, name):
+            raise AttributeError(name)
+        return object.__getattribute__(self, name)
+
+    def refuse(self, *_: Any, **__: Any) -> NoReturn:
+        current().want_regions()
+        stop_rolling("this needs the value of a number that is not known until the call runs")
+
+    if TYPE_CHECKING:  # installed by functions/arithmetic.py
+        __add__ = __sub__ = __rsub__ = __ne__ = _operator
+
+        def __pos__(self) -> Any: ...
+
+    def __copy__(self, _: Any = None) -> Scalar:
+        return self
+
+    __deepcopy__ = __copy__
+
+
 def fixed(x: Any) -> Any:
     """The plain value of a number in this call, guarded to stay so."""
+    if type(x) is Scalar:
+        x.refuse()
     if not isinstance(x, Number):
         return x
     trace = current()
@@ -133,6 +181,8 @@ def of_size(size: Size) -> Any:
     size = guards.resolve(size)
     if not isinstance(size, Poly):
         return size
+    if varies(size):
+        return Scalar.of(int, current().graph.size(size), size)
     if sum(abs(guards.value(sizes.from_terms(dict([term])))) for term in size.terms.items()) >= LARGEST:
         return _fixed_symbols(size)
     if len(size.terms) > 32 or max(map(len, size.terms)) > 8 or sizes.depth(size) > DEEPEST:
@@ -149,8 +199,8 @@ def _fixed_symbols(size: Size) -> int:
 
 def as_size(x: Any) -> Size:
     """What ``operator.index`` would give, but symbolic."""
-    if not isinstance(x, Number):
-        return operator.index(x)
+    if type(x) is not Number:
+        return current().library.size_of(x) if isinstance(x, Symbolic | Scalar) else operator.index(x)
     if x.symbolic is None:
         return as_size(derive(operator.index, x))
     trace = current()

@@ -12,22 +12,23 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from stridewise.frontends.numpy import strides as rules
 from stridewise.frontends.numpy.alarms import discard_imaginary_part
-from stridewise.frontends.numpy.inputs import literal_input, scalar_input
-from stridewise.frontends.numpy.numbers import Number, Symbolic, as_size, fixed
+from stridewise.frontends.numpy.inputs import literal_input
+from stridewise.frontends.numpy.numbers import Number, Scalar, Symbolic, as_size, fixed
+from stridewise.frontends.numpy.scalars import cases, distribute, is_mixed, narrowed, nodes_of, only_node, require, test
 from stridewise.frontends.numpy.sequences import Deferred
 from stridewise.frontends.numpy.trace import abandon, current
-from stridewise.frontends.numpy.tracer import Choice, Extracted, Tracer, require_dtype
+from stridewise.frontends.numpy.tracer import Tracer, require_dtype
+from stridewise.graph import ops
 from stridewise.graph.nodes import Check, Node
-from stridewise.layout.dtypes import BOOL, F64, DType, kind, native
+from stridewise.layout.dtypes import BOOL, F64, I64, U64, DType, kind, native
 from stridewise.symbolic.guards import at_least, equal
 from stridewise.symbolic.sizes import Shape, Size
+from stridewise.symbolic.varying import varies
 
 
 def weak_type(x: Any) -> type | None:
     """int, float or complex for a Python number, which takes the dtype of the array that it meets."""
-    if type(x) is Extracted:
-        return float if x.cls is float else None
-    found = type(x.sample if type(x) is Number else x)
+    found = x.__class__ if type(x) in (Number, Scalar) and not is_mixed(x) else type(x)
     return found if found in (int, float, complex) else None
 
 
@@ -35,25 +36,23 @@ def sample(x: Any) -> Any:
     """Something that NumPy promotes as it would `x`."""
     if isinstance(x, Number):
         return x.sample
-    if type(x) is Extracted and x.cls is float:
-        return 1.0
+    if type(x) is Scalar:
+        return narrowed(x).__class__(1)
     return x if weak_type(x) else np.zeros((), lift(x).dtype)
 
 
 def holds_symbols(x: Any) -> bool:
     if type(x) is dict:
         x = list(x.values())
-    return any(map(holds_symbols, x)) if type(x) in (list, tuple) else isinstance(x, Symbolic | Deferred | Extracted)
+    return any(map(holds_symbols, x)) if type(x) in (list, tuple) else isinstance(x, Symbolic | Deferred | Scalar)
 
 
 def lift(x: Any) -> Tracer:
     """``np.asarray(x)``, except that a scalar stays one."""
     if type(x) is Tracer:
         return x
-    if isinstance(x, Number):
-        return Tracer.new(_number_node(x), scalar=True)
-    if type(x) is Extracted:
-        return Tracer.new(node_of(x.array, np.dtype(x.cls)), scalar=True) if x.cls in (float, bool) else x.refuse()
+    if type(x) in (Number, Scalar):
+        return Tracer.new(only_node(x if len(nodes_of(x)) == 1 else narrowed(x)), scalar=True)
     if holds_symbols(x):
         return current().library.call_numpy(np.asarray, x)  # type: ignore[no-any-return]
     array = np.asanyarray(x)
@@ -65,14 +64,32 @@ def lift(x: Any) -> Tracer:
     return Tracer.new(literal_input(array), order, array.dtype)
 
 
-def _number_node(x: Number) -> Node:
-    if x.symbolic is not None:
-        return current().graph.size(as_size(x))
-    return scalar_input(x.recipe, np.asarray(x.sample).dtype)
+def size_of(x: Any) -> Size:
+    """What `as_size` gives for a `Scalar` or an array."""
+    if type(x) is Scalar and x.polynomial is not None:
+        return current().guards.resolve(x.polynomial)
+    if type(x) is Tracer and (x.ndim or x.is_constant()):
+        return operator.index(x)
+    return current().graph.define(index_node(x))
+
+
+def index_node(x: Any) -> Node:
+    """``operator.index(x)``, as an int64."""
+    if is_mixed(x):
+        return only_node(distribute(lambda case: Scalar.of(int, index_node(case)), x))
+    graph = current().graph
+    node = graph.copy(x.node) if type(x) is Tracer else only_node(x)
+    if node.dtype.kind not in "iu" and x.__class__ is not bool:
+        raise TypeError(f"a {node.dtype} cannot be interpreted as an integer")
+    if node.dtype == U64:
+        current().fail_if(test(np.greater_equal, node, 2**63))
+    return graph.cast(node, I64)
 
 
 def fits(x: Any, dtype: DType) -> bool:
     """Whether a Python int is within the range of an integer dtype."""
+    if type(x) is Scalar:
+        return dtype == I64
     guards, size, limits = current().guards, as_size(x), np.iinfo(dtype)
     if isinstance(size, int):
         return limits.min <= size <= limits.max
@@ -87,18 +104,31 @@ def node_of(x: Any, dtype: DType, shape: Shape | None = None) -> Node:
     weak = weak_type(x)
     if isinstance(x, Number) and kind(dtype) in {float: "iu", complex: "iuf"}.get(weak, "-"):  # type: ignore[arg-type]
         x = fixed(x)  # whether it converts at all depends on its value
-    if type(x) is Extracted and kind(dtype) in "iu":
-        x.refuse()
-    if not weak or type(x) is Extracted:
+    if is_mixed(x):
+        node = only_node(distribute(lambda case: Tracer.new(node_of(case, dtype), scalar=True), x))
+    elif not weak:
         node = lift(x).node
-    elif not isinstance(x, Number):
+    elif type(x) is weak:
         with np.errstate(all="ignore"):
             node = graph.const(x, dtype)
-    elif weak is int and kind(dtype) in "iu" and not fits(x, dtype):
-        raise OverflowError(f"Python integer {x.sample} out of bounds for {dtype}")
     else:
-        node = graph.cast(_number_node(x), F64) if weak is int and kind(dtype) in "fc" else _number_node(x)
+        node = only_node(x)
+        if type(x) is Scalar:
+            _fail_unless_held(node, dtype)
+        elif weak is int and kind(dtype) in "iu" and not fits(x, dtype):
+            raise OverflowError(f"Python integer {x.sample} out of bounds for {dtype}")
+        node = graph.cast(node, F64) if weak is int and kind(dtype) in "fc" else node
     return cast(node, dtype) if shape is None else graph.broadcast(cast(node, dtype), shape)
+
+
+def _fail_unless_held(node: Node, dtype: DType) -> None:
+    if node.dtype.kind == "c" and kind(dtype) in "iuf":
+        raise TypeError("a complex number is not a real one")
+    if kind(dtype) in "iu" and node.dtype != dtype:
+        limits, is_float = np.iinfo(dtype), node.dtype == F64
+        high = float(limits.max + 1) if is_float else min(limits.max + 1, 2**63 - 1)
+        inside = test(ops.AND, test(np.greater, node, limits.min - 1), test(np.less, node, high))
+        current().fail_if(test(np.logical_not, inside))
 
 
 def cast(node: Node, dtype: DType) -> Node:
@@ -114,10 +144,22 @@ def dims_of(x: Any) -> Shape:
 
 def operands(*values: Any) -> list[Any]:
     """Tracers, but for Python numbers."""
-    return [x if weak_type(x) else x.beside(values) if type(x) is Choice else lift(x) for x in values]
+    values = tuple(x if weak_type(x) or is_mixed(x) else lift(x) for x in values)
+    return [_beside(x, values) if is_mixed(x) else x for x in values]
+
+
+def _beside(x: Scalar, values: Sequence[Any]) -> Any:
+    """Next to an array, the cases of a number mostly come to one dtype."""
+    others = [sample(other) for other in values if type(other) is Tracer]
+    dtypes = {np.result_type(cls(1), *others) for cls in x.flags}
+    return Tracer.new(node_of(x, dtypes.pop()), scalar=True) if len(dtypes) == 1 else operands(narrowed(x))[0]
 
 
 def same_size(a: Size, b: Size) -> bool:
+    """For what NumPy demands. If it can't be told until the call runs, it is tested then."""
+    if a != b and varies(current().guards.resolve(a - b)):
+        require(equal(a, b))
+        return True
     return a == b or current().guards.decide(equal(a, b))
 
 
@@ -168,12 +210,17 @@ def scalar_if_bare(x: Any) -> Any:
 
 def raise_if(condition: Any, error: Callable[..., Exception], *details: Tracer, sizes: Shape = ()) -> None:
     """When the program gets here and any of `condition` is true, it raises ``error(*details, *sizes)``."""
-    current().add_fallible(Check(BOOL, (), (condition.any().node, *(x.node for x in details)), error, sizes))
+    flag = current().only_in_case(condition.any().node)
+    current().add_fallible(Check(BOOL, (), (flag, *(x.node for x in details)), error, sizes))
 
 
 def require_range(x: Any, dtype: DType) -> None:
     """NumPy stores one of its scalars in a signed array as it would ``int(x)``, so a NaN raises and nothing wraps."""
-    is_scalar = x.is_scalar if type(x) is Tracer else isinstance(x, np.generic)
+    if is_mixed(x):
+        for flag, case in cases(x):
+            with current().in_case(flag):  # type: ignore[arg-type]
+                require_range(case, dtype)
+    is_scalar = x.is_scalar if type(x) is Tracer else isinstance(x, np.generic) and not is_mixed(x)
     if not is_scalar or dtype.kind != "i" or x.dtype.kind not in "iufc" or np.can_cast(x.dtype, dtype):
         return
     x, limits = lift(x), np.iinfo(dtype)
@@ -196,10 +243,16 @@ def _error_of_storing(dtype: DType, value: Any) -> Exception:
 def shape_of(shape: Any) -> Shape:
     """A shape argument: sizes, each specialised if it is 0 or 1."""
     guards = current().guards
-    given = shape if isinstance(shape, tuple | list) or getattr(shape, "ndim", False) else [shape]
+    given = (
+        shape
+        if isinstance(shape, tuple | list) or (type(shape) is not Scalar and getattr(shape, "ndim", False))
+        else [shape]
+    )
     if any(type(n) is bool for n in given):
         raise TypeError("an integer is required")
     found = tuple(guards.extent(as_size(n)) for n in given)
+    for extent in filter(varies, found):
+        require(at_least(extent, 0))
     if any(isinstance(n, int) and n < 0 for n in found):
         raise ValueError("negative dimensions are not allowed")
     return found

@@ -8,13 +8,18 @@ from typing import Any
 import numpy as np
 
 from stridewise.frontends.numpy.inputs import Binding
-from stridewise.frontends.numpy.numbers import Number, as_size, fixed, of_size
+from stridewise.frontends.numpy.numbers import Number, Scalar, as_size, fixed, of_size
+from stridewise.frontends.numpy.scalars import require
 from stridewise.frontends.numpy.trace import abandon, current, traced
 from stridewise.frontends.numpy.tracer import Tracer, is_plain_dtype
+from stridewise.frontends.numpy.turns import SHORT, Turns
 from stridewise.frontends.numpy.veil import Veiled, instances_have, no_attribute
 from stridewise.graph.sources import Call, Source
+from stridewise.symbolic import sizes
+from stridewise.symbolic.guards import at_least
+from stridewise.symbolic.sizes import Size
+from stridewise.symbolic.varying import varies
 
-LONG_LOOP = 100  # turns, beyond which even a constant range is watched for its cost
 _SPECIAL = "len iter reversed contains getitem setitem delitem eq ne lt le gt ge hash add radd iadd mul rmul imul repr"
 
 
@@ -68,19 +73,41 @@ class Range(Deferred):
     def plain(self) -> range:
         return range(*map(fixed, self._bounds))
 
+    def length(self) -> Any:
+        return of_size(sizes.maximum(self._count(), 0))
+
+    def _count(self) -> Size:
+        """It may be negative. A step that varies is taken to be positive."""
+        start, stop, step = self._bounds
+        if type(step) is Scalar:
+            require(at_least(as_size(step), 1))
+        if type(step) is Scalar or step > 0:
+            return as_size((stop - start + (step - 1)) // step)
+        return as_size((start - stop + (-step - 1)) // -step)
+
     def __iter__(self) -> Iterator[int]:
-        return current().turns(self.plain())
+        start, _, step = map(as_size, self._bounds)
+        return Turns(lambda: [self._count()], lambda turn: _of_turn(start + turn * step, turn))
 
     def __reversed__(self) -> Iterator[int]:
-        return current().turns(self.plain()[::-1])
+        start, _, step = map(as_size, self._bounds)
+        count = self._count()
+        return Turns(lambda: [count], lambda turn: _of_turn(start + (count - 1 - turn) * step, turn))
 
 
+def _of_turn(size: Size, turn: Size) -> Any:
+    """A loop is unrolled so that its variable is a plain int."""
+    return current().guards.fix(size) if isinstance(turn, int) and not varies(size) else of_size(size)
+
+
+@traced
 def range_of(*bounds: Any) -> range | Range:
     """Stands for `range`."""
-    numbers = range(*(x.sample if type(x) is Number else x for x in bounds))  # raises what it must
-    if Number not in map(type, bounds) and not numbers[LONG_LOOP:]:
+    given = [of_size(as_size(x)) for x in bounds]
+    numbers = range(*(x.sample if type(x) is Number else 1 if type(x) is Scalar else x for x in given))  # it may raise
+    if set(map(type, given)) == {int} and not numbers[SHORT:]:
         return numbers
-    return Range(tuple(of_size(as_size(x)) for x in bounds))
+    return Range((0, given[0], 1) if len(given) == 1 else (*given, 1)[:3])
 
 
 @Sequence.register

@@ -6,8 +6,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from stridewise.frontends.numpy.trace import current
+from stridewise.symbolic import sizes
 from stridewise.symbolic.guards import at_least, equal
 from stridewise.symbolic.sizes import Shape, Size
+from stridewise.symbolic.varying import varies
 
 Order = tuple[int, ...]  # axes, outermost first
 
@@ -17,6 +19,11 @@ def magnitude(stride: Size) -> Size:
 
 
 def _is_longer(a: Size, b: Size) -> bool:
+    if varies(a, b) and a != 0 != b:  # in a dense array, each stride is the next one times an extent
+        for first, second in ((a, b), (b, a)):
+            ratio, rest = sizes.divide(first, second)
+            if rest == 0 and varies(ratio):
+                return first is a
     return a != b and not current().guards.decide(at_least(magnitude(b), magnitude(a)))
 
 
@@ -25,7 +32,7 @@ def is_contiguous(shape: Shape, strides: Shape, itemsize: int, order: str) -> bo
     if 0 in shape:
         return True
     for extent, stride in list(zip(shape, strides))[:: -1 if order == "C" else 1]:
-        if extent != 1 and not current().guards.decide(equal(stride, expected)):
+        if extent != 1 and (varies(stride - expected) or not current().guards.decide(equal(stride, expected))):
             return False
         expected *= extent
     return True

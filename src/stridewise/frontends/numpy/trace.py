@@ -19,15 +19,18 @@ import numpy as np
 from stridewise import errors
 from stridewise.errors import TraceError
 from stridewise.frontends.numpy.options import vetted
+from stridewise.graph import ops
 from stridewise.graph.nesting import Nesting
 from stridewise.graph.nodes import Node, Opaque, Origin
 from stridewise.graph.program import Program
-from stridewise.graph.sources import Source
+from stridewise.graph.sources import Call, Source
 from stridewise.symbolic.guards import TraceGuards
+from stridewise.symbolic.sizes import Size
 
 P = ParamSpec("P")
 R = TypeVar("R")
 
+Site = tuple[str, int, int]  # a file, a line and a column
 BUDGET = 50_000  # nodes and guards
 _PACKAGE = os.path.dirname(errors.__file__) + os.sep
 _NUMPY = os.path.dirname(np.__file__) + os.sep
@@ -36,6 +39,8 @@ _local = threading.local()
 
 class Surroundings(Protocol):
     """What NumPy's functions need from the shadow copy."""
+
+    flow: Any  # runs loops and branches
 
     def shadow_of_source(self, function: Any) -> Callable[..., Any]: ...
 
@@ -53,6 +58,8 @@ class Library(Protocol):
 
     def call_ufunc(self, ufunc: np.ufunc, method: str, /, *inputs: Any, **options: Any) -> Any: ...
 
+    def size_of(self, x: Any) -> Size: ...
+
 
 @dataclass
 class History:
@@ -66,12 +73,26 @@ class History:
     lists_masks: bool = False  # whether a constant mask is used for its length, and so must become indices
     adopts_tensors: bool = True  # whether another library's array, as an argument, stands for an ndarray
     edit: Callable[[CodeType], CodeType] = lambda code: code  # gives what to trace in place of a function's code
+    has_regions: bool = False  # whether functions are rewritten, so that their loops and branches can be compiled
+    unrolled: frozenset[Site] = frozenset()  # the loops that could not be rolled
+    fused: set[Site] = field(default_factory=set)  # and those that are quicker unrolled
+    growing: dict[Site, Any] = field(default_factory=dict)  # the form of the items of each list that is kept in arrays
+    plain_lists: set[Site] = field(default_factory=set)  # those that are used in ways that need a real list
     restarts: int = 0
 
     def restart(self) -> NoReturn:
         """Trace again, with what has just been found out."""
         self.restarts += 1
         abandon("the trace must start again")
+
+
+class Varies(TraceError):
+    """Something that must be known while tracing is not. It might be, if a loop were unrolled."""
+
+
+class _Guards(TraceGuards):
+    def refuse_varying(self, size: Size) -> NoReturn:
+        stop_rolling("this needs to know a size or an index that changes as the call runs")
 
 
 class Trace:
@@ -84,7 +105,7 @@ class Trace:
         self.static_sizes, self.history = static_sizes, history
         self.evaluate = evaluate  # runs a program that has no arguments
         self.graph = Nesting()
-        self.guards = TraceGuards()
+        self.guards = _Guards()
         self.bindings: list[Any] = []
         self.actions: list[Source] = []  # tuples of a function and its arguments, to call before the first step
         self.cleanups = ExitStack()  # closed when the trace ends
@@ -92,6 +113,11 @@ class Trace:
         self.ranges: dict[Node, tuple[int, int]] = {}  # the least and greatest in each literal array of integers
         self._loops: dict[object, tuple[int, int]] = {}  # for each, what was spent before this turn; the turns left
         self._error_modes: dict[str, Any] = {}  # that the function has set with `np.errstate`
+        self.notes: Source = Call(dict, ())  # see `Regions`
+        self.pointers = 0  # how many arrays are in one of several buffers
+        self.epoch = 0  # goes up with each write that one of them might see
+        self.listed: list[tuple[Node, Node]] = []  # buffers, each with the copy of it that a list holds
+        self._case: Node | None = None
         self.depth = 0  # of calls to our own NumPy functions, which call one another
         # NumPy and user code swallow exceptions, so the first reason to give up is kept here.
         self.failure: Exception | None = None
@@ -111,21 +137,43 @@ class Trace:
         if operations > BUDGET:
             abandon(f"the function unrolls to more than {BUDGET:,} operations", "work on whole arrays in long loops")
 
-    def turns(self, numbers: range) -> Iterator[int]:
+    def turns(self, numbers: range, is_counted: bool = True) -> Iterator[int]:
         """A loop that gives up early if it is plainly heading past the budget, with the loops round it."""
         start, key = self.spent, object()
         try:
             for done, number in enumerate(numbers):
-                if done > 1 and (cost := self.spent - start) > BUDGET // 100:
+                self.afford(self.spent + done // 100 * (not is_counted))
+                if is_counted and done > 1 and (cost := self.spent - start) > BUDGET // 100:
                     latest = self.spent - self._loops.pop(key)[0]
                     repeats = math.prod(left for began, left in self._loops.values() if began <= start)
                     # Later turns cost less in a triangular nest, and the first few say little.
                     trust = min(1 if repeats == 1 and latest + 1 >= cost / done else 0.5, 5 * cost / BUDGET)
                     self.afford(cost / done * len(numbers) * repeats * trust)
-                self._loops[key] = self.spent, len(numbers) - done
+                self._loops[key] = self.spent, len(numbers) - done if is_counted else 1
                 yield number
         finally:
             self._loops.pop(key, None)
+
+    def want_regions(self) -> None:
+        if not self.history.has_regions:
+            self.history.has_regions = True
+            self.history.restart()
+
+    def fail_if(self, flag: Node) -> None:
+        """The call is abandoned if it gets here with this true."""
+        self.graph.fail_if(self.only_in_case(flag))
+
+    def only_in_case(self, flag: Node) -> Node:
+        return self.graph.map(ops.AND, flag.dtype, self._case, flag) if self._case else flag
+
+    @contextmanager
+    def in_case(self, flag: Node) -> Iterator[None]:
+        """What the block computes is used only if the flag is true, so only then may it fail."""
+        outer, self._case = self._case, self.only_in_case(flag)
+        try:
+            yield
+        finally:
+            self._case = outer
 
     def add_fallible(self, node: Opaque) -> Node:
         """Add a step that may raise an error when it runs."""
@@ -221,6 +269,12 @@ def user_line() -> Origin:
 def abandon(reason: str, hint: str | None = None) -> NoReturn:
     """Give up the trace. The function will run in NumPy instead."""
     current().fail(error := TraceError(reason, user_line(), hint))
+    raise error
+
+
+def stop_rolling(reason: str, hint: str | None = None) -> NoReturn:
+    """As `abandon`, unless unrolling a loop helps."""
+    current().fail(error := Varies(reason, user_line(), hint))
     raise error
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NoReturn, Protocol, TypeAlias
@@ -11,10 +10,11 @@ import numpy as np
 
 from stridewise.frontends.numpy import strides as rules
 from stridewise.frontends.numpy.constants import constant
-from stridewise.frontends.numpy.numbers import Limited, Symbolic, of_size
-from stridewise.frontends.numpy.trace import IMPLEMENTATIONS, abandon, current, traced
-from stridewise.frontends.numpy.veil import instances_have, is_traced, no_attribute
-from stridewise.graph.nodes import Alloc, Node, Op
+from stridewise.frontends.numpy.numbers import Symbolic, of_size
+from stridewise.frontends.numpy.trace import IMPLEMENTATIONS, abandon, current, stop_rolling, traced
+from stridewise.frontends.numpy.turns import Turns
+from stridewise.frontends.numpy.veil import instances_have, no_attribute
+from stridewise.graph.nodes import Alloc, Node, Op, Reload, root_of
 from stridewise.graph.sources import Source
 from stridewise.layout.dtypes import DType, kind
 from stridewise.symbolic import sizes
@@ -55,21 +55,51 @@ class Owner(Protocol):
     def wrote(self, update: Node) -> None: ...
 
 
-@dataclass(eq=False)
 class Cell:
-    """The data of one array and all its views. A write replaces `value`, so every alias sees it."""
+    """The data of one array and all its views. A write replaces `value`, so every alias sees it.
 
-    value: Node
-    stored: DType
-    order: rules.Order = ()
-    in_memory: bool = False  # whether `value` is a version of this cell's own buffer
-    owner: Owner | None = None
+    Once it is used across the start or the end of a region, it is `pinned` to one buffer, and is written in place.
+    """
+
+    def __init__(
+        self, value: Node, stored: DType, order: rules.Order = (), in_memory: bool = False, owner: Owner | None = None
+    ) -> None:
+        trace = current()
+        self._value, self.stored, self.order, self.owner = value, stored, order, owner
+        self.shape = value.shape
+        self.in_memory = in_memory  # whether `value` is a version of this cell's own buffer
+        self.pinned = owner is not None
+        self.is_fixed = False  # as a NumPy scalar's is, whose value holds wherever it is used
+        self.is_listed = False  # whether a list holds a copy of it, in place of the array itself
+        self.is_pointer = self.is_pointed_at = False
+        self.sources: list[Tracer] = []  # of a pointer: the arrays that paths bring to it
+        self.offset: Size = 0  # and where it starts in its buffer
+        self.born, self.loops = len(trace.graph.nodes), trace.graph.loops
+        self._seen = trace.graph.stretch, trace.epoch
+
+    @property
+    def value(self) -> Node:
+        trace = current()
+        graph, (stretch, epoch) = trace.graph, self._seen
+        if not self.is_fixed and (stretch is not graph.stretch or (self.pinned and epoch != trace.epoch)):
+            with graph.at(stretch):
+                first = root_of(self._stored())
+            self.pinned, self.value = True, graph.add(Reload(first.dtype, first.shape, (first,)))
+        return self._value
+
+    @value.setter
+    def value(self, node: Node) -> None:
+        self._value, self._seen = node, (current().graph.stretch, current().epoch)
 
     def memory(self) -> Node:
+        self.value = self.value
+        return self._stored()
+
+    def _stored(self) -> Node:
         if not self.in_memory:
-            place = Alloc(self.value.dtype, self.value.shape, (self.value,), self.order, self.stored)
-            self.value, self.in_memory = current().graph.add(place), True
-        return self.value
+            place = Alloc(self._value.dtype, self._value.shape, (self._value,), self.order, self.stored)
+            self._value, self.in_memory = current().graph.add(place), True
+        return self._value
 
 
 def is_plain_dtype(dtype: DType) -> bool:
@@ -93,7 +123,7 @@ class Tracer(Symbolic):
 
     def __init__(self, cell: Cell, steps: Shape, is_scalar: bool = False) -> None:
         self.cell, self._dtype, self.is_scalar = cell, cell.stored, is_scalar
-        self._dims, self._steps = cell.value.shape, steps
+        self._dims, self._steps = cell.shape, steps
         self.path: tuple[Step, ...] = ()
         self.offset: Size = 0
         self.is_view, self.writeable, self.overlaps = False, True, False
@@ -104,7 +134,8 @@ class Tracer(Symbolic):
         dtype = node.dtype if dtype is None or (scalar and not node.rank) else dtype  # a scalar has no byte order
         require_dtype(dtype)
         cell = Cell(current().graph.copy(node), dtype, tuple(range(node.rank) if order is None else order))
-        return Tracer(cell, dense_strides(node.shape, cell.order, dtype.itemsize), scalar and not node.rank)
+        cell.is_fixed = scalar and not node.rank
+        return Tracer(cell, dense_strides(node.shape, cell.order, dtype.itemsize), cell.is_fixed)
 
     @staticmethod
     def on(memory: Node, order: Sequence[int], dtype: DType | None = None) -> Tracer:
@@ -179,7 +210,9 @@ class Tracer(Symbolic):
             raise ValueError("assignment destination is read-only")
         if self.overlaps:
             abandon("this writes through a view whose elements may overlap")
-        graph, cell, path = current().graph, self.cell, self.path
+        trace, graph, cell, path = current(), current().graph, self.cell, self.path
+        if cell.is_listed:
+            stop_rolling("this changes an array after it was put in a list")
         if (value is self.node and not op) or 0 in self.dims:
             return
         if path and isinstance(last := path[-1], Retyping) and last.write and not op:
@@ -188,12 +221,14 @@ class Tracer(Symbolic):
             abandon("this writes through a view that has another dtype than its array")
         if any(isinstance(step, Pick) for step in path[:-1]):
             abandon("this writes to a selection from a row that was chosen by a value in an array", "use one index")
-        if not (path or cell.owner):
+        if not (path or cell.pinned):
             cell.value, cell.in_memory = graph.copy(value), False
             return
-        cell.value = graph.update(before := cell.memory(), _follow(before, path), value, op)
-        if cell.owner and cell.value is not before:
-            cell.owner.wrote(cell.value)
+        after = graph.update(before := cell.memory(), _follow(before, path), value, op)
+        trace.epoch += bool(cell.pinned and trace.pointers)
+        cell.value = after
+        if cell.owner and after is not before:
+            cell.owner.wrote(after)
 
     # What user code sees. The rest of ndarray's attributes are registered by the modules that implement them.
 
@@ -215,6 +250,8 @@ class Tracer(Symbolic):
 
     @shape.setter
     def shape(self, shape: Any) -> None:
+        if current().graph.depth or self.cell.is_pointer or self.cell.is_pointed_at:
+            stop_rolling("setting an array's shape is not compiled in a loop or a branch", "use reshape()")
         if self.cell.owner and not self.is_view:
             abandon("setting the shape of the caller's array is not compiled", "use reshape()")
         view = self.reshape(shape, copy=False)
@@ -259,7 +296,11 @@ class Tracer(Symbolic):
         return int(self.length())
 
     def __iter__(self) -> Iterator[Any]:
-        return (self[i] for i in current().turns(range(len(self))))
+        self.length()
+        return Turns(lambda: self.dims[:1], lambda turn: self[of_size(turn)])
+
+    def __reversed__(self) -> Iterator[Any]:
+        return self[::-1].__iter__()  # type: ignore[no-any-return]
 
     if TYPE_CHECKING:  # installed by functions/indexing.py
 
@@ -272,27 +313,20 @@ class Tracer(Symbolic):
 
     __deepcopy__ = __copy__
 
+    def is_constant(self) -> bool:
+        return constant(self.node) is not None
+
     def concrete(self, what: str = "this", hint: str | None = None) -> Any:
         """The real array or scalar, if no input has a say in it. It is a copy, so it may only be read."""
         array = constant(self.node)
         if array is None:
-            abandon(f"{what} depends on the values in an array, which are not known while tracing", hint)
+            current().want_regions()
+            stop_rolling(f"{what} depends on the values in an array, which are not known while tracing", hint)
         array.flags.writeable = False
         return array[()] if self.is_scalar else array
 
-    def extracted(self, cls: type) -> Any:
-        """``int(x)``, ``float(x)`` or ``x.item()``."""
-        cannot_fail = not self.ndim and self.dtype.kind in {int: "biu", float: "biuf", complex: "biufc"}.get(cls, "b")
-        if cannot_fail and constant(self.node) is None:
-            return Extracted(Tracer.new(self.node, scalar=True), cls)
-        return cls(self.concrete())
-
-    def __round__(self, digits: Any = None) -> Any:
-        return round(self.concrete(), digits) if digits is None or not self.is_scalar else self.round(digits)
-
     def __bool__(self) -> bool:
-        hint = "use np.where(condition, a, b), or branch outside the compiled function"
-        return bool(self.concrete("this condition", hint))
+        return bool(self.concrete("this condition", "it is compiled only in a function whose source can be found"))
 
     def _escape(self, *_: Any, **__: Any) -> NoReturn:
         abandon("this needs the values in an array, which are not known while tracing")
@@ -313,46 +347,6 @@ for _name in ("real", "imag", "flat"):  # assigning to one of these assigns to i
             lambda self, value, name=_name: IMPLEMENTATIONS[name](self).__setitem__(..., value),  # type: ignore[misc]
         ),
     )
-
-
-class Extracted(Limited):
-    """A Python number that was taken out of an array. It may be returned or be an index, and a float has arithmetic."""
-
-    reason = "this uses a Python number that depends on the values in an array"
-    hint = "keep it a NumPy scalar, without int(), float() or item()"
-
-    def __init__(self, array: Tracer, cls: type) -> None:
-        self.array, self.cls = array, cls
-
-    @property  # type: ignore[misc]
-    def __class__(self) -> type:
-        return self.cls
-
-    __array_ufunc__, __array_function__ = Symbolic.__array_ufunc__, Symbolic.__array_function__
-
-
-class Choice(Limited):
-    """``max(x, 1e-12)``: a NumPy scalar if the `condition` holds, and else a Python number, which has no dtype."""
-
-    reason = "whether this is a NumPy scalar or a Python number depends on the values in an array"
-    hint = "use np.maximum or np.minimum"
-
-    def __init__(self, condition: Tracer, scalar: Tracer, number: Any) -> None:
-        self.condition, self.scalar, self.number = condition, scalar, number
-
-    def __getattribute__(self, name: str) -> Any:
-        return self.refuse() if is_traced(sys._getframe(1)) else object.__getattribute__(self, name)
-
-    def __getattr__(self, name: str) -> Any:
-        self.refuse()
-
-    __array_ufunc__, __array_function__ = Symbolic.__array_ufunc__, Symbolic.__array_function__
-
-    def beside(self, others: Sequence[Any]) -> Any:
-        """As an operand. Next to an array of the scalar's dtype, both come to the same."""
-        if {x.dtype for x in others if type(x) is Tracer} != {self.scalar.dtype}:
-            self.refuse()
-        return np.where(self.condition, self.scalar, self.number)[()]
 
 
 def _extended(path: tuple[Step, ...], step: Step) -> tuple[Step, ...]:

@@ -9,17 +9,21 @@ from typing import Any
 from stridewise.errors import TraceError
 from stridewise.frontends.numpy import functions
 from stridewise.frontends.numpy.inputs import guard_overlaps
-from stridewise.frontends.numpy.trace import History, Trace, is_from_signal
+from stridewise.frontends.numpy.trace import History, Site, Trace, Varies, is_from_signal
 from stridewise.frontends.protocol import Refusal, Traced
 from stridewise.frontends.python import effects, exceptions
 from stridewise.frontends.python.capture import Capture, Inlined, Wrapper
+from stridewise.frontends.python.flow.pointers import check_writes
 from stridewise.frontends.python.results import Results
 from stridewise.graph.nodes import Alloc, Const, Host, Input, Node, Origin, Result, View
-from stridewise.graph.program import Program
+from stridewise.graph.program import Program, Regions
 from stridewise.graph.sources import Arguments, Known
 from stridewise.graph.tidy import program_of
 
 __all__ = ["History", "Inlined", "Wrapper", "functions", "start_of", "trace_call"]
+
+
+MOST_TRIES = 12  # of unrolling one set of loops or another
 
 
 def trace_call(
@@ -29,32 +33,62 @@ def trace_call(
     static_sizes: bool,
     history: History,
     evaluate: Callable[[Program], Any],
-    locates: bool = False,
 ) -> Traced | Refusal:
-    """A trace that `locates` is slower, and finds the line of an effect that it can't repeat."""
-    trace, restarts = Trace(static_sizes, history, evaluate), history.restarts
-    trace.library = functions
-    trace.home, _ = start_of(function) or ("", 0)
-    culprit: list[Origin] = []
-    with trace.active():
-        try:
-            trace.surroundings = capture = Capture(function)
-            if locates:
-                culprit = trace.cleanups.enter_context(effects.first_failure(capture.can_repeat_effects))
-            program = _trace(trace, function, args, kwargs, capture)
-        except Exception as error:
-            trace.fail(error)
-    failure, guards = trace.failure, tuple(trace.guards.log)
-    if failure is not None and is_from_signal(failure):
-        raise failure
-    is_effect = isinstance(failure, effects.Unrepeatable)
-    if history.restarts != restarts or (is_effect and not locates):
-        return trace_call(function, args, kwargs, static_sizes, history, evaluate, locates or is_effect)
+    """Where rolled code needs to know what varies, as for ``layers[i]``, loops are unrolled until it does."""
+    start = history.unrolled
+    pending, refusals = [start], list[Refusal]()
+    while pending and len(refusals) < MOST_TRIES:
+        history.unrolled = tried = pending.pop()
+        outcome, suspects = _attempt(function, args, kwargs, static_sizes, history, evaluate)
+        if isinstance(outcome, Traced):
+            return outcome
+        refusals.append(outcome)
+        pending += [tried.union(sites) for sites in suspects if not tried.issuperset(sites)]
+    history.unrolled = start
+    return refusals[0]
+
+
+def _attempt(
+    function: Callable[..., Any],
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+    static_sizes: bool,
+    history: History,
+    evaluate: Callable[[Program], Any],
+) -> tuple[Traced | Refusal, list[list[Site]]]:
+    """With a refusal come the sets of loops that might be to blame, the likeliest last."""
+    locates = False  # such a trace is slower, and finds the line of an effect that it can't repeat
+    while True:
+        trace, restarts = Trace(static_sizes, history, evaluate), history.restarts
+        trace.library = functions
+        trace.home, _ = start_of(function) or ("", 0)
+        culprit: list[Origin] = []
+        with trace.active():
+            try:
+                trace.surroundings = capture = Capture(function)
+                if locates:
+                    culprit = trace.cleanups.enter_context(effects.first_failure(capture.can_repeat_effects))
+                program = _trace(trace, function, args, kwargs, capture)
+            except Exception as error:
+                trace.fail(error)
+        if (failure := trace.failure) is not None and is_from_signal(failure):
+            raise failure
+        if history.restarts == restarts and (locates or not isinstance(failure, effects.Unrepeatable)):
+            break
+        locates |= isinstance(failure, effects.Unrepeatable)
     if failure is None:
-        return Traced(program, trace.guards.values)
-    stack = tuple(line for line in exceptions.lines_of(failure) if trace.is_users(line[0]))
+        return Traced(program, trace.guards.values), []
+    refusal = _refusal(trace, function, failure, culprit)
+    if not isinstance(failure, Varies) and isinstance(failure, TraceError):
+        return refusal, []
+    flow = capture.flow
+    return refusal, [flow.rolled, *([site] for site in flow.blamed or ())]
+
+
+def _refusal(trace: Trace, function: Any, failure: Exception, culprit: Sequence[Origin]) -> Refusal:
+    guards, stack = tuple(trace.guards.log), tuple(x for x in exceptions.lines_of(failure) if trace.is_users(x[0]))
     if isinstance(failure, TraceError):
-        if is_effect and culprit:
+        if isinstance(failure, effects.Unrepeatable) and culprit:
             stack, failure.at = tuple(culprit), culprit[-1]
         at = failure.at if failure.at and trace.is_users(failure.at[0]) else start_of(function)
         return Refusal(guards, TraceError(failure.reason, at, failure.hint), False, stack)
@@ -74,18 +108,20 @@ def _trace(trace: Trace, function: Any, args: tuple[Any, ...], kwargs: dict[str,
     positional = capture.container(args, Arguments(False, label="args"), True, lambda i: names.get(i, f"args[{i}]"))
     keywords = capture.container(kwargs, Arguments(True, label="kwargs"), True, str)
     returned = shadow(*positional, **keywords)
+    check_writes()
     early, late = capture.finish()
     results = Results(capture.sources)
     recipe = results.of_call(returned, late)
     prologue = results.of_call(None, early, trace.actions) if early or trace.actions else None
     written, groups = guard_overlaps()
-    program = program_of(trace.graph, trace.guards, recipe, {x: x for x in results.outputs}, written, groups)
+    regions = Regions(trace.guards.resolve, replays=True, notes=trace.notes)
+    program = program_of(trace.graph, trace.guards, recipe, {x: x for x in results.outputs}, written, groups, regions)
     _require_a_kernel(program.nodes)
     return replace(program, static_sizes=trace.static_sizes, prologue=prologue)
 
 
 def _require_a_kernel(nodes: Sequence[Node]) -> None:
     """With nothing to compile between its library calls, the plain function is the quicker."""
-    calls = [node for node in nodes if isinstance(node, Host)]
+    calls = [node for node in nodes if isinstance(node, Host) and node.reason]
     if calls and all(isinstance(x, Input | Const | View | Alloc | Host | Result) or x.name == "copy" for x in nodes):
         raise TraceError(calls[0].reason, calls[0].origin)

@@ -15,6 +15,7 @@ Operand: TypeAlias = tuple[str, ...]
 
 class BytecodeFacts(NamedTuple):
     matches_classes: bool
+    has_while: bool
     handles_errors: bool  # with `except`, `finally` or a context manager of its own
     compared: frozenset[Operand]  # with `is`. None is left out, since nothing stands in for it
     names: frozenset[str]  # of globals and attributes, even in a string such as "{0.dims}"
@@ -32,10 +33,20 @@ def facts_of(code: types.CodeType) -> BytecodeFacts:
     compared = (_operand(instructions, at) for at in comparisons if not _is_with_singleton(instructions, at))
     return BytecodeFacts(
         any(name == "MATCH_CLASS" for _, name in pairs) or any(each.matches_classes for each in nested),
+        _has_while(instructions) or any(each.has_while for each in nested),
         handles or any(each.handles_errors for each in nested),
         frozenset(compared).union(*(each.compared for each in nested)),
         frozenset(code.co_names).union(fields, *(each.names for each in nested)),
     )
+
+
+def _has_while(instructions: list[dis.Instruction]) -> bool:
+    """It is the one loop that jumps back to something else than the next item of an iterator."""
+    names = {each.offset: each.opname for each in instructions}
+    starts = {at for at, name in names.items() if name == "FOR_ITER"}
+    starts |= {at - 2 for at in starts if names.get(at - 2) == "EXTENDED_ARG"}
+    is_back = (each for each in instructions if "JUMP_BACKWARD" in each.opname and "NO_INTERRUPT" not in each.opname)
+    return any(each.argval not in starts for each in is_back)
 
 
 def _is_with_singleton(instructions: list[dis.Instruction], at: int) -> bool:

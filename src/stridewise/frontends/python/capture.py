@@ -27,10 +27,11 @@ from stridewise.frontends.numpy.veil import instances_have, veiling
 from stridewise.frontends.python import containers, exceptions, identity, namespaces, values
 from stridewise.frontends.python.bytecode import facts_of
 from stridewise.frontends.python.effects import Assignment, Effects, cannot_repeat
+from stridewise.frontends.python.flow.rewriter import rewritten
+from stridewise.frontends.python.flow.runner import Flow
 from stridewise.frontends.python.proxies import proxy
 from stridewise.frontends.python.scopes import Globals
 from stridewise.frontends.python.values import contents, is_a_key, is_a_value, is_plain_namedtuple
-from stridewise.graph.nodes import Opaque
 from stridewise.graph.sources import Attribute, Call, Equals, Guard, HasLength, HasType, Is, Item, Known, Source
 from stridewise.layout import foreign
 from stridewise.layout.device import DeviceArray
@@ -74,7 +75,7 @@ class Capture:
         self._history, self._guards = current().history, current().guards.log
         self._shadows: dict[int, tuple[Any, Source, Any]] = {}  # by id: the real thing, where it came from, its shadow
         self._cells: dict[int, types.CellType] = {}
-        self.effects = Effects()
+        self.effects, self.flow = Effects(), Flow()
         self._globals: dict[int, Globals] = {}
         self._items = 0
         self._names: set[str] = set()  # that the user's code mentions
@@ -208,7 +209,9 @@ class Capture:
         return any(binding.written for binding in current().bindings) or self.effects.exist()
 
     def before_fallible(self) -> None:
-        self.effects.before_fallible()
+        """If Python would have made an assignment by then, or might catch the error, the plain function must run."""
+        if self._history.handles_errors or self.effects.exist():
+            current().graph.is_plain = False
 
     def heed_error_state(self) -> None:
         if self._heeds_error_state:
@@ -290,8 +293,10 @@ class Capture:
         """The code that its shadow runs. What that does may call for more care, from the start of the trace."""
         history = self._history
         code = history.edit(real.__code__)
-        facts = facts_of(code)
+        facts = facts_of(plain := code)
         if not _is_trusted(real):
+            if facts.has_while:
+                current().want_regions()
             if facts.compared:
                 facts = facts_of(code := identity.with_calls_for_is(code))
             if not all(identity.has_one_shadow(real, operand) for operand in facts.compared):
@@ -309,7 +314,7 @@ class Capture:
         if (facts.compared or facts.matches_classes) and not history.by_identity:
             history.by_identity = True
             history.restart()
-        return code
+        return (history.has_regions and not _is_trusted(real) and rewritten(plain, plain.co_filename)) or code
 
     def _lend_attributes(self, real: Any, source: Source, shadow: Any, argument: bool) -> Any:
         """Those that were set on a function or an `OrderedDict` may be read, but not assigned."""
@@ -326,13 +331,11 @@ class Capture:
     def finish(self) -> tuple[list[Assignment], list[Assignment]]:
         """What to assign before the first step, and after the last.
 
-        Gives up if the function has other effects, or might catch an error of compiled code.
+        Gives up if the function has other effects.
         """
         trace, (early, late) = current(), self.effects.finish()
         for name in (name for scope in self._globals.values() for name in scope.changed()):
             cannot_repeat(name)
-        if self._history.handles_errors and any(isinstance(node, Opaque) for node in trace.graph.nodes):
-            abandon("the function handles exceptions, and it has a step that may raise one, depending on values")
         probes = self._history.handles_errors or not self._names.isdisjoint({"getattr", "vars", "__dict__"})
         self._guards += [guard for name, guard in self._if_named if probes or name in self._names]
         if assignments := early + late:

@@ -7,19 +7,23 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from stridewise.frontends.numpy.functions.positions import position
 from stridewise.frontends.numpy.inputs import Binding
-from stridewise.frontends.numpy.numbers import Number, fixed
+from stridewise.frontends.numpy.numbers import Number, Scalar, as_size, fixed, of_size
+from stridewise.frontends.numpy.scalars import number
 from stridewise.frontends.numpy.sequences import Deferred
 from stridewise.frontends.numpy.trace import current, traced
 from stridewise.frontends.numpy.tracer import Tracer
+from stridewise.frontends.numpy.turns import Turns
 from stridewise.frontends.numpy.veil import foreseen
 from stridewise.frontends.python import values
 from stridewise.graph.sources import Call, HasLength, Is, Item, Known, Source
+from stridewise.symbolic.varying import varies
 
 LONG = 32  # items
 MOST_RESTARTS = 4  # after so many, containers are shadowed whole: a list of fifty long lists must not cost fifty traces
@@ -31,6 +35,10 @@ def is_flat(items: list[Any]) -> bool:
 
 def _converted(dtype: Any, items: list[Any]) -> Any:
     return np.array(items, dtype) if is_flat(items) else None
+
+
+def _alike(items: list[Any]) -> Any:
+    return np.array(items, type(items[0])) if is_flat(items) and len(set(map(type, items))) == 1 else None
 
 
 class _Container(Deferred):
@@ -83,6 +91,21 @@ class NumberList(LongSequence):
         return Tracer.new(self._items[key].node, dtype=self._items[key].dtype)
 
     length = Deferred.length
+
+    def __getitem__(self, index: Any) -> Any:
+        if type(index) not in (Scalar, Tracer):
+            return super().__getitem__(index)
+        if _alike not in self._items:
+            if (array := _alike(self._real)) is None:
+                self.plain()
+            self._items[_alike] = Binding(Call(_alike, (self._source,), label=self._source.label), array).tracer
+        table = self._items[_alike]
+        return number(type(self._real[0]), table[of_size(position(index, table.dims[0]))].node)
+
+    def __iter__(self) -> Iterator[Any]:
+        return Turns(
+            lambda: [as_size(self.length())], lambda turn: self[of_size(turn)] if varies(turn) else self.plain()
+        )
 
 
 @Mapping.register

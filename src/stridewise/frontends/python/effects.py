@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, NoReturn
 
 from stridewise.errors import TraceError
 from stridewise.frontends.numpy.numbers import is_scalar
-from stridewise.frontends.numpy.trace import abandon, current, is_library, user_line
+from stridewise.frontends.numpy.trace import current, is_library, user_line
 from stridewise.frontends.numpy.veil import is_traced
 from stridewise.graph.nodes import Origin
 from stridewise.graph.sources import Source
@@ -41,14 +41,38 @@ class Assignment(NamedTuple):
 
 class Effects:
     def __init__(self) -> None:
-        self.early: list[Assignment] | None = None  # those before the first step that may raise, once there is one
         self._attributes: dict[tuple[Source, str], Assignment] = {}
+        self._read: dict[tuple[Source, str], dict[str, Any]] = {}  # where the shadow of each of those keeps its values
         self._containers: list[tuple[Source, Any, Any]] = []  # with the shadow, and a copy of it as it was
         self._frozen: list[tuple[str, Callable[[], list[Any]], list[Any]]] = []
 
-    def set_attribute(self, owner: Source, name: str, value: Any, old: Any) -> None:
+    def set_attribute(self, read: dict[str, Any], owner: Source, name: str, value: Any, old: Any) -> None:
         earlier = self._attributes.get((owner, name))
+        read[name], self._read[owner, name] = value, read
         self._attributes[owner, name] = Assignment(setattr, owner, name, value, earlier.old if earlier else old)
+
+    # For loops and branches, which go back to earlier states
+
+    def attributes(self) -> Iterator[tuple[dict[str, Any], str]]:
+        return ((read, name) for (_, name), read in self._read.items())
+
+    def _place(self, read: dict[str, Any], name: str) -> tuple[Source, str]:
+        return next(place for place, each in self._read.items() if each is read and place[1] == name)
+
+    def original(self, read: dict[str, Any], name: str, default: Any) -> Any:
+        return default if (old := self._attributes[self._place(read, name)].old) is NEW else old
+
+    def reset_attribute(self, read: dict[str, Any], name: str, value: Any = NEW) -> None:
+        place = self._place(read, name)
+        read[name], self._attributes[place] = value, self._attributes[place]._replace(value=value)
+        if value is NEW:
+            del read[name]
+
+    def containers(self) -> list[Any]:
+        return [now for _, now, _ in self._containers]
+
+    def originals(self) -> Iterator[tuple[Any, Any]]:
+        return ((now, before) for _, now, before in self._containers)
 
     def watch(self, source: Source, shadow: list[Any] | dict[Any, Any]) -> None:
         """The function may assign to items of this shadow."""
@@ -61,30 +85,16 @@ class Effects:
     def exist(self) -> bool:
         return any(self._assignments())
 
-    def before_fallible(self) -> None:
-        """An error must not skip what Python had assigned by then. Numbers can be assigned before any step runs."""
-        made = list(self._assignments())
-        if self.early is None:
-            self.early = [each for each in made if is_scalar(each.value)]
-        self._require_kept(made)
-        done = {each.place: each.value for each in self.early}
-        for each in made:
-            if done.get(each.place, NEW) is not each.value:
-                reason = f"this step may raise an error, and it comes after an assignment to a part of {each.owner}"
-                abandon(reason, "assign at the end of the function")
-
     def finish(self) -> tuple[list[Assignment], list[Assignment]]:
         """What to assign before the first step, and after the last.
 
-        Steps let other threads run. So a counter goes up first, straight after the guards have read it.
+        Steps let other threads run. So a counter goes up first, straight after the guards have read it; unless the
+        call may be abandoned.
         """
         for label in self._thawed():
             cannot_repeat(label)
         made = list(self._assignments())
-        self._require_kept(made)
-        early = self.early
-        if early is None:
-            early = [each for each in made if is_scalar(each.value) and each.old is not NEW]
+        early = [each for each in made if is_scalar(each.value) and each.old is not NEW and current().graph.is_plain]
         done = {each.place: each.value for each in early}
         late = [each for each in made if done.get(each.place, NEW) is not each.value]
         return early, [each._replace(old=done.get(each.place, each.old)) for each in late]
@@ -97,14 +107,8 @@ class Effects:
             if len(now := contents()) != len(before) or any(map(operator.is_not, now, before)):
                 yield label
 
-    def _require_kept(self, made: list[Assignment]) -> None:
-        """An item that was put back as it was looks unassigned, but its early assignment would stand."""
-        for each in self.early or ():
-            if not any(other.place == each.place for other in made):
-                cannot_repeat(each.owner.label)
-
     def _assignments(self) -> Iterator[Assignment]:
-        yield from self._attributes.values()
+        yield from (each for each in self._attributes.values() if each.value is not NEW)
         for source, now, before in self._containers:
             if not _only_assigned(now, before):
                 cannot_repeat(source.label)

@@ -11,9 +11,11 @@ from typing import Any
 
 import numpy as np
 
-from stridewise.frontends.numpy.numbers import Limited, Number, derive, is_scalar, leaves, mapped
-from stridewise.frontends.numpy.trace import abandon, current
-from stridewise.frontends.numpy.tracer import Choice, Extracted, Tracer
+from stridewise.frontends.numpy.functions.arithmetic import truth
+from stridewise.frontends.numpy.numbers import Limited, Number, Scalar, derive, is_scalar, leaves, mapped
+from stridewise.frontends.numpy.scalars import cases, is_mixed
+from stridewise.frontends.numpy.trace import abandon, current, stop_rolling
+from stridewise.frontends.numpy.tracer import Tracer
 from stridewise.frontends.numpy.veil import Veiled, instances_have
 from stridewise.frontends.python import proxies, values
 from stridewise.frontends.python.bytecode import Operand
@@ -62,10 +64,12 @@ def identical(a: Any, b: Any) -> Any:
     capture = proxies.capture()
     if class_of(a) is not class_of(b):
         return False
-    if any(type(x) is Extracted or (type(x) is Tracer and x.is_scalar) for x in (a, b)):
+    if any(type(x) is Scalar or (type(x) is Tracer and x.is_scalar) for x in (a, b)):
         if a is not b and class_of(a) not in (bool, np.bool):
             abandon("this compares the identity of numbers that depend on the values in an array", "use ==")
-        return a is b or bool(a) == bool(b)
+        return a is b or truth(a == b)
+    if a is not b and any(type(x) is Tracer and x.cell.is_pointer for x in (a, b)):
+        stop_rolling("which array this is depends on the path that a call takes")
     if a is not b and (class_of(a) is tuple or isinstance(a, Limited) or isinstance(b, Limited)):
         abandon(f"comparing two of type {class_of(a).__name__} with `is` is not compiled", "use ==")
     pinned = [capture.pin(x) for x in (a, b)]
@@ -90,7 +94,7 @@ def class_of(x: Any) -> type:
     """The type of what `x` stands for."""
     if proxies.is_proxy(x) or type(x) is StandIn:
         return type(_real(x))
-    if type(x) is Choice:
+    if is_mixed(x):
         x.refuse()
     return x.__class__  # type: ignore[no-any-return]
 
@@ -113,7 +117,8 @@ def is_subclass(cls: Any, classes: Any) -> bool:
 
 
 def is_instance(x: Any, classes: Any) -> bool:
-    return any(_is_instance(x, cls) for cls in _classes(classes))
+    answers = {any(_is_instance(case, cls) for cls in _classes(classes)) for _, case in cases(x)}
+    return answers.pop() if len(answers) == 1 else x.refuse()
 
 
 def _is_instance(x: Any, cls: Any) -> bool:

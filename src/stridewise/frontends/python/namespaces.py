@@ -19,14 +19,24 @@ import numpy as np
 
 from stridewise.frontends.numpy.alarms import QUIET_MODES
 from stridewise.frontends.numpy.dispatch import as_traced, call_numpy
-from stridewise.frontends.numpy.functions import call_ufunc
-from stridewise.frontends.numpy.numbers import Number, derive, is_scalar, mapped
+from stridewise.frontends.numpy.functions import arithmetic, call_ufunc
+from stridewise.frontends.numpy.numbers import Number, Scalar, derive, is_scalar, mapped
 from stridewise.frontends.numpy.operands import holds_symbols, weak_type
+from stridewise.frontends.numpy.scalars import is_number
 from stridewise.frontends.numpy.sequences import Deferred, range_of
-from stridewise.frontends.numpy.trace import IMPLEMENTATIONS, abandon, current, is_library, public_name, traced
-from stridewise.frontends.numpy.tracer import Choice, Extracted, Tracer
+from stridewise.frontends.numpy.trace import (
+    IMPLEMENTATIONS,
+    abandon,
+    current,
+    is_library,
+    public_name,
+    traced,
+    user_line,
+)
+from stridewise.frontends.numpy.tracer import Tracer
 from stridewise.frontends.numpy.veil import Veiled, no_attribute
 from stridewise.frontends.python import identity, proxies, values
+from stridewise.frontends.python.flow import iterables
 from stridewise.frontends.python.standins import StandIn, unwrapped
 from stridewise.graph.sources import Attribute, Is, Known
 from stridewise.layout.dtypes import kind
@@ -53,7 +63,7 @@ _PURE = {
 
 _PLAIN_MODULES = _words("builtins itertools numbers operator collections.abc typing")
 _PLAIN_TYPES = (
-    *(functools.partial, types.SimpleNamespace, np.ndindex),
+    *(functools.partial, types.SimpleNamespace),
     *(collections.OrderedDict, collections.defaultdict, collections.deque),
 )
 
@@ -104,10 +114,12 @@ def _convert(real: type, /, *args: Any, **kwargs: Any) -> Any:
         same = len(args) == 1 and args[0].__class__ is real and not kwargs
         return args[0] if same else derive(real, *args, **kwargs)
     if len(args) == 1 and not kwargs and issubclass(real, np.generic):
-        converted = IMPLEMENTATIONS[np.asarray](args[0], real)
-        return converted if converted.ndim else converted[()]
-    if len(args) == 1 and not kwargs and type(args[0]) is Tracer:
-        return args[0].extracted(real)
+        array = IMPLEMENTATIONS[np.asarray](args[0], real)
+        return array if array.ndim else array[()]
+    if len(args) == 1 and not kwargs and type(args[0]) in (Tracer, Scalar):
+        return arithmetic.converted(real, args[0])
+    if real is complex and len(args) == 2 and not kwargs and all(is_number(x) and not np.iscomplexobj(x) for x in args):
+        return arithmetic.joined(*(_convert(float, x) for x in args))
     return args[0] if len(args) == 1 and args[0].__class__ is real and not kwargs else real(*args, **kwargs)
 
 
@@ -140,30 +152,33 @@ def _sum(iterable: Any, /, start: Any = 0) -> Any:
         run.append(item)
     if len(run) > 2 and {float, complex} & set(map(weak_type, run)):
         for number in run:
-            if type(number) is Extracted:
+            if type(number) is Scalar:
                 number.refuse()
         run = [derive(sum, run[1:], start)]
     return sum(itertools.chain(run[1:], rest, items), run[0])
 
 
-def _extreme(builtin: Any, wins: Callable[[Any, Any], Any], /, *args: Any, **kwargs: Any) -> Any:
-    """`min` and `max`, with no branch among NumPy scalars of one type, or between a float one and a Python number."""
-    scalars = [x for x in args if type(x) is Tracer and x.is_scalar]
-    if kwargs or len(args) < 2 or len({x.dtype for x in scalars}) != 1:
-        return builtin(*args, **kwargs)
-    if len(scalars) == len(args):
-        return functools.reduce(lambda best, x: IMPLEMENTATIONS[np.where](wins(x, best), x, best)[()], args)
-    number = args[args[0] is scalars[0]]
-    if len(args) > 2 or scalars[0].dtype.kind != "f" or not is_scalar(number) or weak_type(number) not in (int, float):
-        return builtin(*args)
-    second = wins(args[1], args[0])
-    return Choice(second if number is args[0] else ~second, scalars[0], number)
+def _looping(builtin: Any, plain: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """`sum`, `min`, `max`, `any` and `all`. Over what a `for` would roll, they are such a loop."""
+    is_one = len(args) == 1 or (builtin is sum and len(args) == 2)
+    items = args[0] if is_one else args
+    if kwargs or not args:
+        return plain(*args, **kwargs)
+    if builtin in (min, max) and type(items) in (tuple, list) and items and all(map(is_number, items)):
+        wins = operator.lt if builtin is min else operator.gt
+        return functools.reduce(functools.partial(traced(arithmetic.extreme), wins), items)
+    if is_one and (
+        type(items) is Tracer or isinstance(items, Deferred) or (builtin in (any, all) and holds_symbols(items))
+    ):
+        flow, site = proxies.capture().flow, (*user_line(), -1)
+        return flow.consume(site, builtin, lambda take: flow.each(site, items, take), *args[1:])
+    return plain(*args)
 
 
 # The functions of the standard library here have no effects, and use only the protocols that stand-ins have.
 _HARMLESS = (
-    *(getattr(builtins, name) for name in _words("abs all any ascii bin callable chr delattr divmod format hash hex")),
-    *(getattr(builtins, name) for name in _words("iter next oct ord pow repr round setattr sorted sum")),
+    *(getattr(builtins, name) for name in _words("abs ascii bin callable chr delattr divmod format hash hex")),
+    *(getattr(builtins, name) for name in _words("iter next oct ord pow repr round setattr sorted")),
     *(getattr(operator, name) for name in operator.__all__ if not name.startswith("is_")),
     *(functools.reduce, math.prod, copy.copy, copy.deepcopy, typing.cast, np.s_, np.index_exp),
 )
@@ -176,11 +191,12 @@ _REPLACED: dict[Any, Callable[..., Any]] = {
     operator.is_not: lambda a, b: not identity.identical(a, b),
     getattr: _getattr,
     hasattr: identity.has_attribute,
-    min: functools.partial(_extreme, min, operator.lt),
-    max: functools.partial(_extreme, max, operator.gt),
+    **{builtin: functools.partial(_looping, builtin, builtin) for builtin in (min, max, any, all)},
+    sum: functools.partial(_looping, sum, _sum if sys.version_info >= (3, 12) else sum),
+    np.ndindex: iterables.ndindex,
+    itertools.product: iterables.product,
     super: proxies.parent,
     np.errstate: _errstate,
-    **({sum: _sum} if sys.version_info >= (3, 12) else {}),
 }
 _FIXED = {id(thing): thing for thing in _HARMLESS}
 _FIXED |= {id(thing): StandIn(thing, call) for thing, call in _REPLACED.items()}
@@ -205,7 +221,7 @@ def _type_counterpart(cls: type, by_identity: bool) -> Any:
     if cls in (type, np.finfo, np.iinfo):
         return _stand_in(cls)
     concrete = issubclass(cls, np.generic) and cls in np.sctypeDict.values()
-    if (concrete and kind(np.dtype(cls))) or cls in (int, float, complex, range, np.ndarray):
+    if (concrete and kind(np.dtype(cls))) or cls in (bool, int, float, complex, range, np.ndarray):
         return cls if by_identity else _stand_in(cls)
     if not values.is_immutable(cls) and getattr(sys.modules.get(cls.__module__), cls.__name__, None) is not cls:
         return None  # whatever module it names

@@ -40,6 +40,7 @@ _FIELDS = types.MemberDescriptorType, values.FIELD
 class Shadower(Protocol):
     compares_objects: bool
     effects: Effects
+    flow: Any
 
     def shadow(self, real: Any, source: Source, argument: bool = False) -> Any: ...
 
@@ -104,9 +105,10 @@ class Proxy:
             if found is not None:  # a property in its place would not just store the value
                 place = Attribute(Known(cls), name, label=f"{cls.__name__}.{name}")
                 current().guards.log.append(HasType(place, type(getattr(cls, name))))
+            if current().history.has_regions and _holds(state.real, name):  # another path may leave it as it is
+                getattr(self, name)
             old = state.read.get(name, NEW) if _holds(state.real, name) else NEW
-            state.read[name] = value
-            state.capture.effects.set_attribute(state.source, name, value, old)
+            state.capture.effects.set_attribute(state.read, state.source, name, value, old)
 
     def __delattr__(self, name: str) -> None:
         own, state = made_attributes(self) or {}, _state(self)

@@ -2,26 +2,35 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 from collections import OrderedDict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
 from stridewise.frontends.numpy.narrow import Narrow
-from stridewise.frontends.numpy.numbers import Limited, Number, is_scalar
+from stridewise.frontends.numpy.numbers import Limited, Number, Scalar, is_scalar
+from stridewise.frontends.numpy.scalars import cases, only_node, test
 from stridewise.frontends.numpy.sequences import Deferred
-from stridewise.frontends.numpy.trace import abandon, current
-from stridewise.frontends.numpy.tracer import Cell, Choice, Extracted, Pick, Tracer
+from stridewise.frontends.numpy.trace import abandon, current, stop_rolling
+from stridewise.frontends.numpy.tracer import Cell, Pick, Tracer
 from stridewise.frontends.python import proxies
 from stridewise.frontends.python.effects import NEW, Assignment, perform
+from stridewise.frontends.python.flow.forms import Maybe
+from stridewise.frontends.python.flow.lists import Growing, Rows
+from stridewise.frontends.python.flow.pointers import leaves_of
 from stridewise.frontends.python.standins import StandIn, unwrapped
 from stridewise.frontends.python.values import is_a_value, is_plain_namedtuple
-from stridewise.graph.nodes import Node
-from stridewise.graph.sources import Attribute, Buffer, Call, Fits, HasType, Integer, Item, Known, Source, Window
+from stridewise.graph.nodes import Host, Node, Op
+from stridewise.graph.regions import Address
+from stridewise.graph.sources import Attribute, Buffer, Call, Field, Fits, HasType, Integer, Item, Known, Source, Window
+from stridewise.layout.dtypes import BOOL, I64
 from stridewise.symbolic import sizes
+from stridewise.symbolic.sizes import Size, Symbol
+from stridewise.symbolic.varying import varies
 
 
 class Results:
@@ -29,7 +38,8 @@ class Results:
 
     def __init__(self, sources: dict[int, tuple[Any, Source]]) -> None:
         self._recipes = dict(sources)  # each keeps its object, so that no id is used twice
-        self._buffers: dict[Cell, Buffer] = {}
+        self._buffers: dict[Cell, Source] = {}
+        self._holds_copies = self._are_listed = False
         self.outputs: list[Node] = []
 
     def of_call(self, returned: Any, assignments: list[Assignment], actions: Sequence[Source] = ()) -> Source:
@@ -40,6 +50,8 @@ class Results:
                 swaps.append(Call(each.setter, (each.owner, Known(each.key), self._updated(each))))
             else:
                 actions.append(Call(None, (Known(each.setter), each.owner, Known(each.key), self.recipe(each.value))))
+        if self._holds_copies and self._are_listed:
+            stop_rolling("the function returns an array both by itself and in a list")
         if swaps:
             result = Call(operator.getitem, (Call(None, (result, *swaps)), Known(0)))
         return Call(perform, (result, *actions)) if actions else result
@@ -71,10 +83,14 @@ class Results:
         if cls is Number:
             current().guards.log.append(HasType(x.recipe, type(x.sample)))  # an overflow must come before any effect
             return x.recipe  # type: ignore[no-any-return]
-        if cls is Extracted:
-            return Call(x.cls, (self._array(x.array),))
-        if cls is Choice:
-            return Call(operator.getitem, (self._tuple((x.number, x.scalar)), Call(bool, (self._array(x.condition),))))
+        if cls is Scalar:
+            options = [(flag, Call(case.__class__, (self._scalar(only_node(case)),))) for flag, case in cases(x)]
+            return self._chosen(options)
+        if cls is Maybe:
+            return self._chosen([(x.present, self.recipe(x.value)), (None, Known(None))])
+        if cls is Growing:
+            self._holds_copies |= type(x.form) is Rows
+            return self._exported(x.builder(), *x.used())
         if issubclass(cls, Deferred):
             return self.recipe(x.plain())
         if issubclass(cls, Limited):
@@ -95,6 +111,31 @@ class Results:
             return Call(_instance, (Known(type(proxies.real_of(x))), self._tuple(attributes.items())))
         abandon(f"a {cls.__name__} can't be handed from compiled code to Python")
 
+    def _scalar(self, node: Node) -> Source:
+        return self._array(Tracer.new(node, scalar=True))
+
+    def _chosen(self, options: Sequence[tuple[Node | None, Source]]) -> Source:
+        """The first whose flag is true, or else the last."""
+        *others, (_, chosen) = options
+        for flag, option in reversed(others):
+            assert flag is not None
+            chosen = Call(operator.getitem, (Call(None, (chosen, option)), Call(bool, (self._scalar(flag),))))
+        return chosen
+
+    def _size(self, size: Size) -> Size:
+        """One that varies is handed out as a number, and read back."""
+        if not varies(size):
+            return size
+        return Symbol("size", definition=Field(self._scalar(current().graph.size(size)), "int")).size
+
+    def _exported(self, function: Callable[..., Any], *arrays: Tracer) -> Source:
+        """What can't be allocated before the call starts is made by Python, at the end, and left in the notes."""
+        trace, key = current(), object()
+        notes = Symbol("notes", definition=Field(trace.notes, "id")).size
+        op = Op("result", functools.partial(_note, key, function))
+        trace.graph.add(Host(BOOL, (), tuple(x.node for x in arrays), op, "", objects=(notes,)))
+        return Item(trace.notes, key)
+
     def _array(self, x: Tracer) -> Source:
         cell = x.cell
         if x.path and isinstance(pick := x.path[-1], Pick) and x.writeable == pick.source.writeable:
@@ -103,13 +144,62 @@ class Results:
         if any(isinstance(step, Pick) for step in x.path):
             abandon("the function returns a view whose place depends on the values in an array", "return a copy")
         if not cell.owner and cell not in self._buffers:
-            self.outputs.append(cell.memory())
-            self._buffers[cell] = Buffer(cell.memory(), x.is_scalar)
+            self._buffers[cell] = self._whole(cell, x.is_scalar)
         base = cell.owner.source if cell.owner else self._buffers[cell]
+        self._are_listed |= cell.is_listed or any(each.cell.is_listed for each in leaves_of(cell))
         if not x.is_view and x.writeable:
             return base
-        steps = tuple(x.dtype.itemsize if n == 1 else step for n, step in zip(x.dims, x.steps))
-        return Window(base, x.dtype, x.dims, steps, 0 if 0 in x.dims else x.offset, x.writeable)
+        steps = tuple(x.dtype.itemsize if n == 1 else self._size(step) for n, step in zip(x.dims, x.steps))
+        offset = 0 if 0 in x.dims else self._size(x.offset)
+        return Window(base, x.dtype, tuple(map(self._size, x.dims)), steps, offset, x.writeable)
+
+    def _whole(self, cell: Cell, is_scalar: bool) -> Source:
+        """A buffer that takes turns with others, or whose size varies, is copied out."""
+        if cell.is_pointer and len(cell.order) != len(cell.shape):
+            stop_rolling("the function returns one of several arrays that lie differently in memory")
+        made = (
+            self._copy(cell) if cell.is_pointer or (cell.is_pointed_at and cell.loops) or varies(*cell.shape) else None
+        )
+        if made is None:
+            self.outputs.append(cell.memory())
+        if cell.is_pointer or cell.is_pointed_at:
+            self._require_apart(cell)
+        given = [x for x in leaves_of(cell) if x.cell.owner or x.is_view]
+        options = [(self._is(cell, x), self._array(x)) for x in given if x.cell.owner]
+        return self._chosen([*options, (None, made or Buffer(cell.memory(), is_scalar))])
+
+    def _copy(self, cell: Cell) -> Source:
+        copy = Tracer.new(cell.value, cell.order, cell.stored)
+        if not varies(*cell.shape):
+            return self._array(copy)
+        return self._exported(
+            functools.partial(_copied, cell.order), copy if not cell.in_memory else Tracer(cell, copy.steps)
+        )
+
+    def _is(self, pointer: Cell, x: Tracer) -> Node:
+        """Whether a pointer is this array of the caller's."""
+        if varies(x.offset, *x.dims) or x.cell.is_pointer:
+            stop_rolling("the function may return a part of an argument that depends on the path that a call takes")
+        return test(np.equal, _address(pointer), _address(x.cell))
+
+    def _require_apart(self, cell: Cell) -> None:
+        """Copies would hide that two results are one array."""
+        cells = {cell, *(x.cell for x in leaves_of(cell))}
+        for other in self._buffers:
+            if any(not x.owner for x in cells & {other, *(x.cell for x in leaves_of(other))}):
+                current().fail_if(test(np.equal, _address(cell), _address(other)))
+
+
+def _address(cell: Cell) -> Node:
+    return current().graph.add(Address(I64, (), (cell.memory(),)))
+
+
+def _note(key: object, function: Callable[..., Any], *args: Any) -> None:
+    args[-1][key] = function(*args[:-1])
+
+
+def _copied(order: Sequence[int], array: Any) -> Any:
+    return array.copy("C" if list(order) == sorted(order) else "K")
 
 
 def _instance(cls: Any, attributes: tuple[tuple[str, Any], ...]) -> Any:

@@ -11,6 +11,7 @@ from stridewise.frontends.numpy.trace import abandon, current
 from stridewise.frontends.numpy.veil import ShadowGlobals, foreseen
 from stridewise.frontends.python import identity
 from stridewise.frontends.python.breaks import survey
+from stridewise.frontends.python.flow.rewriter import FLOW
 from stridewise.frontends.python.proxies import Shadower
 from stridewise.graph.sources import Call, Is, Item, Known
 
@@ -22,6 +23,7 @@ class Globals(ShadowGlobals):
         self._capture, self.real, self._builtins = capture, function.__globals__, function.__builtins__
         special = {"__import__": self._import, "__build_class__": _build_class}
         self._read = {"__builtins__": special, "__name__": self.real.get("__name__"), identity.IS: identity.identical}
+        self._read[FLOW] = capture.flow
         self._read[survey.UNKNOWN] = survey.Unknown()
         super().__init__(self._read)
 

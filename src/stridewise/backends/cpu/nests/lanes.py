@@ -91,7 +91,7 @@ class Lanes:
         native = min(self._k.target.lanes(args[-1].dtype.itemsize), lanes)
         if mask is not None and lanes > 1 and ops.cost(term.op, args[-1].dtype) > 16:  # rubbish might take a slow path
             args = [where(mask, arg, 1) if arg.lanes > 1 else arg for arg in args]
-        pieces = zip(*(arg.splat(lanes).split(native) for arg in args))
+        pieces = zip(*(arg.split(native) if arg.lanes > 1 else [arg.splat(native)] * (lanes // native) for arg in args))
         return concatenate([ops.apply(term.op, term.dtype, *piece) for piece in pieces])
 
     def _statement(self, statement: Statement, mask: Vec | None) -> None:

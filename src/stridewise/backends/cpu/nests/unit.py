@@ -91,7 +91,10 @@ class Function:
     # Leaving
 
     def stop_if(self, flag: Vec, cause: int = caller.FAILED) -> None:
-        self.k.goto_if(flag, self._stops[cause], likely=False)
+        if flag.number:  # LLVM must see that nothing follows
+            self.k.goto(self._stops[cause])
+        else:
+            self.k.goto_if(flag, self._stops[cause], likely=False)
 
     def leave_if(self, flag: Vec) -> None:
         """For when the cause has been noted."""

@@ -2,15 +2,16 @@
 
 from stridewise.frontends.numpy.dispatch import call_numpy
 from stridewise.frontends.numpy.functions import (  # noqa: F401
+    arithmetic,
     arranging,
     attributes,
     composites,
     creation,
     editing,
     einsum,
-    extracted,
     hosted,
     indexing,
+    maths,
     pointwise,
     products,
     ranges,
@@ -23,5 +24,6 @@ from stridewise.frontends.numpy.functions import (  # noqa: F401
     statistics,
 )
 from stridewise.frontends.numpy.functions.pointwise import call_ufunc
+from stridewise.frontends.numpy.operands import size_of
 
-__all__ = ["call_numpy", "call_ufunc"]
+__all__ = ["call_numpy", "call_ufunc", "size_of"]

@@ -7,9 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from stridewise.frontends.numpy.numbers import Limited, is_scalar, of_size
-from stridewise.frontends.numpy.trace import abandon, implements
-from stridewise.frontends.numpy.tracer import Choice, Tracer
+from stridewise.frontends.numpy.functions.arithmetic import converted
+from stridewise.frontends.numpy.numbers import Limited, Scalar, is_scalar, of_size
+from stridewise.frontends.numpy.trace import abandon, current, implements
+from stridewise.frontends.numpy.tracer import Tracer
+from stridewise.symbolic.varying import varies
 
 
 class Flags(Limited):
@@ -25,6 +27,8 @@ class Flags(Limited):
 
     def __getattr__(self, name: str) -> Any:
         if name in ("c_contiguous", "contiguous", "f_contiguous", "fortran"):
+            for extent in filter(varies, self.array.dims):
+                current().guards.refuse_varying(extent)
             return self.array.is_contiguous(name[0].upper())
         return self.array.is_writeable() if name == "writeable" else super().__getattr__(name)
 
@@ -48,7 +52,7 @@ def setflags(a: Tracer, write: Any = None) -> None:
 
 
 def _is_scalar(x: Any) -> bool:
-    if type(x) is Choice or is_scalar(x):
+    if type(x) is Scalar or is_scalar(x):
         return True
     if not isinstance(cls := x.__class__, type):  # an object's shadow gives a shadow of its class
         abandon("np.isscalar is not compiled for this object")
@@ -75,7 +79,7 @@ def strides(a: Tracer) -> tuple[Any, ...]:
 @implements("item")
 def item(a: Tracer, *args: Any) -> Any:
     element = a.ravel()[args[0]] if len(args) == 1 else a[args] if args else a.reshape(())
-    return element.extracted(type(np.zeros((), a.dtype).item()))
+    return converted(type(np.zeros((), a.dtype).item()), element)
 
 
 implements("tolist")(lambda a: a.concrete().tolist() if a.ndim else item(a))

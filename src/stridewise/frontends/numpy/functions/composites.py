@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from stridewise.frontends.numpy.functions.arithmetic import truth
 from stridewise.frontends.numpy.functions.creation import array, asarray
 from stridewise.frontends.numpy.functions.indexing import ALL, at
 from stridewise.frontends.numpy.functions.pointwise import call, copyto, where
@@ -88,9 +89,9 @@ def isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: Any =
     return close | (np.isnan(x) & np.isnan(y)) if equal_nan else close
 
 
-implements(np.allclose)(lambda *args, **options: lift(isclose(*args, **options)).all().extracted(bool))
+implements(np.allclose)(lambda *args, **options: truth(lift(isclose(*args, **options)).all()))
 implements(np.array_equal)(
-    lambda a1, a2: lift(a1).shape == lift(a2).shape and call(np.equal, lift(a1), lift(a2)).all().extracted(bool)
+    lambda a1, a2: lift(a1).shape == lift(a2).shape and truth(call(np.equal, lift(a1), lift(a2)).all())
 )
 implements(np.isposinf)(lambda x: np.isinf(x) & ~np.signbit(x))
 implements(np.isneginf)(lambda x: np.isinf(x) & np.signbit(x))

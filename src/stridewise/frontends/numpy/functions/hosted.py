@@ -13,7 +13,7 @@ import numpy as np
 
 from stridewise.errors import Error, TraceError
 from stridewise.frontends.numpy.functions import arranging, composites, reductions, searching, statistics  # noqa: F401
-from stridewise.frontends.numpy.numbers import Limited, fixed, is_scalar, mapped
+from stridewise.frontends.numpy.numbers import Limited, Scalar, fixed, is_scalar, mapped
 from stridewise.frontends.numpy.operands import axes_of, lift, shape_of
 from stridewise.frontends.numpy.sequences import Deferred, Exporter
 from stridewise.frontends.numpy.trace import IMPLEMENTATIONS, abandon, current, implements, public_name
@@ -22,6 +22,7 @@ from stridewise.graph.nodes import Host, Op, Result
 from stridewise.layout.classes import memory_order
 from stridewise.layout.dtypes import BOOL, kind
 from stridewise.symbolic import sizes
+from stridewise.symbolic.varying import varies
 
 # Takes the function's own arguments, and gives the shape of each result.
 Rule = Callable[..., list[tuple[Any, ...]]]
@@ -52,6 +53,8 @@ class _Call:
     def _hole(self, x: Any) -> Any:
         if isinstance(x, Deferred):
             return self._hole(x.as_array()) if type(x) is Exporter else mapped(x.plain(), fixed)
+        if type(x) is Scalar:
+            x = lift(x) if x.__class__ is not int else x.refuse()  # an int may decide a shape
         if not (type(x) is Tracer or x is None or is_scalar(x) or issubclass(type(x), _PLAIN)):
             abandon(f"{self.name} is not compiled with these arguments")
         if type(x) is not Tracer:
@@ -118,6 +121,8 @@ def run_in_numpy(function: Any, rule: Rule | None, /, *args: Any, **kwargs: Any)
         rest, kwargs = mapped((args[1:], kwargs), _unless_it_shapes)
         args = (*args[:1], *rest)
     trace, call = current(), _Call(function, args, kwargs)
+    for extent in (n for x in call.arrays for n in x.dims if varies(n) and trace.guards.value(n) < 2):
+        trace.guards.refuse_varying(extent)  # the trial would say little
     parts = _parts(trial := _trial(call))
     shapes = [shape_of(shape) for shape in rule(*args, **kwargs)] if rule else []
     if [tuple(map(trace.guards.value, shape)) for shape in shapes] != [part.shape for part in parts]:

@@ -9,9 +9,10 @@ import numpy as np
 
 from stridewise.frontends.numpy.constants import constant
 from stridewise.frontends.numpy.functions.creation import asarray
+from stridewise.frontends.numpy.functions.positions import position, span
 from stridewise.frontends.numpy.functions.selection import Mask, Selection, list_if_constant, with_masks
 from stridewise.frontends.numpy.functions.shapes import pick
-from stridewise.frontends.numpy.numbers import Number, as_size, of_size
+from stridewise.frontends.numpy.numbers import Number, Scalar, of_size
 from stridewise.frontends.numpy.operands import (
     axis_of,
     broadcast_shapes,
@@ -27,9 +28,10 @@ from stridewise.frontends.numpy.operands import (
     same_size,
     weak_type,
 )
+from stridewise.frontends.numpy.scalars import classes_of, is_mixed, is_number
 from stridewise.frontends.numpy.strides import order_like
 from stridewise.frontends.numpy.trace import IMPLEMENTATIONS, abandon, current, implements, traced
-from stridewise.frontends.numpy.tracer import Extracted, Tracer
+from stridewise.frontends.numpy.tracer import Tracer
 from stridewise.graph import ops
 from stridewise.graph.nodes import Iota, Node, Op, Reduce, viewed
 from stridewise.layout.dtypes import BOOL, F64, I64, U64, kind, native
@@ -37,6 +39,7 @@ from stridewise.symbolic import sizes
 from stridewise.symbolic.guards import at_least
 from stridewise.symbolic.indexing import IndexMap, unit
 from stridewise.symbolic.sizes import Shape, Size
+from stridewise.symbolic.varying import varies
 
 ALL = slice(None)
 _COMBINING = np.add, np.subtract, np.multiply, np.maximum, np.minimum
@@ -48,38 +51,13 @@ def at(axis: int, item: Any) -> tuple[Any, ...]:
 
 
 def _is_integer(item: Any) -> bool:
+    """Outside regions, an index from an array stays one, so that kernels can fuse across it."""
+    if type(item) in (Scalar, Tracer):
+        kinds = {np.dtype(cls).kind for cls in classes_of(item)} if is_number(item) else {"f"}
+        is_known = type(item) is Scalar and (item.polynomial is not None or is_mixed(item))
+        return bool(kinds & {"i", "u"}) and "b" not in kinds and (is_known or current().history.has_regions)
     plain = item.sample if type(item) is Number else item
     return issubclass(type(plain), int | np.integer) and type(plain) is not bool
-
-
-def _position(item: Any, extent: Size) -> Size:
-    guards, index = current().guards, as_size(item)
-    index = index if guards.decide(at_least(index, 0)) else index + extent
-    if not (guards.decide(at_least(index, 0)) and guards.decide(at_least(extent - 1, index))):
-        raise IndexError("index is out of bounds")
-    return index
-
-
-def _range(item: slice, extent: Size) -> tuple[Size, Size, int]:
-    """The start, length and step of a slice, clamped as Python clamps them."""
-    guards = current().guards
-    step = 1 if item.step is None else guards.fix(as_size(item.step))
-    if step == 0:
-        raise ValueError("slice step cannot be zero")
-    low, high = (0, extent) if step > 0 else (-1, extent - 1)
-
-    def clamped(bound: Any, default: Size) -> Size:
-        if bound is None:
-            return default
-        if guards.decide(at_least(index := as_size(bound), 0)):
-            return index if guards.decide(at_least(high, index)) else high
-        return index + extent if guards.decide(at_least(index + extent, low)) else low
-
-    start, stop = clamped(item.start, low if step > 0 else high), clamped(item.stop, high if step > 0 else low)
-    distance = stop - start if step > 0 else start - stop
-    if not guards.decide(at_least(distance, 1)):
-        return 0, 0, 1
-    return start, guards.extent(sizes.ceil_divide(distance, abs(step))), step
 
 
 def _items(key: Any) -> list[Any]:
@@ -89,7 +67,7 @@ def _items(key: Any) -> list[Any]:
         if item is None or item is ... or type(item) is slice or _is_integer(item):
             items.append(item)
             continue
-        array = lift(item.array if type(item) is Extracted else item)
+        array = lift(item)
         if type(item) in (list, tuple, range) and 0 in array.dims:
             array = array.astype(I64)
         if array.dtype.kind not in "biu":
@@ -125,7 +103,7 @@ def _parse(x: Tracer, key: Any) -> _Index:
 
     def walk(part: slice) -> None:
         axis = len(start)
-        first, length, step = (0, dims[axis], 1) if part is ALL else _range(part, dims[axis])
+        first, length, step = (0, dims[axis], 1) if part is ALL else span(part, dims[axis])
         start.append(first)
         shape.append(length)
         steps.append(tuple(step * each for each in unit(axis, x.ndim)))
@@ -143,7 +121,7 @@ def _parse(x: Tracer, key: Any) -> _Index:
             for _ in range(width or x.ndim - sum(widths)):
                 walk(ALL)
         else:
-            start.append(_position(item, dims[len(start)]))
+            start.append(position(item, dims[len(start)]))
     while len(start) < x.ndim:
         walk(ALL)
     element = len(advanced) == len(items) == x.ndim and not any(array.ndim for array, *_ in arrays)
@@ -190,10 +168,10 @@ def _in_bounds(array: Tracer, axis: int, extent: Size) -> Any:
         raise IndexError("index is out of bounds")
     indices: Any = Tracer.new(node_of(array, I64))
     low, high = _bounds(array.node) or (-1, extent)
-    if not (guards.decide(at_least(extent - 1, high)) and guards.decide(at_least(low, -extent))):
+    if not (guards.proves(at_least(extent - 1, high)) and guards.proves(at_least(low, -extent))):
         least = 0 if native(array.dtype) == U64 and not array.ndim else -limit  # only an array of indices wraps
         raise_if((indices < least) | (indices >= limit), _out_of_bounds, array, sizes=(axis, extent))
-    if guards.decide(at_least(low, 0)) or (array.dtype.kind == "u" and array.itemsize < 8):
+    if guards.proves(at_least(low, 0)) or (array.dtype.kind == "u" and array.itemsize < 8):
         return indices
     return IMPLEMENTATIONS[np.where](indices < 0, indices + limit, indices)
 
@@ -203,7 +181,7 @@ def _bounds(indices: Node) -> tuple[Size, Size] | None:
     trace = current()
     while (indices := viewed(indices)).name == "copy":
         [indices] = indices.operands
-    if isinstance(indices, Iota):
+    if isinstance(indices, Iota) and not varies(*indices.shape, *indices.steps):
         reach = [step * (n - 1) for step, n in zip(indices.steps, indices.shape)]
         low = indices.start + sum(each for each in reach if not trace.guards.decide(at_least(each, 0)))
         return low, 2 * indices.start + sum(reach) - low
@@ -249,7 +227,7 @@ def getitem(x: Tracer, key: Any) -> Any:
 
 
 def _assigned(value: Any, x: Tracer, dims: Shape, element: bool) -> Node:
-    if not weak_type(value):
+    if not weak_type(value) and not is_mixed(value):
         value = asarray(value, x.dtype) if isinstance(value, list | tuple | range) else lift(value)
         if element and value.ndim:
             raise ValueError("setting an array element with a sequence.")

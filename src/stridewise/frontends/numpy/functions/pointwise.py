@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 
 from stridewise.frontends.numpy import complexes
-from stridewise.frontends.numpy.numbers import REPEATABLE, Number, derive, fixed, is_scalar
+from stridewise.frontends.numpy.functions.arithmetic import binary
+from stridewise.frontends.numpy.numbers import REPEATABLE, Number, Scalar, derive, fixed, is_scalar
 from stridewise.frontends.numpy.operands import (
     broadcast_shapes,
     deliver,
@@ -25,6 +26,7 @@ from stridewise.frontends.numpy.operands import (
     weak_type,
 )
 from stridewise.frontends.numpy.options import require_usual
+from stridewise.frontends.numpy.scalars import distribute, is_mixed, is_number
 from stridewise.frontends.numpy.trace import IMPLEMENTATIONS, abandon, current, implements, traced
 from stridewise.frontends.numpy.tracer import Tracer
 from stridewise.graph import ops
@@ -71,6 +73,8 @@ def call_ufunc(ufunc: np.ufunc, method: str, /, *inputs: Any, **options: Any) ->
     require_usual(options, {})
     if not options and all(map(is_scalar, inputs)):
         return derive(ufunc, *inputs)
+    if not options and any(map(is_mixed, inputs)) and all(map(is_number, inputs)):
+        return distribute(partial(call_ufunc, ufunc, method), *inputs)
     if ufunc in IMPLEMENTATIONS:
         return IMPLEMENTATIONS[ufunc](*inputs, **options)
     if ufunc.nout != 1 or ufunc.signature:
@@ -140,8 +144,8 @@ def _power(base: Any, given: Any, exponent: Any, dtype: DType, shape: Any, exact
         if is_scalar(given):
             if given < 0:
                 raise _negative_power()
-        elif kind(exponent.dtype) == "i":
-            raise_if(exponent < 0, _negative_power)
+        elif kind(lift(exponent).dtype) == "i":
+            raise_if(lift(exponent) < 0, _negative_power)
     return graph.map(ops.of(np.power), dtype, x, y)
 
 
@@ -236,14 +240,20 @@ def _operate(ufunc: np.ufunc, a: Any, b: Any, **options: Any) -> Any:
     for x, other in ((a, b), (b, a)):
         if ufunc is np.multiply and type(x) is Tracer and x.is_scalar and isinstance(other, REPEATABLE):
             return NotImplemented
+    if is_number(a) and is_number(b) and (is_mixed(a) or is_mixed(b)):
+        return distribute(partial(_operate, ufunc), a, b)
     if weak_type(a) is complex and b.is_scalar and b.dtype.type is np.float64:  # it is a float to complex.__mul__
-        abandon("this gives a Python complex that depends on the values in an array", "put the NumPy scalar first")
-    if ufunc is np.multiply and all(x.is_scalar if type(x) is Tracer else is_scalar(x) for x in (a, b)):
+        return binary(next(name for name, each in ARITHMETIC.items() if each is ufunc), a, b)
+    if ufunc is np.multiply and is_number(a) and is_number(b):
         options["on_scalars"] = True
     if ufunc is np.power and type(a) is Tracer:
         if a.is_scalar and not dims_of(b):
             options["on_scalars"] = True
-        elif weak_type(b) in (int, float):  # the operator has short cuts, and some change the dtype
+        elif type(b) is Scalar and a.dtype == BOOL:
+            b.refuse()
+        elif (
+            weak_type(b) in (int, float) and type(b) is not Scalar
+        ):  # the operator has short cuts, and some change the dtype
             inexact = a.dtype.kind in "fc"
             if weak_type(b) is int and (b == 2 or (inexact and b == -1)):
                 return call(np.square if b == 2 else np.reciprocal, a, **options)

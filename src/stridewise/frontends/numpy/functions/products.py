@@ -140,7 +140,8 @@ def vdot(a: Any, b: Any) -> Any:
 
 @implements(np.outer)
 def outer(a: Any, b: Any, out: Any = None) -> Any:
-    return call(np.multiply, pick(ravel(a), [0, None]), pick(ravel(b), [None, 0]), out=out)
+    a, b = (x if x.ndim == 1 else ravel(x) for x in map(lift, (a, b)))
+    return call(np.multiply, pick(a, [0, None]), pick(b, [None, 0]), out=out)
 
 
 @implements(np.tensordot)

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import math
+import operator
 from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
 from stridewise.frontends.numpy.dispatch import through_source
+from stridewise.frontends.numpy.functions.arithmetic import extreme
 from stridewise.frontends.numpy.functions.creation import asarray
 from stridewise.frontends.numpy.functions.pointwise import where
 from stridewise.frontends.numpy.functions.shapes import broadcast_to, moveaxis, stack
@@ -41,7 +43,10 @@ def _arange(*args: Any, **options: Any) -> Any:
 
 def arange(start: Any = 0, stop: Any = None, step: Any = None, dtype: Any = None) -> Any:
     given = (0, start) if stop is None else (start, stop)
-    start, stop, step = (x if is_scalar(x) else lift(x).concrete() for x in (*given, 1 if step is None else step))
+    start, stop, step = (
+        x if is_scalar(x) else of_size(as_size(x)) if _is_int(x) else lift(x).concrete()
+        for x in (*given, 1 if step is None else step)
+    )
     if any(isinstance(x, np.unsignedinteger) for x in (start, stop, step)):
         abandon("np.arange is not compiled for unsigned bounds")
     natural = np.result_type(I64, *(np.asarray(sample(x)).dtype for x in (start, stop, step)))
@@ -54,7 +59,7 @@ def arange(start: Any = 0, stop: Any = None, step: Any = None, dtype: Any = None
         count = (stop - start + step - 1) // step if step > 0 else (start - stop - step - 1) // -step
     else:
         count = derive(math.ceil, (stop - start) / step)
-    dims = shape_of(count if count > 0 else 0)
+    dims = shape_of(extreme(operator.gt, count, 0))
     if whole and dtype == I64:
         return iota(dims, 0, as_size(start), as_size(step))
     # NumPy converts the first two elements, and steps by their difference in the result's own arithmetic.

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import numpy as np
 
+from stridewise.frontends.numpy.functions.arithmetic import extreme
 from stridewise.frontends.numpy.functions.pointwise import UNSET
 from stridewise.frontends.numpy.numbers import fixed, of_size
 from stridewise.frontends.numpy.operands import (
@@ -19,13 +21,16 @@ from stridewise.frontends.numpy.operands import (
     result_order,
     sample,
 )
+from stridewise.frontends.numpy.scalars import require
 from stridewise.frontends.numpy.trace import abandon, current, implements
 from stridewise.frontends.numpy.tracer import Tracer
 from stridewise.graph import ops
 from stridewise.graph.nodes import Node, Scan
 from stridewise.layout.dtypes import BOOL, F16, F32, DType, is_half, kind, native
 from stridewise.symbolic import sizes
+from stridewise.symbolic.guards import at_least
 from stridewise.symbolic.indexing import IndexMap, dense_strides, unit
+from stridewise.symbolic.varying import varies
 
 ON_BOOLS = {np.add: np.logical_or, np.maximum: np.logical_or, np.multiply: np.logical_and, np.minimum: np.logical_and}
 
@@ -38,7 +43,11 @@ def probe(function: Callable[..., Any], x: Tracer, axis: Any, **options: Any) ->
     """The dtype of a reduction's result, and the axes that it reduces."""
     axis = plain_axis(axis)
     result = function(np.ones([int(n != 0) for n in x.dims], x.dtype), axis=axis, **options)
-    return native(result.dtype), axes_of(axis, x.ndim) if x.ndim else ()
+    axes = axes_of(axis, x.ndim) if x.ndim else ()
+    if "initial" not in options and getattr(getattr(function, "__self__", None), "identity", None) is None:
+        for extent in filter(varies, (x.dims[each] for each in axes)):
+            require(at_least(extent, 1))
+    return native(result.dtype), axes
 
 
 def wide(dtype: DType) -> DType:
@@ -87,6 +96,8 @@ def reduce(
     if start and any(x.dims[axis] == 0 for axis in axes):
         node = graph.broadcast(start, shape)
     elif op is ops.MULTIPLY and kind(dtype) == "f" and 0 not in x.dims and any(x.dims[k] != 1 for k in axes):
+        for extent in filter(varies, (x.dims[axis] for axis in axes)):
+            require(at_least(extent, 1))
         node = _product_in_order(node, start, x, axes, dtype)
     else:
         node = graph.reduce(op, [node], axes)
@@ -136,7 +147,7 @@ _register(np.logical_and, "all")
 def _average(x: Tracer, axes: tuple[int, ...], dtype: DType, ddof: Any = 0) -> Tracer:
     count = of_size(sizes.product(x.dims[axis] for axis in axes)) - ddof
     total = reduce(np.add, x, axes, dtype, keepdims=True)
-    return total / (0 if ddof and count <= 0 else count)  # type: ignore[no-any-return]
+    return total / (extreme(operator.gt, count, 0) if ddof else count)  # type: ignore[no-any-return]
 
 
 def _statistic(function: Any, a: Any, axis: Any, dtype: Any) -> tuple[Tracer, DType, tuple[int, ...]]:

@@ -22,12 +22,14 @@ from stridewise.frontends.numpy.operands import (
     same_size,
     shape_of,
 )
+from stridewise.frontends.numpy.scalars import require
 from stridewise.frontends.numpy.trace import abandon, current, implements
 from stridewise.frontends.numpy.tracer import Tracer
 from stridewise.symbolic import sizes
-from stridewise.symbolic.guards import at_least
+from stridewise.symbolic.guards import at_least, equal
 from stridewise.symbolic.indexing import IndexMap, dense_strides, unit
 from stridewise.symbolic.sizes import Shape, Size
+from stridewise.symbolic.varying import varies
 
 implements(np.shape)(lambda a: lift(a).shape)
 implements(np.ndim)(lambda a: lift(a).ndim)
@@ -91,6 +93,8 @@ def squeeze(a: Any, axis: Any = None) -> Tracer:
     if isinstance(axis, list | range):
         raise TypeError("axis must be None, an int or a tuple of ints")
     x = _with_methods(a)
+    for extent in filter(varies, x.dims if axis is None else ()):
+        require(~equal(extent, 1))
     gone = [each for each, n in enumerate(x.dims) if n == 1] if axis is None else axes_of(axis, x.ndim)
     if any(x.dims[each] != 1 for each in gone):
         raise ValueError("cannot select an axis to squeeze out which has size not equal to one")
@@ -141,7 +145,9 @@ implements("reshape")(lambda a, *shape, **options: reshape(a, _one_or_many(shape
 def _completed(x: Tracer, wanted: list[Size]) -> Shape:
     """The new shape with its -1 worked out, and its size checked."""
     guards = current().guards
-    unknown = [axis for axis, n in enumerate(wanted) if not guards.decide(at_least(n, 0))]
+    for extent in filter(varies, wanted):
+        require(at_least(extent, 0))
+    unknown = [axis for axis, n in enumerate(wanted) if not (varies(n) or guards.decide(at_least(n, 0)))]
     old, new = list(x.dims), [guards.extent(n) for axis, n in enumerate(wanted) if axis not in unknown]
     for n in [n for n in new if n != 0]:  # without common factors, the check can often teach us a size
         if n in old:
@@ -171,12 +177,14 @@ def _reshaped(x: Tracer, dims: Shape, exact: bool) -> Tracer | None:
     ends = [(0, 0)]
     for i, j in itertools.product(range(1, len(old)), range(1, len(new))):
         a, b = sizes.product(old[ends[-1][0] : i]), sizes.product(new[ends[-1][1] : j])
-        if i > ends[-1][0] and j > ends[-1][1] and (same_size(a, b) if exact else a == b):
+        if i > ends[-1][0] and j > ends[-1][1] and (guards.decide(equal(a, b)) if exact else a == b):
             ends.append((i, j))
     runs = list(itertools.pairwise([*ends, (len(old), len(new))])) if old else []
     steps = x.steps
     if not all(
-        same_size(steps[k], steps[k + 1] * old[k + 1]) for (i, _), (stop, _) in runs for k in range(i, stop - 1)
+        guards.decide(equal(steps[k], steps[k + 1] * old[k + 1]))
+        for (i, _), (stop, _) in runs
+        for k in range(i, stop - 1)
     ):
         return None
     if len(runs) < len(old):
@@ -207,7 +215,11 @@ def _walking_order(x: Tracer) -> rules.Order:
 def ravel(a: Any, order: Any = "C") -> Tracer:
     x = asarray(a)
     ordered = pick(x, x.order(order) if order not in ("K", "k") else _walking_order(x))
-    return reshape(ordered, -1) if ordered.is_contiguous() else flatten(ordered)
+    if ordered.is_contiguous():
+        return reshape(ordered, -1)
+    for extent in filter(varies, x.dims):  # or else NumPy might give a view after all
+        require(at_least(extent, 2))
+    return flatten(ordered)
 
 
 # Joining

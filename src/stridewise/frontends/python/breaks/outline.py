@@ -19,7 +19,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeAlias, TypeVar
 
 from stridewise.frontends.python import source
-from stridewise.frontends.python.breaks.liveness import NONE, Exits, Liveness, Names, binds, captured, reads, targets_of
+from stridewise.frontends.python.liveness import NONE, Exits, Liveness, Names, binds, captured, reads, targets_of
 from stridewise.frontends.python.source import with_parts
 
 N = TypeVar("N", bound=ast.AST)

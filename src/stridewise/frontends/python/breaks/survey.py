@@ -16,8 +16,8 @@ from stridewise.errors import TraceError
 from stridewise.frontends.numpy.numbers import Limited
 from stridewise.frontends.protocol import Refusal, Traced
 from stridewise.frontends.python import authors, source
-from stridewise.frontends.python.breaks.liveness import targets_of
 from stridewise.frontends.python.breaks.outline import parsed, placed, rebuilt
+from stridewise.frontends.python.liveness import targets_of
 from stridewise.frontends.python.source import with_parts
 from stridewise.graph.nodes import Origin
 

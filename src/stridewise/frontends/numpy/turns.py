@@ -1,0 +1,48 @@
+"""Iterators whose items can be worked out from the number of the turn, so that a loop over one can be rolled."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from stridewise.frontends.numpy.trace import current, stop_rolling
+from stridewise.symbolic.sizes import Size
+
+SHORT = 4  # turns, up to which a loop with a constant count is unrolled
+
+
+class Turns:
+    """`counts` gives those of some nested loops, and `item` takes the size of each index. As an iterator it unrolls."""
+
+    def __init__(self, counts: Callable[[], Sequence[Size]], item: Callable[..., Any], owner: Any = None) -> None:
+        self.counts, self.item = counts, item
+        self.owner = owner  # a list, which may change between turns
+        self._rest: Iterator[Any] | None = None
+
+    @property
+    def is_fresh(self) -> bool:
+        return self._rest is None
+
+    def use_up(self) -> None:
+        self._rest = iter(lambda: stop_rolling("this goes on with an iterator that a compiled loop has used"), None)
+
+    def __iter__(self) -> Turns:
+        return self
+
+    def __next__(self) -> Any:
+        if self._rest is None:
+            trace, counts = current(), self.counts()
+            if not all(isinstance(count, int) and count <= SHORT for count in counts):
+                trace.want_regions()
+            if self.owner is not None:
+                self.owner.plain()
+            ranges = [range(max(trace.guards.fix(count), 0)) for count in counts]
+            self._rest = itertools.starmap(self.item, _nested(ranges))
+        return next(self._rest)
+
+
+def _nested(ranges: Sequence[range]) -> Iterator[tuple[int, ...]]:
+    if not ranges:
+        return iter([()])
+    return ((first, *rest) for first in current().turns(ranges[0]) for rest in _nested(ranges[1:]))

@@ -1,0 +1,62 @@
+"""The turns of whatever a `for` goes over, if they can be counted."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Iterator
+from typing import Any
+
+from stridewise.frontends.numpy.numbers import as_size, of_size
+from stridewise.frontends.numpy.operands import same_size
+from stridewise.frontends.numpy.scalars import require
+from stridewise.frontends.numpy.sequences import Deferred, Range
+from stridewise.frontends.numpy.trace import traced
+from stridewise.frontends.numpy.tracer import Tracer
+from stridewise.frontends.numpy.turns import Turns
+from stridewise.symbolic import sizes
+from stridewise.symbolic.guards import at_least
+
+
+def counted(iterator: Any) -> tuple[Turns, list[Turns]] | None:
+    """With the iterators that it would use up. `enumerate` and `zip` tell what they hold when asked to pickle."""
+    if type(iterator) is Turns:
+        return (iterator, [iterator]) if iterator.is_fresh else None
+    if type(iterator) is type(iter(range(0))):
+        state: Any = iterator.__reduce__()
+        _, (numbers,), done = state
+        return (iter(Range((numbers.start, numbers.stop, numbers.step))), []) if not done else None  # type: ignore[return-value]
+    if type(iterator) not in (enumerate, zip):
+        return None
+    _, held, *strict = iterator.__reduce__()
+    found = [counted(each) for each in (held[:1] if type(iterator) is enumerate else held)]
+    parts = [each[0] for each in found if each and len(each[0].counts()) == 1]
+    used = [turns for each in found if each for turns in each[1]]
+    if not parts or len(parts) < len(found) or len(set(map(id, used))) < len(used):
+        return None
+    if type(iterator) is enumerate:
+        return Turns(parts[0].counts, lambda turn: (of_size(turn + held[1]), parts[0].item(turn))), used
+    counts = [part.counts()[0] for part in parts]
+    if any(strict) and not all(same_size(count, counts[0]) for count in counts):
+        return None
+    count = functools.reduce(sizes.minimum, counts)
+    return Turns(lambda: [count], lambda turn: tuple(part.item(turn) for part in parts)), used
+
+
+@traced
+def ndindex(*shape: Any) -> Iterator[Any]:
+    """Stands for `np.ndindex`."""
+    counts = [as_size(n) for n in (shape[0] if len(shape) == 1 and type(shape[0]) is tuple else shape)]
+    for count in counts:
+        require(at_least(count, 0))
+    return Turns(lambda: counts, lambda *turns: tuple(map(of_size, turns)))
+
+
+def product(*iterables: Any, repeat: int = 1) -> Iterator[Any]:
+    """Stands for `itertools.product`. The rows of an array are views, so it is no matter when they are taken."""
+    is_lazy = [type(x) in (range, Range) or (type(x) is Tracer and x.ndim > 1) for x in iterables]
+    if not all(is_lazy) or not any(isinstance(x, Deferred) or type(x) is Tracer for x in iterables):
+        return itertools.product(*iterables, repeat=repeat)
+    parts = [found[0] for x in iterables * repeat if (found := counted(iter(x)))]
+    counts = [part.counts()[0] for part in parts]
+    return Turns(lambda: counts, lambda *turns: tuple(part.item(turn) for part, turn in zip(parts, turns)))

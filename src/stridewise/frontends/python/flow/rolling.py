@@ -1,0 +1,121 @@
+"""A loop's body, traced once for all its turns."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Sequence
+from typing import Any
+
+from stridewise.frontends.numpy.scalars import classes_of, is_number
+from stridewise.frontends.numpy.trace import Site, current
+from stridewise.frontends.python.flow import state
+from stridewise.frontends.python.flow.forms import Arrays, Form, Lost, Numbers, Optional, Same
+from stridewise.frontends.python.flow.joins import Edge, Join, Merge, Scope, form_for
+from stridewise.frontends.python.flow.state import Slot, State
+from stridewise.graph.nodes import Alloc, Const, Iota, Map, Node, Reload, Update, View
+from stridewise.graph.regions import Address, Assign, Body, Define, Label, Phi, Pointer
+from stridewise.symbolic import sizes
+from stridewise.symbolic.sizes import Size
+from stridewise.symbolic.varying import varies, varying
+
+MOST_PASSES = 8
+MOST_FUSED, MOST_FUSED_BY_SHAPE = 64, 16  # turns
+WORTH_FUSING = 1 << 10  # elements
+
+
+class Unsettled(Exception):
+    """The first turn starts from another kind of value than the later ones, as in ``total = 0; total += row``."""
+
+
+class Rolling:
+    """`top` says what is live at the top of the loop. Edges to the `open` joins are dropped if a pass is."""
+
+    def __init__(self, site: Site, scope: Scope, top: Join, assigned: Collection[str], open_: Sequence[Join]) -> None:
+        self._site, self._scope, self._top, self._assigned, self._open = site, scope, top, assigned, open_
+
+    def roll(self, count: Size | None, turn: Callable[[Size], bool], may_peel: bool) -> None:
+        """`turn` traces the body for an index, and tells whether any path comes round."""
+        graph, entry = current().graph, self._top.edge()
+        index = varying(f"turn{graph.loops}", *((0, 0) if count is None else (count // 2, 0, count - 1)))
+        seen = {slot: [value] for slot, value in entry.state.items()}
+        forms = {slot: self._first_form(slot, value) for slot, value in entry.state.items()}
+        origin, edges = graph.origin, [len(join.edges) for join in self._open]
+        for _ in range(MOST_PASSES):
+            with graph.inside(body := Body(), repeats=True):
+                merge = Merge(self._scope, forms, is_carried=True)
+                state.restore(merge.state)
+                bottom = self._top.edge() if turn(index.size) else None
+            wider = self._widened(forms, seen, merge.state, bottom)
+            if wider == forms:
+                break
+            for join, before in zip(self._open, edges):
+                del join.edges[before:]
+            state.restore(entry.state)
+            if may_peel and any(_is_poor(form) and not _is_poor(forms.get(slot)) for slot, form in wider.items()):
+                raise Unsettled
+            forms = wider
+        else:
+            raise Unsettled
+        for edge in filter(None, (entry, bottom)):
+            merge.feed(edge)
+        graph.origin = origin
+        self._fuse_if_better(count, body)
+        graph.loop(index, count, body)
+
+    def _first_form(self, slot: Slot, value: Any) -> Form:
+        """A number that the body assigns will surely change. It may take the classes that it took before."""
+        if slot.is_variable and is_number(value) and (name := self._scope.name(slot)) in self._assigned:
+            return Numbers.of([*classes_of(value), *current().memo.get((self._site, name), ())])
+        return Same(value)
+
+    def _widened(
+        self, forms: dict[Slot, Form], seen: dict[Slot, list[Any]], top: State, bottom: Edge | None
+    ) -> dict[Slot, Form]:
+        wider = dict(forms)
+        if bottom is None:
+            return wider
+        outside = state.outside()
+        for slot, value in (outside | bottom.state).items():
+            if slot in outside and slot not in seen:  # it was first read in the body
+                seen[slot], forms[slot], wider[slot] = [outside[slot]], Same(outside[slot]), Same(outside[slot])
+            if slot in seen and value is not top.get(slot, seen[slot][0]):
+                seen[slot].append(value)
+                wider[slot] = form = form_for(self._scope, slot, seen[slot])
+                if isinstance(old := forms[slot], Numbers) and isinstance(form, Numbers | Same):
+                    is_lost = isinstance(form, Same) and type(form.value) is Lost
+                    wider[slot] = form if is_lost else Numbers.of([*old.classes, *classes_of(value)])
+                    current().memo[self._site, self._scope.name(slot)] = getattr(wider[slot], "classes", ())
+                elif isinstance(form, Same) and isinstance(old, Same) and not slot.is_variable:
+                    wider[slot] = old
+        return wider
+
+    def _fuse_if_better(self, count: Size | None, body: Body) -> None:
+        """A few turns of pointwise work on large arrays are better unrolled: they become one pass over memory.
+
+        The count must be a constant, or come from a shape, as for the taps of a filter.
+        """
+        trace = current()
+        if count is None or varies(count) or not all(map(_is_pointwise, body.nodes)):
+            return
+        fields = {getattr(symbol.definition, "name", None) for symbol in sizes.symbols_in(trace.guards.resolve(count))}
+        is_few = trace.guards.value(count) <= (MOST_FUSED_BY_SHAPE if fields else MOST_FUSED) and fields <= {"shape"}
+        volumes = (sizes.product(node.shape) for node in body.nodes if isinstance(node, Map))
+        if is_few and any(not varies(volume) and trace.guards.value(volume) >= WORTH_FUSING for volume in volumes):
+            trace.history.fused.add(self._site)
+            trace.history.restart()
+
+
+def _is_poor(form: Form | None) -> bool:
+    """Whether peeling a turn might give a better one."""
+    if isinstance(form, Optional):
+        return isinstance(form.form, Same) or _is_poor(form.form)
+    if isinstance(form, Arrays):
+        return not form.has_fixed_layout
+    return (isinstance(form, Same) and type(form.value) is Lost) or any(map(_is_poor, getattr(form, "forms", ())))
+
+
+def _is_pointwise(node: Node) -> bool:
+    if isinstance(node, Update):
+        return node.is_whole
+    return isinstance(
+        node, Map | View | Alloc | Const | Iota | Reload | Phi | Assign | Define | Address | Pointer | Label
+    )
