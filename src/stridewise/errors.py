@@ -1,4 +1,28 @@
-"""The errors and the warning that stridewise itself raises."""
+"""The errors and the warning that stridewise itself raises, and where an error of compiled code shows."""
+
+import ast
+import functools
+import types
+from collections.abc import Callable
+from typing import Any
+
+COMPILED = "<compiled>"  # the name of a frame that stands for a line of compiled code
+
+
+def at_line(function: Callable[..., None], origin: tuple[str, int] | None) -> Callable[..., None]:
+    """The function, called from a frame that a traceback shows as the user's line."""
+    if origin is None:
+        return function
+    code = _caller().replace(co_filename=origin[0], co_firstlineno=max(origin[1], 1), co_name=COMPILED)
+    return types.FunctionType(code, {"function": function})
+
+
+@functools.cache
+def _caller() -> Any:
+    tree = ast.parse("lambda *args: function(*args)", mode="eval")
+    for node in ast.walk(tree):
+        vars(node).update(col_offset=-1, end_col_offset=-1)  # so that no part of the line is underlined
+    return eval(compile(tree, "", "eval")).__code__
 
 
 class Error(Exception):

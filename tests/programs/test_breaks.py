@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import logging
+import runpy
 import sys
 import threading
 import traceback
@@ -45,7 +46,7 @@ def done(monkeypatch):
     pieces, plain = [], Piece.__call__
 
     def spy(piece, *args):
-        if (result := plain(piece, *args)) is not None:
+        if result := plain(piece, *args):
             pieces.append(piece)
         return result
 
@@ -333,6 +334,27 @@ def test_logging_warnings_and_tracebacks_show_the_users_lines(caplog):
     assert [(each.filename, each.lineno) for each in warned] == [(__file__, first + 2)]
     frames = [(each.name, each.lineno) for each in traceback.extract_tb(raised.tb)[-2:]]
     assert frames == [("f", first + 2), ("helper", first - 2)]
+
+
+@pytest.mark.parametrize("line", [1, 2])
+def test_an_error_of_compiled_code_shows_its_line(line):
+    def f(x, ids):
+        y = (x * 2)[ids]
+        return np.linalg.inv(np.outer(y, y * 0)) + 1
+
+    with pytest.raises((IndexError, np.linalg.LinAlgError)) as raised:
+        sw.jit(f)(data(), np.array([0, 99 if line == 1 else 1]))
+    lines = [each.lineno for each in traceback.extract_tb(raised.tb) if each.filename == __file__]
+    assert lines[-1] == f.__code__.co_firstlineno + line
+
+
+@pytest.mark.filterwarnings("ignore::stridewise.FallbackWarning")
+@pytest.mark.parametrize("terms", [100, 900])
+def test_a_formula_may_be_too_deep_to_take_apart(terms, tmp_path):
+    (path := tmp_path / "long.py").write_text(f"def f(x, log):\n    log(0)\n    return {' + '.join('x' * terms)}\n")
+    function = runpy.run_path(str(path))["f"]
+    assert_same(sw.jit(function, backend="reference")(data(), Log()), function(data(), Log()))
+    assert sw.jit(function).explain(data(), Log()).in_python
 
 
 def test_strict_raises_before_any_effect():

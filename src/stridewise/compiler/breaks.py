@@ -12,6 +12,7 @@ import math
 import re
 import types
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -45,9 +46,17 @@ class Split:
         self.blockers: dict[Origin | None, TraceError] = {}
         self.pieces: list[Piece] = []
         self.met_error = False  # whether a trace has raised, which may be the fault of this call's arguments
+        self.is_idle = False  # whether the function has no hooks left
         self.budget = BUDGET
         self._bodies: dict[tuple[int, int], _Body | None] = {}
         self._keeps: list[object] = []  # whose ids are in the keys
+
+    def entry(self) -> Any:
+        """What to call in place of the whole function."""
+        plain = self.whole.function
+        made = self.hooked(plain)
+        self.is_idle = made is plain
+        return made
 
     def hooked(self, callee: Any, used: set[_Body] | None = None) -> Any:
         """What to call in place of something, so that its statements are offered to us. The body is added to `used`."""
@@ -59,28 +68,31 @@ class Split:
                 used.add(body)
             return body.function(callee) if body else callee
         if cls is types.MethodType:
-            return cls(self.hooked(callee.__func__, used), callee.__self__)
+            made = self.hooked(callee.__func__, used)
+            return callee if made is callee.__func__ else cls(made, callee.__self__)
         if cls is functools.partial:
-            return cls(self.hooked(callee.func, used), *callee.args, **callee.keywords)
-        method = next((vars(base)["__call__"] for base in cls.__mro__ if "__call__" in vars(base)), None)
-        return types.MethodType(self.hooked(method, used), callee) if type(method) is types.FunctionType else callee
+            made = self.hooked(callee.func, used)
+            return callee if made is callee.func else cls(made, *callee.args, **callee.keywords)
+        method: Any = next((vars(base)["__call__"] for base in cls.__mro__ if "__call__" in vars(base)), None)
+        made = self.hooked(method, used) if type(method) is types.FunctionType else method
+        return callee if made is method else types.MethodType(made, callee)
 
     def _body_of(self, function: types.FunctionType, key: tuple[int, int]) -> _Body | None:
         code = function.__code__
         is_users = authors.is_users(code.co_filename, self.whole.home) and self.budget > 0
-        outliner = outliner_of(code, code.co_filename) if is_users else None
         self._keeps += code, function.__globals__
-        body = _Body(self, outliner, function.__globals__) if outliner else None
+        body = None
+        with suppress(RecursionError):  # the tree of a long formula is deep, or the program's own stack is
+            if is_users and (outliner := outliner_of(code, code.co_filename)):
+                body = _Body(self, outliner, function.__globals__)
         return self._bodies.setdefault(key, body)
 
-    def weigh(self, traced: Traced) -> float:
-        """`gain.break_even`. The verdict holds only for some scales."""
-        factor = gain.break_even(traced)
+    def note_verdict(self, factor: float) -> None:
+        """Takes a `gain.break_even`, which holds only for some scales."""
         if factor <= 1:
             self.least = max(self.least, self.scale * factor / LEEWAY)
         else:
             self.most = min(self.most, self.scale * max(factor, LEEWAY))
-        return factor
 
     def blame(self, error: TraceError) -> None:
         self.blockers.setdefault(error.at, error)
@@ -101,21 +113,30 @@ class _Body:
         self._handlers = [_HANDLERS[type(site)](self, number, site) for number, site in enumerate(self.sites)]
         self._hooks: list[Callable[[Any], Any]] = [handler.enter for handler in self._handlers]
         self._cell = types.CellType(self._hooks)
+        self._latest: tuple[Any, Any] = None, None  # a function, and its copy
         self._closed: set[int] = set()
         self._calls = self._written = 0  # and how many sites were closed when the code was written
 
     def function(self, plain: Any) -> Any:
         self._calls = calls = self._calls + 1
         if not calls & (calls - 1) and len(self._closed) != self._written:  # ever more seldom
-            self._rewrite()
+            with suppress(RecursionError):
+                self._rewrite()
         if (code := self._code) is None:
             return plain
+        last, made = self._latest
+        is_current = last is plain and made.__code__ is code and made.__defaults__ is plain.__defaults__
+        return made if is_current and made.__kwdefaults__ is plain.__kwdefaults__ else self._make(plain, code)
+
+    def _make(self, plain: types.FunctionType, code: types.CodeType) -> types.FunctionType:
         closure: tuple[types.CellType, ...] = (self._cell,)
         if plain.__closure__ or not code.co_freevars:
             cells = {hooks.HOOKS: self._cell, **dict(zip(plain.__code__.co_freevars, plain.__closure__ or ()))}
             closure = tuple(cells[name] for name in code.co_freevars)
         made = types.FunctionType(code, self.scope, plain.__name__, plain.__defaults__, closure)
         made.__kwdefaults__, made.__qualname__ = plain.__kwdefaults__, plain.__qualname__
+        if not plain.__closure__ or plain is self.split.whole.function:  # or else we might keep its arrays alive
+            self._latest = plain, made
         return made
 
     def _rewrite(self) -> None:
@@ -182,7 +203,7 @@ class _Callee:
         body.callees |= self._used
         if not self._used or (self._calls > IDLE_CALLS and not any(each.gains(set()) for each in tuple(self._used))):
             body.close(self._number)
-        return made if self._used else callee
+        return made
 
 
 class _Manager:
@@ -215,6 +236,8 @@ class _Search:
                 piece.credit += 1
                 return done
             piece.credit -= 1
+            if done is not None and piece.credit >= 0:  # most likely Python is about to raise an error
+                return 0
         with lock:
             found = self._search_again(cells) if pieces is self._pieces else None
             changed = pieces is not self._pieces
@@ -224,7 +247,8 @@ class _Search:
         body, split, found = self._body, self._body.split, None
         if self._searches < MOST_SEARCHES and split.budget > 0:
             self._searches += 1
-            found = self._search(cells)
+            with suppress(RecursionError):
+                found = self._search(cells)
         if found:
             self._pieces, body.has_pieces = (*self._pieces, found), True
             split.pieces.append(found)
@@ -249,7 +273,10 @@ class _Search:
         return piece, outcome
 
     def _if_it_gains(self, piece: Piece, traced: Traced, nodes: Sequence[ast.AST]) -> Piece | None:
-        if self._body.split.weigh(traced) <= 1:
+        factor = gain.break_even(traced)
+        has_loop = any(isinstance(each, ast.For | ast.While | ast.comprehension) for each in source.in_scope(nodes))
+        self._body.split.note_verdict(min(factor, LEEWAY) if has_loop else factor)  # more turns are more work too
+        if factor <= 1:
             return piece
         self._body.traceable.update(each for node in nodes for each in ast.walk(node) if isinstance(each, ast.stmt))
         if not self._pieces and not gain.is_mostly_guards(traced):  # or else a part of it might gain
@@ -274,6 +301,7 @@ class _Run(_Search):
         """A refusal tells which statement to stop before. If it does not, bisect."""
         outliner, statements = self._body.outliner, self._site.statements
         if not self._pieces and self._body.is_housekeeping(statements[0], cells):
+            self._body.split.note_verdict(LEEWAY if self._body.split.scale < gain.FEW**2 else math.inf)
             self._body.leave_to_python([each for each in ast.walk(statements[0]) if isinstance(each, ast.stmt)], True)
             return None
         count = outliner.longest(statements, self._body.suppresses)

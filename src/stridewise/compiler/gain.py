@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from itertools import islice
 from types import FunctionType, ModuleType
 from typing import Any
 
@@ -12,6 +13,7 @@ from stridewise.frontends.protocol import Traced
 from stridewise.graph.nodes import Dot, Gather, Map, Node, Reduce, Scan, Update
 from stridewise.graph.regions import Loop, all_nodes
 from stridewise.symbolic import sizes
+from stridewise.symbolic.varying import typical
 
 # In nanoseconds.
 ENTRY = 2200  # to hand variables to compiled code and back
@@ -20,6 +22,7 @@ RESULT = 150  # to make an array for Python
 ARRAY_OP, REDUCTION, SCALAR_OP = 550, 2000, 60  # NumPy's, however few the elements
 ELEMENT = 0.3  # to write an element of a temporary array, and read it again
 FEW = 16  # elements
+MOST_ITEMS = 32  # of a dict, that are looked at
 THREADED = 1 << 17  # elements, from which one operation gains too, by running on all cores
 
 
@@ -36,7 +39,7 @@ def break_even(traced: Traced) -> float:
 
     def elements(node: Node) -> int:
         largest = node.operands[1 if isinstance(node, Update) else 0] if isinstance(node, Reduce | Update) else node
-        return sizes.evaluate(sizes.product(largest.shape), traced.values)
+        return sizes.evaluate(typical(sizes.product(largest.shape)), traced.values)
 
     work = [node for node in nodes if isinstance(node, Map | Reduce | Scan | Dot | Gather | Update)]
     deficit = ENTRY + GUARD * len(program.guards) + RESULT * len(program.outputs) - sum(map(_overhead, work))
@@ -46,10 +49,10 @@ def break_even(traced: Traced) -> float:
     counts = sorted(
         elements(node) for node in work if node.name != "cast" and not isinstance(node, Dot) and _is_array(node)
     )
-    if not counts or not counts[-1]:
+    if not counts:
         return math.inf
     saved = ELEMENT * sum(counts[:-1])
-    return min(deficit / saved if saved else math.inf, THREADED / counts[-1])
+    return min(deficit / saved if saved else math.inf, THREADED / max(counts[-1], 1))
 
 
 def is_mostly_guards(traced: Traced) -> bool:
@@ -89,7 +92,9 @@ def scale_of(args: tuple[Any, ...], kwargs: dict[str, Any]) -> int:
         elif cls is tuple or cls is list:
             elements += len(x) * (x[0].size if x and type(x[0]) is np.ndarray else 1)
         elif cls is dict or cls.__dictoffset__:
-            for each in (x if cls is dict else object.__getattribute__(x, "__dict__")).values():
-                if type(each) is np.ndarray:
-                    elements += each.size
+            try:
+                for each in islice((x if cls is dict else object.__getattribute__(x, "__dict__")).values(), MOST_ITEMS):
+                    elements += each.size if type(each) is np.ndarray else 0
+            except (AttributeError, RuntimeError):  # it hides its dict, or another thread has changed that
+                pass
     return elements * min(count, 1 << 40)

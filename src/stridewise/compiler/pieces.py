@@ -45,6 +45,7 @@ class Piece(Dispatcher):
         return self._report(self._first)
 
     def value(self, cells: Cells) -> tuple[Any, ...] | None:
+        """None if it is not for such a call, and an empty tuple if it has begun the call and undone it."""
         try:
             args = [cells[at].cell_contents for at in self._given]
         except ValueError:
@@ -52,10 +53,10 @@ class Piece(Dispatcher):
             return self(*self._arguments(cells)) if fits else None
         return None if self.outlined.unbound else self(*args)
 
-    def run(self, cells: Cells) -> int:
-        """Gives how many statements it has done, or the jump that they took."""
-        if (returned := self.value(cells)) is None:
-            return 0
+    def run(self, cells: Cells) -> Any:
+        """Gives how many statements it has done, or the jump that they took. It declines as `value` does."""
+        if not (returned := self.value(cells)):
+            return returned
         way, *values = returned
         for at, value in zip(self._results[way], values):
             if value is not UNBOUND:
@@ -70,6 +71,10 @@ class Piece(Dispatcher):
 
     def _fall_back(self, error: TraceError, outcome: str = "") -> None:
         self.trouble = error
+
+    def _run_again(self, cause: BaseException | None, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        super()._run_again(cause, args, kwargs)
+        return ()
 
     def _depart(self, departure: TraceError) -> None:
         pass

@@ -17,10 +17,11 @@ from typing import Any, NamedTuple
 
 from stridewise.backends.protocol import Accelerator, Backend, Scheduled
 from stridewise.compiler.report import summary_of
-from stridewise.errors import TraceError
+from stridewise.errors import COMPILED, TraceError
 from stridewise.frontends.python import authors
 from stridewise.graph.nodes import Origin
 from stridewise.graph.program import Program
+from stridewise.loopir.statements import For, Nest, Run, Statement, blocks_of, walk
 from stridewise.planner.steps import HostCall, Launch, Step
 from stridewise.runtime.assembler import Routine
 from stridewise.symbolic.sizes import Symbol
@@ -38,6 +39,7 @@ class Place(NamedTuple):
 
 
 COMPILING, BETWEEN = Place("compiling"), Place("guards and calls")
+_BRANCHES = Place("compiled, outside loops")
 
 
 class Clock:
@@ -60,7 +62,8 @@ class Clock:
 
         def on_call(frame: FrameType, *_: Any) -> Any:
             code, caller = frame.f_code, self._place
-            if caller is COMPILING or not (code in ours or authors.is_users(code.co_filename, home)):
+            is_users = code.co_name != COMPILED and authors.is_users(code.co_filename, home)
+            if caller is COMPILING or not (code in ours or is_users):
                 return None
             if code in ours:
                 self.switch(ours[code])
@@ -97,11 +100,25 @@ class Timed:
     def assemble(self, scheduled: Scheduled) -> Routine:
         steps: list[Step] = []
         for step in scheduled.plan.steps:
-            if isinstance(step, Launch | HostCall):
-                steps.append(self._switch(Place(*summary_of(step))))
-            steps.append(step)
+            is_nest = isinstance(step, Launch) and isinstance(step.kernel, Nest)
+            steps += self._switch(_BRANCHES if is_nest else Place(*summary_of(step))), step
+            if isinstance(step, Launch) and isinstance(step.kernel, Nest):
+                self._instrument(step.kernel.body, _BRANCHES)
         plan = dataclasses.replace(scheduled.plan, steps=[*steps, self._switch(BETWEEN)])
         return self._backend.assemble(dataclasses.replace(scheduled, plan=plan))
+
+    def _instrument(self, block: list[Statement], outer: Place) -> None:
+        """A loop of scalar work is timed as a whole, since a switch takes longer than many of its turns."""
+        made: list[Statement] = []
+        for each in block:
+            place = Place(*summary_of(each.step)) if isinstance(each, Run) else outer
+            if isinstance(each, For) and each.origin:
+                place = Place("compiled loop", (each.origin,))
+            is_open = not isinstance(each, For) or (not each.threads and Run in map(type, walk(each.body)))
+            for inner in blocks_of(each) if is_open else ():
+                self._instrument(inner, place)
+            made += [each] if place is outer else [Run(self._switch(place), ()), each, Run(self._switch(outer), ())]
+        block[:] = made
 
     def _switch(self, place: Place) -> Step:
         return HostCall(functools.partial(self._clock.switch, place), ())

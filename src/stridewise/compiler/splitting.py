@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import math
 from collections.abc import Iterable
 from typing import Any
 
@@ -89,14 +90,18 @@ class _Splits:
         self._owner, self._cause = owner, cause
         self._function = owner._frontend.function
         self._splits: tuple[Split, ...] = ()
+        self._first: Split | None = None
+        self.run = self._run_split
 
-    def run(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        scale = gain.scale_of(args, kwargs)
-        if (split := self.suited(scale)) is None:
+    def _run_split(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        scale, split = gain.scale_of(args, kwargs), self._first
+        if not (split and split.least <= scale <= split.most) and not (split := self.suited(scale)):
             return self._first_run(scale, args, kwargs)
-        result = call(split.hooked(self._function), args, kwargs)
+        result = call(self._function if split.is_idle else split.entry(), args, kwargs)
         if not self._owner._warned:
             self._warn(split)
+        if split.is_idle and split.most == math.inf and split is self._first:  # at any scale
+            self.run = self._owner._frontend.run_plain
         return result
 
     def suited(self, scale: int) -> Split | None:
@@ -111,11 +116,13 @@ class _Splits:
         split = Split(self._owner._frontend, self._owner._backend, scale)
         self._splits += (split,)
         try:
-            result = call(split.hooked(self._function), args, kwargs)
+            result = call(split.entry(), args, kwargs)
         except Exception:
             if split.met_error:  # it has taken bad arguments for a break
                 self._splits = tuple(each for each in self._splits if each is not split)
             raise
+        finally:
+            self._first = next(iter(self._splits), None)
         self._warn(split)
         return result
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from stridewise import settings
+from stridewise.errors import at_line
 from stridewise.graph.nodes import Check, Host, Node, Result
 from stridewise.graph.program import Program
 from stridewise.graph.verify import verify_graph
@@ -108,7 +109,7 @@ def _host_call(node: Host | Check, results: list[Result], arrays: dict[Node, Arr
             assert error is not None  # or else the nest abandons the call, and this does not run
             raise error(*details)
 
-        return HostCall(fail, operands[1:], node.sizes, operands[0], node)
+        return HostCall(at_line(fail, node.origin), operands[1:], node.sizes, operands[0], node)
     function, numbers = node.op.function, [result.number for result in results]
     fills = node.fills and bool(results)
 
@@ -119,4 +120,5 @@ def _host_call(node: Host | Check, results: list[Result], arrays: dict[Node, Arr
                 out[...] = returned[number]
 
     filled = tuple(arrays[result] for result in results)
-    return HostCall(call, (*filled, *operands), node.sizes, node=node, objects=node.objects, results=len(filled))
+    located = at_line(call, node.origin)
+    return HostCall(located, (*filled, *operands), node.sizes, node=node, objects=node.objects, results=len(filled))

@@ -14,7 +14,8 @@ from stridewise.frontends.python.breaks.survey import Survey
 from stridewise.graph.program import Program
 from stridewise.layout import foreign
 
-_NATIVE = frozenset({np.ndarray, int, float, bool, str, tuple, list, dict, type(None)})  # the commonest arguments
+MOST_TYPES = 256
+_native: set[type] = {np.ndarray, int, float}  # types of arguments that have been passed on as they were
 
 
 class PythonFunction:
@@ -38,6 +39,8 @@ class PythonFunction:
         )
 
     def run_plain(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if not kwargs and _native.issuperset(map(type, args)):  # as `call` starts, and one call the quicker
+            return self.function(*args)
         return call(self.function, args, kwargs)
 
     def part(self, outlined: Callable[..., Any]) -> PythonFunction:
@@ -63,7 +66,7 @@ class _Part(PythonFunction):
 
 def call(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """Other libraries' arrays reach the function as ndarrays, just as they do when it is traced."""
-    if not kwargs and _NATIVE.issuperset(map(type, args)):
+    if not kwargs and _native.issuperset(map(type, args)):
         return function(*args)
     if kwargs:
         kwargs = {name: _adopted(x) for name, x in kwargs.items()}
@@ -71,4 +74,8 @@ def call(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, 
 
 
 def _adopted(x: object) -> object:
-    return x if isinstance(x, np.ndarray) or not foreign.is_foreign(x) else foreign.as_ndarray(x)
+    if not isinstance(x, np.ndarray) and foreign.is_foreign(x):
+        return foreign.as_ndarray(x)
+    if len(_native) < MOST_TYPES:
+        _native.add(type(x))
+    return x

@@ -122,7 +122,8 @@ class _Writer:
                 is_turn = name == "body" and isinstance(node, ast.For | ast.While)
                 setattr(made, name, self.block(value, in_loop or is_turn))
             elif name in ("handlers", "cases", "items"):
-                setattr(made, name, [self._part(each, statement, in_loop) for each in value])
+                may_jump = in_loop and not isinstance(node, ast.TryStar)
+                setattr(made, name, [self._part(each, statement, may_jump) for each in value])
             elif isinstance(value, ast.expr) and name != "annotation":
                 setattr(made, name, self._expression(value, statement, not isinstance(node, ast.Expr)))
         if isinstance(node, ast.withitem):

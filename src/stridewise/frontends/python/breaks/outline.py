@@ -176,13 +176,8 @@ def has_work(nodes: Sequence[ast.AST]) -> bool:
 
 def _is_movable(statement: ast.stmt) -> bool:
     """A generator can't be suspended from another function, and a deleted variable can't be handed back."""
-    nodes = list(source.in_scope([statement]))
-    deletes = any(isinstance(node, ast.Name) and isinstance(node.ctx, ast.Del) for node in nodes)
-    caught = {node.name for node in nodes if isinstance(node, ast.ExceptHandler)}  # which is deleted after its handler
-    rebinds = any(
-        isinstance(node, ast.Name) and node.id in caught and isinstance(node.ctx, ast.Store) for node in nodes
-    )
-    return not (deletes or rebinds or source.suspends([statement]))
+    names = (node for node in source.in_scope([statement]) if isinstance(node, ast.Name))
+    return not (any(isinstance(node.ctx, ast.Del) for node in names) or source.suspends([statement]))
 
 
 def _handed_through(statements: Sequence[ast.stmt], results: Results) -> Names:
@@ -233,7 +228,7 @@ def parsed(text: str, at: Any) -> Any:
     statement = ast.parse(text).body[0]
     for node in ast.walk(statement):
         if hasattr(node, "lineno"):
-            vars(node).update(lineno=at.lineno, end_lineno=at.lineno, col_offset=0, end_col_offset=0)
+            vars(node).update(lineno=at.lineno, end_lineno=at.lineno, col_offset=-1, end_col_offset=-1)
     return statement
 
 

@@ -22,7 +22,7 @@ from stridewise.frontends.python.source import with_parts
 from stridewise.graph.nodes import Origin
 
 UNKNOWN = "__unknown__"
-MOST_TRACES = 150
+MOST_TRACES, MOST_GUARDS = 150, 40_000  # in all
 
 
 class Unknown(Limited):
@@ -53,9 +53,11 @@ class Survey:
     def breaks(self, trace: Callable[[], Traced | Refusal]) -> list[TraceError]:
         """`trace` must trace the `edited` code of each function."""
         found: list[TraceError] = []
+        spent = 0
         for number in range(MOST_TRACES):
-            if isinstance(outcome := trace(), Traced):
+            if spent > MOST_GUARDS or isinstance(outcome := trace(), Traced):
                 break
+            spent += len(outcome.guards)
             error, place = authors.at_users_line(outcome, self._home), self._statement_at(outcome)
             is_unknown = error.reason.endswith(Unknown.reason) or (outcome.by_error and number > 0)
             if not is_unknown and (not place or self._left[place] <= _Left.CALLS):
