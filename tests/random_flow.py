@@ -93,7 +93,14 @@ class Writer:
             return self.pick(*VECTORS, "x", "y", lambda: f"m[{self.index()}]", lambda: f"m[:, {self.index()}]")
         a, b = self.vector(depth - 1), self.vector(depth - 1)
         return self.pick(
-            *(f"({a} + {b})", f"({a} - {b}[::-1])", f"{a}.copy()", f"np.maximum({a}, {b})", f"{a}[k]", f"np.cumsum({a})"),
+            *(
+                f"({a} + {b})",
+                f"({a} - {b}[::-1])",
+                f"{a}.copy()",
+                f"np.maximum({a}, {b})",
+                f"{a}[k]",
+                f"np.cumsum({a})",
+            ),
             lambda: f"({a} * {self.real(0)} / 4)",
             lambda: f"np.where({a} > {self.real(0)}, {b}, 0.5)",
         )

@@ -163,19 +163,19 @@ def test_an_array_that_turns_read_only_is_noticed():
 
 def halve_until_small(x):
     x += 1
-    while x.max() > 1:
+    while len(str(x.max() // 1)) > 1 and x.max() > 1:
         x /= 2
     return x
 
 
 def test_a_fallback_runs_once_and_warns_once_naming_the_line():
     f, line = sw.jit(halve_until_small), halve_until_small.__code__.co_firstlineno + 2
-    with pytest.warns(sw.FallbackWarning, match=rf"test_jit.py:{line}: .*depends on the values") as caught:
+    with pytest.warns(sw.FallbackWarning, match=rf"test_jit.py:{line}: .*the values in an array") as caught:
         for _ in range(3):
             assert f(np.array([2.0])) == 0.75
     assert len(caught) == 1
     x = np.array([2.0])
-    with pytest.raises(sw.Error, match="depends on the values"):
+    with pytest.raises(sw.Error, match="the values in an array"):
         sw.jit(halve_until_small, strict=True)(x)
     assert x == 2
 

@@ -388,7 +388,7 @@ def a_list_grows_and_an_iterator_advances(jit):
     return thrice(jit(lambda x: seen.append(1) or x * len(seen)), data()), thrice(jit(lambda x: x * next(numbers)), 1)
 
 
-@falls_back
+@compiles
 def an_error_may_follow_the_assignment_of_an_array(jit):
     state = types.SimpleNamespace(calls=0)
 
@@ -534,7 +534,7 @@ def a_counter_goes_up_before_a_step_that_raises(jit):
     return [(outcome(f, model, np.array([i])), model.position, model.last) for i in (1, 9, 2, 3, 9)]
 
 
-@falls_back
+@compiles
 def an_item_is_put_back_after_a_step_that_raises(jit):
     def f(state, x, i):
         before, state["busy"] = state["busy"], 1

@@ -19,7 +19,7 @@ TITLES = {
     "Reductions": ["reductions", "statistics"],
     "Searches and short convolutions": ["searching"],
     "Products": ["products", "einsum"],
-    "Other libraries": ["extracted", "scipy"],
+    "Other libraries": ["maths", "scipy"],
     "In NumPy, between kernels": ["hosted"],
 }
 

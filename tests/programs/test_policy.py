@@ -2,6 +2,7 @@
 
 import re
 import tracemalloc
+import types
 
 import numpy as np
 import pytest
@@ -87,8 +88,8 @@ def nested_loops(a):
 
 
 @pytest.mark.parametrize("function", [constant_loop, nested_loops])
-def test_a_loop_that_is_far_too_long_is_given_up_early(function, monkeypatch):
-    spent = []
+def test_a_long_loop_with_no_source_is_given_up_early(function, monkeypatch):
+    spent, function = [], types.FunctionType(function.__code__.replace(co_filename="<lost>"), {})
     monkeypatch.setattr(trace, "user_line", lambda: spent.append(trace.current().spent))
     assert "unrolls to more than" in str(sw.jit(function).explain(np.ones((100, 100))))
     assert max(spent) < trace.BUDGET // 10

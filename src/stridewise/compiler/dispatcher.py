@@ -38,7 +38,7 @@ class Detour:
         self.route = route  # whose `run` takes the tuple and the dict of arguments
 
 
-class _Again(NamedTuple):
+class Again(NamedTuple):
     """Not run inside the `except`, or an error of the plain function would show ours as its context."""
 
     cause: BaseException | None
@@ -79,14 +79,14 @@ class Dispatcher:
                 gave_up = self._churn.warned and not self._churn.is_due(args, kwargs)
                 result = _PLAIN if gave_up else self._first_call(routines, args, kwargs)
         except Abandoned as error:
-            result = _Again(error.__cause__, str(error))
+            result = Again(error.__cause__, str(error))
         if type(result) is Detour:
             return result.route.run(args, kwargs)
-        if type(result) is _Again:
+        if type(result) is Again:
             return self._run_again(result, args, kwargs)
         return self._run_plain(args, kwargs) if result is _PLAIN else result
 
-    def _run_again(self, again: _Again, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def _run_again(self, again: Again, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Compiled code has undone the call. Mostly the plain function now raises the error that it met."""
         cause, given = again
         if cause is not None and is_from_signal(cause):

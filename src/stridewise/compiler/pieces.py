@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 from stridewise.backends.protocol import Backend
-from stridewise.compiler.dispatcher import Dispatcher
+from stridewise.compiler.dispatcher import Again, Dispatcher
 from stridewise.compiler.pipeline import compiling
 from stridewise.compiler.report import Report
 from stridewise.errors import TraceError
@@ -72,8 +72,8 @@ class Piece(Dispatcher):
     def _fall_back(self, error: TraceError, outcome: str = "") -> None:
         self.trouble = error
 
-    def _run_again(self, cause: BaseException | None, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        super()._run_again(cause, args, kwargs)
+    def _run_again(self, again: Again, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        super()._run_again(again, args, kwargs)
         return ()
 
     def _depart(self, departure: TraceError) -> None:

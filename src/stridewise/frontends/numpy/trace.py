@@ -118,6 +118,7 @@ class Trace:
         self.epoch = 0  # goes up with each write that one of them might see
         self.listed: list[tuple[Node, Node]] = []  # buffers, each with the copy of it that a list holds
         self._case: Node | None = None
+        self.is_fallible = False  # whether some step may raise an error
         self.depth = 0  # of calls to our own NumPy functions, which call one another
         # NumPy and user code swallow exceptions, so the first reason to give up is kept here.
         self.failure: Exception | None = None
@@ -178,6 +179,7 @@ class Trace:
     def add_fallible(self, node: Opaque) -> Node:
         """Add a step that may raise an error when it runs."""
         self.surroundings.before_fallible()
+        self.is_fallible = True
         return self.graph.add(node)
 
     @contextmanager

@@ -88,13 +88,13 @@ class Effects:
     def finish(self) -> tuple[list[Assignment], list[Assignment]]:
         """What to assign before the first step, and after the last.
 
-        Steps let other threads run. So a counter goes up first, straight after the guards have read it; unless the
-        call may be abandoned.
+        Steps let other threads run. So a counter goes up first, straight after the guards have read it; unless a
+        step may fail.
         """
         for label in self._thawed():
             cannot_repeat(label)
-        made = list(self._assignments())
-        early = [each for each in made if is_scalar(each.value) and each.old is not NEW and current().graph.is_plain]
+        made, is_sure = list(self._assignments()), current().graph.is_plain and not current().is_fallible
+        early = [each for each in made if is_scalar(each.value) and each.old is not NEW and is_sure]
         done = {each.place: each.value for each in early}
         late = [each for each in made if done.get(each.place, NEW) is not each.value]
         return early, [each._replace(old=done.get(each.place, each.old)) for each in late]

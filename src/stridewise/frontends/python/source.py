@@ -129,8 +129,8 @@ def compiled(tree: Function, like: types.CodeType, free: set[str], remember: boo
     module = ast.fix_missing_locations(ast.Module([outer], []))
     with warnings.catch_warnings(action="ignore"):
         whole = compile(module, like.co_filename, "exec", like.co_flags & _FUTURE, dont_inherit=True)
-    code: types.CodeType = next(each for each in nested(whole) if each.co_name in ("__made__", "<lambda>"))
-    code = _requalified(code, code.co_qualname, like.co_qualname).replace(co_name=like.co_name)
+    made = next(each for each in nested(whole) if each.co_name in ("__made__", "<lambda>"))
+    code: types.CodeType = _requalified(made, made.co_qualname, like.co_qualname).replace(co_name=like.co_name)
     if remember:
         _made[code] = tree
     return code

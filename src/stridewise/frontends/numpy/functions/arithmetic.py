@@ -282,7 +282,7 @@ def truth(x: Any) -> Any:
     if is_mixed(x):
         return distribute(truth, x)
     if type(x) is Scalar:
-        return x if x.__class__ is bool else x != 0
+        return x if x.__class__ is bool else binary("ne", x, 0)
     if type(x) is not Tracer or x.is_constant():
         return bool(x)
     if x.ndim:
