@@ -41,6 +41,8 @@ def leaves(value):
 def assert_same(got, want, rtol=0):
     """Bit for bit, but for a NaN's sign and payload; with `rtol`, within that share of the largest finite value."""
     assert type(got) is type(want)
+    if type(want) in (float, complex):
+        got, want = np.array(got), np.array(want)
     if not isinstance(want, np.ndarray | np.generic):
         assert got == want or (got != got and want != want)
         return

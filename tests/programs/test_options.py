@@ -42,7 +42,7 @@ ARGUMENTS = {
     "x": 1.5,
 }
 
-# The arguments of a call that compiles. A function that is not here takes `a`.
+# The arguments of a call that compiles. A function that is not here takes `a`, or in `math` a number.
 _CALLS = {
     "a, c": "allclose append array_equal copyto divmod inner isclose kron vdot vecdot outer ufunc.outer",
     "a, 1": "expand_dims delete partition argpartition percentile nanpercentile quantile nanquantile repeat roll tile",
@@ -84,7 +84,11 @@ _CALLS = {
     "u, u, u": "interp lfilter",
     "u, (2, 2), (8, 8)": "as_strided",
     "u[:1]": "item",
-    "u[0]": "tolist cos exp log log10 log2 sin sqrt tanh",
+    "u[0]": "tolist",
+    "u[1]": "math.acosh",
+    "u[0], u[1]": "math.atan2 math.copysign math.fmod math.hypot math.pow",
+    "i[0]": "math.isqrt",
+    "i[0], i[2]": "math.gcd",
     "v": "isneginf isposinf nan_to_num nanargmax nanargmin nancumsum nanmax nanmin nanmedian",
     "z": "angle conj conjugate imag real",
     "3": "arange eye identity tri",
@@ -136,7 +140,7 @@ SCOPE = {"np": np, "math": math, "scipy": scipy}
 class Function:
     def __init__(self, name):
         self.name, self.short = name, name.rpartition(".")[2]
-        text = UFUNCS.get(name) or CALLS.get(name) or CALLS.get(self.short, "a")
+        text = UFUNCS.get(name) or CALLS.get(name) or CALLS.get(self.short, "u[0]" if name.startswith("math.") else "a")
         self.given = [ast.unparse(each) for each in ast.parse(f"f({text})", mode="eval").body.args]
         self.callee = name.replace("ufunc.", "np.add.")
         if name.startswith("."):
