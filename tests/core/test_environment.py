@@ -7,6 +7,18 @@ from stridewise.codegen.target import available
 from stridewise.runtime.threads import MOST, quota
 
 CALL = "f = sw.jit(lambda x: x + 1); f(np.ones(9)); f(np.ones(9))"
+HALVING = """func.func @main(%x: tensor<f32>) -> tensor<f32> {
+  %one = stablehlo.constant dense<1.0> : tensor<f32>
+  %half = stablehlo.constant dense<0.5> : tensor<f32>
+  %y = stablehlo.while(%v = %x) : tensor<f32> cond {
+    %go = stablehlo.compare GT, %v, %one : (tensor<f32>, tensor<f32>) -> tensor<i1>
+    stablehlo.return %go : tensor<i1>
+  } do {
+    %next = stablehlo.multiply %v, %half : tensor<f32>
+    stablehlo.return %next : tensor<f32>
+  }
+  return %y : tensor<f32>
+}"""
 
 
 def test_threads_isa_and_verbose(tmp_path):
@@ -17,6 +29,12 @@ def test_threads_isa_and_verbose(tmp_path):
         done = fresh.run(CALL, "print(sw.get_num_threads(), f.explain(np.ones(9)))", **variables)
         assert done.stdout.startswith("3 ") and least in done.stdout
         assert (done.stderr.count(f"{verb} a kernel"), done.stderr.count("ran pointwise")) == (1, 2)
+
+
+def test_verbose_when_the_first_call_has_a_loop():
+    """The loop's code calls the runtime, which has not been linked yet."""
+    done = fresh.run(f"print(sw.stablehlo.load({HALVING!r})(np.float32(12)))", STRIDEWISE_VERBOSE=1)
+    assert done.stdout.strip() == "0.75" and "a kernel" in done.stderr
 
 
 @pytest.mark.parametrize("name, value", [("NUM_THREADS", "0"), ("NUM_THREADS", "many"), ("ISA", "mmx")])

@@ -52,14 +52,19 @@ class Library:
                     _shared[self._target, name] = Library(_define(name, self._target), threads)
         self.from_disk = isinstance(self._code, bytes)
 
+    def object_code(self) -> bytes:
+        """Waits for LLVM. Only until it is linked."""
+        with lock:
+            if isinstance(self._code, emit.Emission):
+                self._code = self._code.result()
+                self._entry.write(self._code)
+            return self._code
+
     def _link(self) -> None:
         emit.require_room()
         while _unused:
             _Linker.unload(*_unused.pop())
-        if isinstance(self._code, emit.Emission):
-            self._code = self._code.result()
-            self._entry.write(self._code)
-        builder = llvm.JITLibraryBuilder().add_object_img(self._code)
+        builder = llvm.JITLibraryBuilder().add_object_img(self.object_code())
         for name in {*self._imports, *_IMPLICIT}:
             builder.import_symbol(name, _resolve(name, self._target))
         for name in self._exports:

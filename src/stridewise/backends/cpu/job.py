@@ -73,7 +73,7 @@ class Code:
         self._library, self._scratch = link.Library(frame.k.module, thread_count().value), frame.scratch_bytes
         settings.counters["disk_hits" if self._library.from_disk else "compiles"] += 1
         if settings.verbose():
-            self._library.find("kernel")  # waits for LLVM, so that the time is this kernel's own
+            self._library.object_code()  # so that the time is this kernel's own
             verb, elapsed = "loaded" if self._library.from_disk else "compiled", time.perf_counter() - start
             settings.log(f"{verb} a kernel for {target.name} in {1e3 * elapsed:.0f} ms: {schedule}")
 
