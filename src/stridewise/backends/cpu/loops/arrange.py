@@ -63,9 +63,12 @@ def _is_short(loop: int, kernel: Kernel, guards: Guards) -> bool:
     """Whether to give up vectors along a loop, at the price of a kernel for each such size.
 
     A vector of 3 takes 20 ns. NumPy copies short rows quicker than that, but is slower still to reduce them.
+    The 4 of a ``tensor<?x4xf32>`` has no such price, and a threshold on the other size would only add a kernel.
     """
-    work = LONG if kernel.folds else SHORT_ROWS_WORK
-    return guards.decide(at_least(SHORT, kernel.extents[loop]) & at_least(kernel.volume(), work))
+    extent, volume = kernel.extents[loop], kernel.volume()
+    if isinstance(extent, int) and not isinstance(volume, int) and not kernel.folds:
+        return extent <= SHORT
+    return guards.decide(at_least(SHORT, extent) & at_least(volume, LONG if kernel.folds else SHORT_ROWS_WORK))
 
 
 def _is_deep(kernel: Kernel, dot: Fold, guards: Guards) -> bool:
