@@ -127,8 +127,7 @@ class Product:
             steps = [abs(guards.value(term.at.stride(loop))) for term in cone if isinstance(term, Load)]
             steps += [256 for term in cone if isinstance(term, Decode) and loop in kernel.free[term.args[0]]]
             # The nibbles of a word are nearer than another row, but whole words fill vectors better.
-            nibbles = [term for term in cone if isinstance(term, Apply) and term.op in NIBBLES]
-            steps += [64 for term in nibbles if loop in kernel.free[term.args[1]]]
+            steps += [64 for term in _nibbles(kernel, among) if loop in kernel.free[term.args[1]]]
             return sum(min(step, 256) for step in steps)
 
         def factor(term: int, loops: list[int]) -> Factor:
@@ -137,6 +136,7 @@ class Product:
             unbroken = len(depth.loops) == 1 or _is_unbroken(kernel, term, depth.loops)
             # A 3 x 3 window of a channels-first image has runs of three along K, too short for vectors.
             is_ragged = not unbroken and known(at_least(SIDE - 1, depth.extents[-1])) and across <= SHORT * along
+            is_ragged = is_ragged and not _nibbles(kernel, [term])  # their runs of eight are one word
             along_depth = not loops or (along <= across and not is_ragged)
             return Factor(term, axis, along_depth, along_depth and unbroken)
 
@@ -195,6 +195,11 @@ class Product:
 
         a, b = (replace(factor, axis=axis(factor.axis)) for factor in (self.a, self.b))
         return Product(kernel, self.arithmetic, axis(self.batch), a, b, axis(self.depth))
+
+
+def _nibbles(kernel: Kernel, numbers: list[int]) -> list[Apply]:
+    cone = (kernel.terms[number] for number in kernel.cone(numbers))
+    return [term for term in cone if isinstance(term, Apply) and term.op in NIBBLES]
 
 
 def _is_unbroken(kernel: Kernel, number: int, loops: tuple[int, ...]) -> bool:
