@@ -210,6 +210,7 @@ def test_types_that_the_gguf_package_lacks(name, width, levels):
     w, x = sw.Tensor(blocks, sw.Layout(values.shape, dtype=name)), normal(1, values.shape[1])
     assert_same(np.asarray(w), values)
     assert_product(linear(x, w), x, values)
+    assert_same(linear(x, sw.Tensor(blocks, w.layout, activations="int8")), rounded(x) @ values.T, rtol=1e-5)
 
 
 def test_a_type_that_nobody_can_read():

@@ -50,7 +50,7 @@ class Fields:
         """All of them, or the only one in each of `lanes`."""
         match field:
             case Half():
-                return cast(self._integer(field.bits, 0).to(U16).view(F16).splat(lanes), F32)
+                return cast(self.bits(field).to(U16).view(F16).splat(lanes), F32)
             case Stepped():
                 steps = self.integers(field.steps, range(len(field)), I32).to(F32)
                 return _stepped(field, self.coefficients(field.base, len(field)), steps)
@@ -123,6 +123,10 @@ class Fields:
             case Stepped():
                 return _stepped(field, self.element(field.base, 0), self.element(field.steps, number))
 
+    def bits(self, field: Half) -> Vec:
+        """As an int64."""
+        return self._integer(field.bits, 0)
+
     def _integer(self, integers: Integers, number: Vec | int) -> Vec:
         """The bits alone, as an int64."""
         k, parts, place = self._k, [], 0
@@ -150,6 +154,23 @@ class Fields:
             return k.table(name, rows.view(I32).ravel().tolist(), I32)
         word = integer(lookup.run)
         return k.table(name, (rows.astype(I32) + excess).astype(I8).view(word).ravel().tolist(), word)
+
+
+class SideBySide(Fields):
+    """Vectors of quants whose lower half is from one block, and whose upper half is from another."""
+
+    def __init__(self, lower: Fields, upper: Fields) -> None:
+        self._k, self._lower, self._upper = lower._k, lower, upper
+
+    def quants(self, quants: Quants, part: Part, excess: int = 0) -> Vec:
+        if isinstance(quants, Integers) or (is_nibble_lookup(quants) and _shuffles_bytes(self._k.target)):
+            return super().quants(quants, part, excess)
+        half = part[: len(part) // 2]
+        return concatenate([block.quants(quants, half, excess) for block in (self._lower, self._upper)])
+
+    def _bytes(self, places: Sequence[int]) -> Vec:
+        half = len(places) // 2
+        return concatenate([self._lower._bytes(places[:half]), self._upper._bytes(places[half:])])
 
 
 def _stepped(field: Stepped, base: Vec, steps: Vec) -> Vec:

@@ -217,5 +217,5 @@ class Int8Nibbles(Nibbles):
                 record = start + first * (PER_WORD * F32.itemsize)
                 xs = [k.load(record, int8.QUANTS + at, I32).splat(lanes).view(I8) for at in range(0, GROUP, 4)]
                 scale, whole = (k.load(record, at, F32).splat(lanes) for at in (int8.SCALE, int8.SUMS))
-                total.value = fma(fma(offset, whole, int8.nibble_dots(ws, xs).to(F32)), scale, total.value)
+                total.value = fma(fma(offset, whole, int8.dots(ws, xs, 15).to(F32)), scale, total.value)
         return [total.value for total in sums]

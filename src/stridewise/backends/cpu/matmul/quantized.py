@@ -34,7 +34,9 @@ def dots_for(product: Product, guards: Guards) -> type[Form]:
         return Dots
     if not all(guards.decide(equal(size % term.type.block, 0)) for size in (column.at.base, depth.size)):
         return Dots
-    return Int8Dots if term.int8 else BlockDots
+    if not term.int8:
+        return BlockDots
+    return Int8Quads if term.type.block == GROUP else Int8Dots
 
 
 class _Blockwise(Form):
@@ -71,14 +73,15 @@ class BlockDots(_Blockwise, Dots):
 
     def rows_of_a(self, scope: Scope, rows: Range, depth: Range, room: Room) -> Packed:
         k, copy = self.k, super().rows_of_a(scope, rows, depth, room)
-        with k.loop(0, rows[1] - rows[0]) as row, k.loop(0, depth[1] - depth[0], GROUP) as word:
+        with k.loop(0, rows[1] - rows[0]) as row, k.loop(0, depth[1] - depth[0], self._term.type.block) as word:
             self.prepare(copy.line(row) + word * F32.itemsize)
         return copy
 
-    def prepare(self, group: Vec) -> None:
-        """Rewrite the group of A's elements at an address, as `add` wants it."""
+    def prepare(self, block: Vec) -> None:
+        """Rewrite a block's worth of A's elements at an address, as `add` wants them."""
         k = self.k
-        k.store(k.load(group, 0, F32, GROUP).shuffle(fastest_order(self.encoding, k.target)), group)
+        with k.loop(block, block + self._term.type.block * F32.itemsize, GROUP * F32.itemsize) as group:
+            k.store(k.load(group, 0, F32, GROUP).shuffle(fastest_order(self.encoding, k.target)), group)
 
     def tile_columns(self, rows: int) -> int:
         """Decoding needs registers too."""
@@ -115,15 +118,35 @@ class Int8Dots(BlockDots):
         super().__init__(terms, product, words, columns, height)
         self.lanes = int8.LANES
 
-    def prepare(self, group: Vec) -> None:
-        int8.round_group(self.k, self.encoding, group)
+    def prepare(self, block: Vec) -> None:
+        int8.Block.round(self.k, self.encoding, block)
 
     def add(self, lefts: list[Vec], decoders: list[Decoder], sums: list[list[Var]]) -> None:
-        for group in range(len(self.encoding.quants) // GROUP):
-            for column, decoder in enumerate(decoders):
-                weights = int8.Weights(self.k, self.encoding, decoder, group)
-                for left, totals in zip(lefts, sums):
-                    totals[column].value = weights.times(left + group * int8.RECORD, totals[column].value)
+        columns = [
+            (int8.Block(self.k, self.encoding, each, lefts), totals) for each, totals in zip(decoders, zip(*sums))
+        ]
+        for block, totals in columns:
+            block.add_minima(totals)
+        for group, (block, totals) in itertools.product(range(len(self.encoding.quants) // GROUP), columns):
+            block.add_group(group, totals)
+
+
+class Int8Quads(Int8Dots):
+    """Small blocks spend most of their time on their scales, unless four columns share that work."""
+
+    def prepare(self, block: Vec) -> None:
+        int8.Quad.round(self.k, self.encoding, block)
+
+    def tile_columns(self, rows: int) -> int:
+        return 4
+
+    def tile(self, scope: Scope, starts: list[Vec], columns: list[Vec]) -> list[Vec]:
+        [sums] = self.zeros(1, len(starts))
+        for offset, decoders in self._blocks(scope, columns):
+            quad = int8.Quad(self.k, self.encoding, [decoder.fields for decoder in decoders])
+            for start, total in zip(starts, sums):
+                total.value = quad.times(start + offset, total.value)
+        return [int8.Quad.sums(total.value) for total in sums]
 
 
 class Int8Panels(_Blockwise, Panels):

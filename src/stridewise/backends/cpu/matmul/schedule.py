@@ -118,7 +118,7 @@ def _form(product: Product, guards: Guards, target: Target) -> type[Form]:
     unpacked = nibbles_for(product, guards) or (dots_for(product, guards) if b.along_depth else Streams)
     if _has_few_rows(product, unpacked, width, guards):
         return unpacked
-    if unpacked is Int8Dots and int8.has_dot(target):  # with less, rounding many rows gains nothing on floats
+    if issubclass(unpacked, Int8Dots) and int8.has_dot(target):  # with less, rounding many rows gains nothing on floats
         return Int8Panels
     return Turned if product.lies_in_rows(b) and guards.decide(_pays_to_turn(product, target)) else Panels
 
