@@ -141,10 +141,12 @@ def main():
     warnings.simplefilter("ignore")
     counts = [int(float(size)) for size in options.sizes.split(",")]
     makers, made = {n: operands(n, options.float) for n in counts}, {}
-    ratios, low = [], []
+    ratios, low, groups = [], [], dict(idioms())
     print("".join(f"{n:>11,}" for n in counts))
     for group, text in idioms():
-        if options.select and not any(word == group or word in text for word in options.select):
+        if options.select and not any(
+            word == group or (word in text and word not in groups) for word in options.select
+        ):
             continue
         function, names = as_function(text, makers[counts[0]].keys())
         compiled, cells = sw.jit(function), []

@@ -12,7 +12,7 @@ def test_bench_prints_and_draws_a_row_for_each_workload(capsys, tmp_path):
     names, picture = ["gelu_256", "layer_norm"], tmp_path / "speed.svg"
     assert main(["bench", *names, "--contenders", "numpy", "--seconds", "0", "--svg", str(picture)]) == 0
     rows = [line.split() for line in capsys.readouterr().out.splitlines()]
-    assert [row[0] for row in rows if len(row) == 6 and row[3].endswith("x") and row[4].endswith("%")] == names
+    assert [row[0] for row in rows if len(row) == 5 and row[3].endswith("x") and row[4].isdecimal()] == names
     assert [element.text for element in ElementTree.parse(picture).iter()].count("layer_norm") == 1
 
 

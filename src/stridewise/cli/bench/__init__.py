@@ -18,7 +18,7 @@ from rich.progress import Progress
 from rich.table import Table
 
 import stridewise
-from stridewise.cli.bench import chart, limits
+from stridewise.cli.bench import chart
 from stridewise.codegen.target import host
 from stridewise.errors import Error
 
@@ -66,8 +66,6 @@ def main(argv: Sequence[str]) -> int:
                 progress.advance(bar)
     console = Console(width=None if sys.stdout.isatty() else 140)
     console.print(_table(f"ms per call on {machine}", results, names))
-    copies, flops = limits.copy_rate() / 1e9, 2 * host().lanes(4) * limits.fma_rate() / 1e9
-    console.print(f"This machine copies {copies:.0f} GB/s in memory, and peaks at {flops:.0f} GFLOP/s in float32.")
     if options.svg:
         _draw(options.svg, f"Speed-up over NumPy on {machine}", results, names)
     failures = {name: cell for name in names if "seconds" not in (cell := results["stridewise"].get(name, {}))}
@@ -106,7 +104,7 @@ def _table(title: str, results: dict[str, dict[str, Cell]], names: Sequence[str]
     rivals = {"vs NumPy": ["numpy"]}
     if len(results) > 2:
         rivals["vs fastest"] = [name for name in results if name != "stridewise"]
-    for heading in (*results, *rivals, "share of limit"):
+    for heading in (*results, *rivals, "parallelism"):
         table.add_column(heading, justify="right")
     ratios: dict[str, list[float]] = {heading: [] for heading in rivals}
     for name in names:
@@ -118,9 +116,8 @@ def _table(title: str, results: dict[str, dict[str, Cell]], names: Sequence[str]
         for heading, others in rivals.items() if {"numpy", "stridewise"} <= times.keys() else ():
             ratios[heading].append(min(times[other] for other in others if other in times) / times["stridewise"])
             row.append(f"[{'green' if ratios[heading][-1] >= 1 else 'red'}]{ratios[heading][-1]:.2f}x")
-        if "numpy" in times and (floors := cells["stridewise"].get("floors")):
-            limit = max(floors, key=floors.get)
-            row.append(f"{floors[limit] / times['stridewise']:.0%} {limit:6}")
+        if "numpy" in times and (cores := cells["stridewise"].get("parallelism")):
+            row.append(f"{cores:.0f}")
         table.add_row(name, *row)
     table.add_section()
     firsts = [[cell["first"] for cell in cells.values() if "first" in cell] for cells in results.values()]

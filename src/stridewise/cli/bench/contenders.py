@@ -15,9 +15,9 @@ from typing import Any
 import numpy as np
 
 import stridewise
-from stridewise.cli.bench import limits
 from stridewise.cli.bench.held_out import HELD_OUT
 from stridewise.cli.bench.kernels import KERNELS
+from stridewise.cli.bench.parallelism import parallelism
 from stridewise.cli.bench.programs import PROGRAMS
 from stridewise.cli.bench.timing import seconds_per_call
 from stridewise.cli.bench.workload import Workload
@@ -118,7 +118,7 @@ def measure(contender: str, workload: Workload, budget: float) -> dict[str, Any]
         time.sleep(0.12)  # lets the BLAS threads of that check stop spinning
     cell: dict[str, Any] = {"seconds": seconds_per_call(run, budget), "first": first}
     if contender == "stridewise":
-        cell["floors"] = limits.floors(workload.function, args, list(_arrays(got)))
+        cell["parallelism"] = parallelism(workload.function, args)
     return cell
 
 

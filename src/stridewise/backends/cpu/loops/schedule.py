@@ -11,7 +11,7 @@ from stridewise.backends.cpu.loops import traffic
 from stridewise.backends.cpu.loops.choices import cost_of
 from stridewise.backends.cpu.loops.nest import Nest, RowRoom
 from stridewise.backends.cpu.loops.tiles import Range, Tiling, is_crosswise
-from stridewise.backends.cpu.tuning import KEPT_COLUMN, KEPT_ROW, NARROW
+from stridewise.backends.cpu.tuning import KEPT_COLUMN, KEPT_ROW, NARROW, TUNING
 from stridewise.backends.parameters import Parameters
 from stridewise.codegen import minimum
 from stridewise.loopir.kernel import Kernel, Load
@@ -137,6 +137,8 @@ def _tiled(kernel: Kernel) -> tuple[Kernel, Tiling]:
         return kernel, Tiling(BLOCK_SIDE, kernel.blocked, BLOCK_SIDE)
     if kernel.scalar:
         return kernel, Tiling()
+    if _folds_in_cache(kernel):
+        return kernel, Tiling(2 * NARROW_TILE)
     if len(kernel.loops) < 2 or kernel.parallel != kernel.loops or any(f.loops or f.at for f in kernel.folds.values()):
         return kernel, Tiling()
     *others, across = kernel.loops
@@ -151,15 +153,27 @@ def _tiled(kernel: Kernel) -> tuple[Kernel, Tiling]:
     return replace(kernel, loops=loops, across=across), Tiling(width, (down,), height)
 
 
+def _folds_in_cache(kernel: Kernel) -> bool:
+    """Whether no fold across a tile reads rows of it. Only those need wide tiles, and narrow ones make more tasks.
+
+    ``x.sum(axis=0)`` streams rows. The distances from many points to a few centres read each point once.
+    """
+    folded = {loop for fold in kernel.folds.values() for loop in fold.loops}
+    loads = (free for term, free in zip(kernel.terms, kernel.free) if isinstance(term, Load))
+    return bool(folded) and kernel.across is not None and not any(kernel.across in x and x & folded for x in loads)
+
+
 def _shares(elements: Size, cost: Size, team: int) -> Size:
     """How many tasks a kernel has, in a plan of several.
 
     What one kernel leaves in a core's cache should meet that core again, since moving it costs more than a cheap pass.
     So cheap kernels are cut by their size alone, in equal shares, and too few for any to be worth stealing.
+    Arrays that outgrow the caches leave nothing there, and are cut as finely as they would be alone.
     """
     worth_moving = cost // (8 * TASK_COST)
     few = sizes.minimum(sizes.maximum(elements // SHARE, worth_moving), team)
-    return sizes.maximum(sizes.maximum(few, 1), worth_moving // team * team)
+    fine = sizes.minimum(elements // TUNING.cached, 1) * (cost // TASK_COST)
+    return sizes.maximum(sizes.maximum(few, 1), sizes.maximum(worth_moving, fine) // team * team)
 
 
 def _cuts(kernel: Kernel, tiling: Tiling, team: int) -> list[Cut]:
