@@ -1,6 +1,7 @@
 """The examples in the README and the docs run, and their links lead somewhere."""
 
 import re
+import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -8,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from stridewise.cli import COMMANDS
+from stridewise.graph import nodes, regions
 
 ROOT = Path(__file__).parents[1]
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
@@ -45,3 +47,17 @@ def test_links_lead_to_files(page):
 def test_every_command_is_documented():
     page = (ROOT / "docs/cli.md").read_text(encoding="utf-8")
     assert [name for name in COMMANDS if f"## {name}\n" not in page] == []
+
+
+def test_the_architecture_page_shows_what_the_code_prints(tmp_path, capsys):
+    page = (ROOT / "docs/architecture.md").read_text(encoding="utf-8")
+    example = page[page.index("## Softmax") : page.index("## A call")]
+    (script := tmp_path / "softmax.py").write_text(re.search(r"```python\n(.*?)```", example, re.DOTALL)[1])
+    runpy.run_path(script)
+    assert capsys.readouterr().out == "".join(re.findall(r"```text\n(.*?)```", example, re.DOTALL))
+
+
+def test_the_architecture_page_has_every_kind_of_node():
+    page = (ROOT / "docs/architecture.md").read_text(encoding="utf-8")
+    kinds = {x for module in (nodes, regions) for x in vars(module).values() if isinstance(x, type)}
+    assert [x for x in kinds if nodes.Node in x.__mro__[1:] and f"`{x.__name__}`" not in page] == []

@@ -54,7 +54,7 @@ class RowRoom:
     nbytes: int = 0
 
 
-class Nest:
+class LoopEmitter:
     """`ranges` has this task's share of the parallel loops."""
 
     def __init__(

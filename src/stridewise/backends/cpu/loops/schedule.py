@@ -9,7 +9,7 @@ from functools import reduce
 from stridewise.backends.cpu.job import Frame, Job
 from stridewise.backends.cpu.loops import traffic
 from stridewise.backends.cpu.loops.choices import cost_of
-from stridewise.backends.cpu.loops.nest import Nest, RowRoom
+from stridewise.backends.cpu.loops.nest import LoopEmitter, RowRoom
 from stridewise.backends.cpu.loops.tiles import Range, Tiling, is_crosswise
 from stridewise.backends.cpu.tuning import KEPT_COLUMN, KEPT_ROW, NARROW, TUNING
 from stridewise.backends.parameters import Parameters
@@ -69,7 +69,7 @@ class LoopSchedule:
         loops = self.kernel.parallel
         ranges = task_ranges(frame, [self.kernel.extents[loop] for loop in loops], self.cuts)
         streaming = None if self.streams is None else frame.size(self.streams) != 0
-        Nest(frame, self.kernel, dict(zip(loops, ranges)), self.tiling, self.row, streaming).emit()
+        LoopEmitter(frame, self.kernel, dict(zip(loops, ranges)), self.tiling, self.row, streaming).emit()
         if streaming is not None:
             with frame.k.when(streaming):
                 frame.k.fence()

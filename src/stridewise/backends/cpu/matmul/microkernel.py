@@ -45,14 +45,14 @@ def define(name: str, arithmetic: Arithmetic, module: Module) -> None:
     lanes, panel = k.target.lanes(dtype.itemsize), arithmetic.panel(k.target)
     starts = [a.line(minimum(rows - 1, row)) for row in range(tiles.rows)]  # past the last row, it is read again
     # If rows follow one another, the next tile's are prefetched: the hardware loses track of short ones.
-    below, pace = a.line(tiles.rows), where(a.pitch <= (words + 2 * SIDE) * dtype.itemsize, k.const(tiles.rows), 0)
+    below, ahead = a.line(tiles.rows), where(a.pitch <= (words + 2 * SIDE) * dtype.itemsize, k.const(tiles.rows), 0)
 
     def tile(height: int, vectors: int, number: Vec) -> None:
         sums = [[k.var(k.const(0, dtype, lanes)) for _ in range(vectors)] for _ in range(height)]
         first = panels.line(number)
         with k.loop(0, words * dtype.itemsize, dtype.itemsize) as offset:
             if arithmetic.group == 1:  # narrow integers have just been packed, and have no load slot to spare
-                k.prefetch(below, offset * pace)
+                k.prefetch(below, offset * ahead)
             right = [k.load(first + offset * panel, vector * width, dtype, lanes) for vector in range(vectors)]
             for start, totals in zip(starts, sums):
                 left = k.load(start, offset, dtype).splat(lanes)

@@ -37,7 +37,7 @@ class ProductSchedule:
     mirrors: bool  # whether the product is symmetric, and only its upper half is multiplied
 
     def emit(self, frame: Frame) -> None:
-        _Nest(frame, self).emit()
+        _ProductEmitter(frame, self).emit()
 
     def __str__(self) -> str:
         return f"matmul of {self.product.arithmetic}, {self.form.description}" + ", half mirrored" * self.mirrors
@@ -49,7 +49,7 @@ def _pieces(k: Builder, whole: Range, length: Vec | int) -> Iterator[Range]:
         yield start, minimum(start + length, whole[1])
 
 
-class _Nest:
+class _ProductEmitter:
     def __init__(self, frame: Frame, schedule: ProductSchedule) -> None:
         self.frame, self.k, self.schedule, self.product = frame, frame.k, schedule, schedule.product
         self.terms = TermEmitter(frame, self.product.kernel)

@@ -122,7 +122,7 @@ class Product:
         if any(loop in own[0] for loop in unshared[-1:]) != swap:  # B has the loop that is fastest in the result
             terms, own = terms[::-1], own[::-1]
 
-        def pace(loop: int, among: list[int]) -> int:
+        def distance(loop: int, among: list[int]) -> int:
             cone = [kernel.terms[number] for number in kernel.cone(among)]
             steps = [abs(guards.value(term.at.stride(loop))) for term in cone if isinstance(term, Load)]
             steps += [256 for term in cone if isinstance(term, Decode) and loop in kernel.free[term.args[0]]]
@@ -132,7 +132,7 @@ class Product:
 
         def factor(term: int, loops: list[int]) -> Factor:
             axis = Axis.of(kernel, loops)
-            along, across = pace(depth.inner, [term]), pace(axis.inner, [term])
+            along, across = distance(depth.inner, [term]), distance(axis.inner, [term])
             unbroken = len(depth.loops) == 1 or _is_unbroken(kernel, term, depth.loops)
             # A 3 x 3 window of a channels-first image has runs of three along K, too short for vectors.
             is_ragged = not unbroken and known(at_least(SIDE - 1, depth.extents[-1])) and across <= SHORT * along

@@ -43,7 +43,7 @@ def _in_order(inputs: Tensors, axes: Sequence[int], state: Tensors, step: Callab
     extents = tuple(shape[axis] for axis in axes)
 
     def turn(i: Tensor, state: flow.State) -> flow.State:
-        index = [i // pace % n for pace, n in zip(dense_strides(extents, range(len(axes)), 1), extents)]
+        index = [i // stride % n for stride, n in zip(dense_strides(extents, range(len(axes)), 1), extents)]
         return step([*state, *(x.transpose([*axes, *kept]).take(*index) if axes else x for x in inputs)])
 
     return list(flow.repeat(b, product(extents), [x.spread([], tuple(shape[a] for a in kept)) for x in state], turn))

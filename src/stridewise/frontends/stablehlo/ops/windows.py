@@ -78,6 +78,6 @@ def sliding(x: Tensor, fill: Tensor, windows: Sequence[Window]) -> Tensor:
         return (n - span) // window.stride + 1 if n != 0 and b.holds(at_least(n, span)) else 0
 
     shape = [*b.extents([count(*each) for each in zip(x.shape, windows)]), *(window.size for window in windows)]
-    paces = [*(window.stride for window in windows), *(window.dilation for window in windows)]
-    steps = [tuple(pace * one for one in unit(axis % rank, rank)) for axis, pace in enumerate(paces)]
+    strides = [*(window.stride for window in windows), *(window.dilation for window in windows)]
+    steps = [tuple(stride * one for one in unit(axis % rank, rank)) for axis, stride in enumerate(strides)]
     return x.view(shape, [0] * rank, steps)
