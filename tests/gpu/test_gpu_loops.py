@@ -1,9 +1,103 @@
 """Loops and branches: the host steers, and independent turns get a thread each."""
 
+import math
+
 import numpy as np
+import pytest
+from judge import assert_same, judge
 from tensors import tensor
 
+import stridewise as sw
 from stridewise import stablehlo
+
+rng = np.random.default_rng(0)
+
+
+def check(function, *args, reaches, **options):
+    compiled = sw.jit(function, strict=True, backend="cuda")
+    assert reaches in compiled.explain(*args).assembly()
+    judge(function, *args, compiled=compiled, **options)
+
+
+def collatz(starts):
+    steps = np.empty(len(starts), np.int32)
+    for i in range(len(starts)):
+        n, count = starts[i], 0
+        while n != 1:
+            n = 3 * n + 1 if n % 2 else n // 2
+            count += 1
+        steps[i] = count
+    return steps
+
+
+def test_turns_that_diverge_get_a_thread_each():
+    check(collatz, np.arange(1, 300), reaches="a thread for each turn")
+
+
+def test_nested_loops_share_the_threads_and_inner_sums_keep_their_order():
+    def distances(points):
+        out = np.empty((len(points), len(points)))
+        for i in range(len(points)):
+            for j in range(len(points)):
+                total = 0.0
+                for k in range(points.shape[1]):
+                    gap = points[i, k] - points[j, k]
+                    total += gap * gap
+                out[i, j] = math.sqrt(total)
+        return out
+
+    check(distances, rng.standard_normal((21, 7))[::-1, ::2], reaches="each turn of 2 loops")
+
+
+def test_a_turn_has_arrays_of_its_own():
+    def spans(x, width):
+        out = np.empty(len(x) - width)
+        for i in range(len(out)):
+            window = np.cumsum(x[i : i + width])
+            out[i] = window.max() - window.min()
+        return out
+
+    check(spans, rng.standard_normal(150), 9, reaches="a thread for each turn")
+
+
+def test_an_error_in_one_turn_leaves_only_earlier_writes():
+    def look_up(out, table, ids):
+        for i in range(len(ids)):
+            out[i] += table[ids[i]]
+
+    table, ids = np.arange(5.0), rng.integers(-5, 5, 100)
+    ids[70] = 5
+    check(look_up, np.ones(100), table, ids, reaches="a thread for each turn", raises=True)
+    with pytest.raises(IndexError, match="index 5 is out of bounds"):
+        sw.jit(look_up, strict=True, backend="cuda")(out := tensor(np.ones(100)), tensor(table), tensor(ids))
+    assert_same(out.numpy(), np.concatenate([1 + table[ids[:70]], np.ones(30)]))
+
+
+def test_the_host_steers_a_solver():
+    def relax(source):
+        u = np.zeros_like(source)
+        while True:
+            new = source.copy()
+            new[1:-1] += 0.2 * (u[2:] + u[:-2])
+            if np.abs(new - u).max() < 0.1:
+                return new
+            u = new
+
+    source = rng.standard_normal(2000)
+    assert_same(sw.jit(relax, strict=True, backend="cuda")(tensor(source)).numpy(), relax(source))
+
+
+def test_a_recurrence_runs_on_the_cpu():
+    def smooth(x):
+        for i in range(1, len(x)):
+            x[i] += x[i - 1] / 2
+
+    x, expected = tensor(np.arange(200.0)), np.arange(200.0)
+    with pytest.warns(sw.FallbackWarning, match="has no threads for this loop: one turn may write"):
+        sw.jit(smooth, backend="cuda")(x)
+    smooth(expected)
+    assert_same(x.numpy(), expected)
+
 
 HALVING = """func.func @main(%x: tensor<500xf32>) -> tensor<500xf32> {
   %one = stablehlo.constant dense<1.0> : tensor<f32>

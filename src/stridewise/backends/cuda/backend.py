@@ -36,7 +36,7 @@ def _unknown(node: Node) -> str | None:
     if type(node) not in _KNOWN:
         return f"the cuda back end has no kernel for a {type(node).__name__.lower()} node"
     if isinstance(node, nodes.Host) and node.objects:
-        return f"the cuda back end can't keep the results of {node.name}"
+        return "the cuda back end can't build a Python object, such as a list that a loop appends to"
     return None
 
 
