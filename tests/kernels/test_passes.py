@@ -109,3 +109,15 @@ def test_a_matrix_is_read_once_by_two_products(shape):
     for function in gradient, in_place, backwards:
         judge(function, *args, rtol=1e-12)
     assert "chain" in schedule_of(gradient, *args)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64, np.int64])
+@pytest.mark.parametrize(("shape", "outputs"), [((2, 19, 23, 5), 75), ((1, 9, 9, 130), 20), ((1, 9, 10, 2000), 17)])
+def test_a_convolution_reads_its_windows_in_place(shape, outputs, dtype):
+    def convolve(x, filters):
+        windows = np.lib.stride_tricks.sliding_window_view(x, (3, 3), (1, 2))[:, ::-1, ::2]
+        return np.tensordot(windows.transpose(0, 1, 2, 4, 5, 3), filters, 3).clip(0)
+
+    args = [rng.integers(-4, 5, each).astype(dtype) for each in (shape, (3, 3, shape[-1], outputs))]
+    judge(convolve, *args)
+    assert any("windows read in place" in str(job.schedule) for job in scheduled(convolve, *args).jobs.values())

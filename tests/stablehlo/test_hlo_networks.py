@@ -40,6 +40,11 @@ def test_constant_filters_are_packed_once(name):
     assert PACKED in agreed(lambda x: convolved(x, FILTERS[name]()).clip(0), x)
 
 
+def test_deep_filters_are_read_in_blocks():
+    filters = whole(3, 3, 250, 300)
+    assert "windows read in place" in agreed(lambda x: convolved(x, filters), whole(1, 5, 7, 250))
+
+
 def test_filters_that_are_passed_may_change():
     x, filters = whole(2, 9, 11, 20), whole(3, 3, 20, 75)
     module = sw.stablehlo.load(jax.export.export(jax.jit(convolved))(x, filters), strict=True)
@@ -59,7 +64,7 @@ def test_channels_first(features, groups):
     agreed(lambda x: convolved(x, filters, "NCHW", 2, feature_group_count=groups), whole(2, features, 19, 22))
 
 
-@pytest.mark.parametrize("edges", [[(0, 0), (1, 2), (3, 0)], [(2, 1), (-3, 1), (0, -2)]])
+@pytest.mark.parametrize("edges", [[(0, 0), (1, 2), (3, 0)], [(1, 1), (2, 2), (0, 0)], [(2, 1), (-3, 1), (0, -2)]])
 def test_a_large_array_is_padded_a_side_at_a_time(edges):
     x = whole(3, 310, 300)
     agreed(lambda x: jax.lax.pad(x, np.float32(7), [(*pair, 0) for pair in edges]), x)

@@ -46,14 +46,23 @@ class Parameters:
     def __call__(self, size: Size) -> Size:
         return size if self._static and isinstance(size, int) else self.always(size)
 
-    def kernel(self, kernel: Kernel) -> Kernel:
-        """The kernel without its sizes and addresses. Small steps stay, since they decide how memory is read."""
+    def kernel(self, kernel: Kernel, shares_bases: bool = False) -> Kernel:
+        """The kernel without its sizes and addresses. Small steps stay, since they decide how memory is read.
+
+        If it `shares_bases`, neighbours such as ``u[:-2]`` and ``u[2:]`` are one parameter, and so take one register.
+        """
         bases: dict[tuple[Size, object], Size] = {}
+        anchors: dict[tuple[Size, object], Size] = {}
         steps: dict[tuple[int, Size], Size] = {}
 
         def abstract(at: Affine, itemsize: int) -> Affine:
             if (at.base, at.strides) not in bases:
-                bases[at.base, at.strides] = self.always(at.base)
+                anchor = anchors.setdefault((at.base - sizes.constant_of(at.base), at.strides), at.base)
+                gap = sizes.constant_of(at.base - anchor)
+                is_near = shares_bases and isinstance(anchor, Poly) and (self._static or abs(gap) <= SHORT * itemsize)
+                bases[at.base, at.strides] = (
+                    bases[anchor, at.strides] + gap if gap and is_near else self.always(at.base)
+                )
             for loop, stride in at.strides:
                 if (loop, stride) not in steps:
                     steps[loop, stride] = self(stride)
@@ -71,7 +80,7 @@ class Parameters:
 
 def value_of(k: Builder, size: Size, read: Callable[[int], Vec]) -> Vec:
     """A polynomial in the parameters, as a value. `read` gives a parameter by its number."""
-    total = k.const(sizes.terms_of(size).get((), 0))
+    total = k.const(sizes.constant_of(size))
     for monomial, factor in sizes.terms_of(size).items():
         if monomial:
             term, *others = (read(number_of(atom)) for atom in monomial)

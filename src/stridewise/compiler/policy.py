@@ -68,7 +68,7 @@ def _is_safe(source: Source) -> bool:
 
 def _loosened(guard: Condition) -> Iterator[Condition]:
     """Of an argument's size that was fixed: that it is still 0 or 1, or else still large."""
-    constant = sizes.terms_of(guard.size).get((), 0)
+    constant = sizes.constant_of(guard.size)
     symbol = sizes.as_symbol(guard.size - constant)
     field = symbol and symbol.definition
     is_of_argument = isinstance(field, Field) and field.name in ("int", "shape") and _is_argument(field.source)

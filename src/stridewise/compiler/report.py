@@ -205,7 +205,7 @@ def _guards(guards: Sequence[object]) -> list[str]:
     lines: dict[object, str] = {}
     for guard in guards:
         if isinstance(guard, Condition) and guard.relation == ">=":
-            lines[guard.size - sizes.terms_of(guard.size).get((), 0)] = str(guard)
+            lines[guard.size - sizes.constant_of(guard.size)] = str(guard)
         elif not isinstance(guard, Fits):
             lines[str(guard)] = str(guard)
     return list(lines.values())
@@ -217,7 +217,7 @@ def _is_plain(guard: Guard) -> bool:
         case Condition():
             definitions = [symbol.definition for symbol in sizes.symbols_in(guard.size)]
             fields = {each.name for each in definitions if isinstance(each, Field)}
-            is_small = abs(sizes.terms_of(guard.size).get((), 0)) <= 2  # sizes 0 and 1 have code of their own
+            is_small = abs(sizes.constant_of(guard.size)) <= 2  # sizes 0 and 1 have code of their own
             return bool(fields - {"shape", "int"}) or (fields != {"int"} and (is_small or guard.relation == ">="))
         case Is(source=Call(needs_no_guards=True)):  # that a name is still missing, or errors are still quiet
             return True

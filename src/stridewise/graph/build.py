@@ -11,7 +11,7 @@ import numpy as np
 
 from stridewise.graph import ops
 from stridewise.graph.nodes import Const, Dot, Gather, Iota, Map, Node, Op, Origin, Reduce, Reshape, Update, View
-from stridewise.layout.dtypes import I64, DType, holds_every
+from stridewise.layout.dtypes import F32, F64, I64, DType, holds_every
 from stridewise.symbolic.indexing import IndexMap
 from stridewise.symbolic.sizes import Shape, Size, dot, product
 
@@ -26,6 +26,11 @@ def fields_of(node: Node) -> tuple[Any, ...]:
     if type(node) not in _getters:
         _getters[type(node)] = operator.attrgetter(*(field.name for field in fields(node) if not field.kw_only))
     return _getters[type(node)](node)
+
+
+def _is_small_integer(x: Const, dtype: DType) -> bool:
+    """Whether the float type holds it exactly, though not every value of its type: the 6 of ``clip(x, 0, 6)``."""
+    return x.dtype.kind == "i" and dtype in (F32, F64) and abs(int(np.frombuffer(x.data, x.dtype)[0])) <= 2**24
 
 
 class Graph:
@@ -59,7 +64,7 @@ class Graph:
             return x
         if isinstance(x, View) and isinstance(x.operands[0], Const):
             return self.view(self.cast(x.operands[0], dtype), x.index)
-        if isinstance(x, Const) and holds_every(dtype, x.dtype):
+        if isinstance(x, Const) and (holds_every(dtype, x.dtype) or _is_small_integer(x, dtype)):
             return self.const(np.frombuffer(x.data, x.dtype)[0], dtype)
         return self.map(ops.CAST, dtype, x)
 

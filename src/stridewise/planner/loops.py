@@ -88,7 +88,7 @@ def split_reduction(
     results, total = kernel.volume(kernel.loops), kernel.extents[loop]
     if callable(chunks):
         length = sizes.ceil_divide(total, sizes.maximum(chunks(results, kernel.volume(nest) * results), 1))
-        length = sizes.round_up(length, 64 if results == 1 else 16) if len(nest) == 1 else length
+        length = sizes.round_up(length, 64) if len(nest) == 1 else length
     else:
         length = chunks
     count = sizes.ceil_divide(total, length)

@@ -7,7 +7,17 @@ from collections.abc import Callable
 from typing import Any, Literal, NamedTuple, NoReturn
 
 from stridewise.symbolic import sizes
-from stridewise.symbolic.sizes import Poly, Size, Supplied, Symbol, as_symbol, from_terms, lower_bound, terms_of
+from stridewise.symbolic.sizes import (
+    Poly,
+    Size,
+    Supplied,
+    Symbol,
+    as_symbol,
+    constant_of,
+    from_terms,
+    lower_bound,
+    terms_of,
+)
 from stridewise.symbolic.varying import Bounds, varies
 
 LONGEST_SUM = 48  # terms
@@ -194,7 +204,7 @@ class TraceGuards(Guards):
         if fact.relation == "==":
             self._eliminate(fact.size)
         elif fact.relation == ">=":
-            constant = terms_of(fact.size).get((), 0)
+            constant = constant_of(fact.size)
             match list(terms_of(fact.size - constant).items()):
                 case [((atom,), factor)] if factor > 0:
                     atom.bound(-(constant // factor))

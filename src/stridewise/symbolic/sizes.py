@@ -167,6 +167,10 @@ def terms_of(size: Size) -> dict[Monomial, int]:
     return size.terms if isinstance(size, Poly) else {(): size} if size else {}
 
 
+def constant_of(size: Size) -> int:
+    return terms_of(size).get((), 0)
+
+
 def from_terms(terms: dict[Monomial, int]) -> Size:
     if 0 in terms.values():
         terms = {monomial: factor for monomial, factor in terms.items() if factor}

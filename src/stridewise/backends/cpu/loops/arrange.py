@@ -238,7 +238,7 @@ def _with_records(kernel: Kernel) -> Kernel:
     fields: dict[tuple[object, ...], set[int]] = defaultdict(set)
 
     def split(at: Affine, itemsize: int) -> tuple[tuple[object, ...], int]:
-        constant = sizes.terms_of(at.base).get((), 0)
+        constant = sizes.constant_of(at.base)
         return (at.base - constant, at.strides, itemsize), constant + at.offset
 
     def is_record_step(step: Size, itemsize: int) -> bool:

@@ -100,7 +100,7 @@ def schedule(kernel: Kernel, guards: Guards, static: bool, team: int = 0) -> Job
 
     parameters = Parameters(static)
     chosen = LoopSchedule(
-        parameters.kernel(kernel),
+        parameters.kernel(kernel, shares_bases=True),
         tuple(Cut(parameters(cut.length), parameters(cut.count)) for cut in cuts),
         RowRoom(repeated, parameters(sizes.round_up(row, 64)), kept) if kept else RowRoom(),
         tiling,

@@ -30,6 +30,7 @@ from stridewise.loopir.kernel import (
     Store,
     Term,
 )
+from stridewise.symbolic.sizes import constant_of
 
 SLACK = 512  # after a row buffer, for the vector that runs past its end
 
@@ -78,7 +79,8 @@ class Scope:
 class TermEmitter:
     def __init__(self, frame: Frame, kernel: Kernel) -> None:
         self.frame, self.k, self.kernel = frame, frame.k, kernel
-        sizes = [*kernel.extents, *(s for at in kernel.affines() for s in (at.base, *dict(at.strides).values()))]
+        rows = [_row_of(at) for at in kernel.affines()]
+        sizes = [*kernel.extents, *(s for at in rows for s in (at.base, *dict(at.strides).values()))]
         self._sizes = {size: frame.size(size) for size in dict.fromkeys(sizes)}
         self._readers = {term: BlockReader(self.k, term.type) for term in kernel.terms if isinstance(term, Decode)}
         self._costly_sides = branches.costly_sides(kernel)
@@ -97,19 +99,19 @@ class TermEmitter:
 
     def address(self, at: Affine, scope: Scope) -> Vec:
         """The affine at the scope's indices, taking zero for every loop that has none."""
-        row = scope.rows.get(replace(at, offset=0))
+        row, offset = scope.rows.get(shared := _row_of(at)), at.offset + constant_of(at.base)
         if row is None:
-            row = self._sizes[at.base]
+            row = self._sizes[shared.base]
             for loop, _ in at.strides:
                 if loop in scope.index:
                     row = row + scope.index[loop] * self.step(at, loop)
-        return row + at.offset if at.offset else row
+        return row + offset if offset else row
 
     def along(self, scope: Scope, lane: int, terms: Iterable[int], also: Iterable[Affine] = ()) -> Scope:
         """A scope for a vector loop, with the addresses that the terms need worked out before it starts."""
         cone = [self.kernel.terms[number] for number in self.kernel.cone(terms, scope.knows)]
         affines = [*also, *(term.at for term in cone if isinstance(term, Load | Index))]
-        rows = {at: self.address(at, scope) for at in dict.fromkeys(replace(at, offset=0) for at in affines)}
+        rows = {at: self.address(at, scope) for at in dict.fromkeys(map(_row_of, affines))}
         return scope.inner(lane=lane, rows=rows)
 
     # Terms
@@ -249,6 +251,12 @@ class TermEmitter:
         if scope.span and scope.lane == buffer.loop:
             return origin, scope.span.start * buffer.stored.itemsize, scope.span.lanes
         return origin, scope.index[buffer.loop] * buffer.stored.itemsize, 1
+
+
+def _row_of(at: Affine) -> Affine:
+    """Without its constant, which can be part of an instruction."""
+    constant = constant_of(at.base)
+    return Affine(at.base - constant, at.strides) if constant or at.offset else at
 
 
 def _folded(base: Vec, extra: Vec | None) -> tuple[Vec, Vec | None]:

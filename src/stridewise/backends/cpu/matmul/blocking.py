@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from stridewise.backends.cpu.loops.schedule import Cut
 from stridewise.backends.cpu.loops.transpose import SIDE
-from stridewise.backends.cpu.matmul.forms import TILE_ROWS, Dots, Form, Panels
+from stridewise.backends.cpu.matmul.forms import TILE_ROWS, Dots, Form, Panels, Windows
 from stridewise.backends.cpu.matmul.product import NO_LOOP, Product
 from stridewise.codegen.target import Target
 from stridewise.symbolic.guards import Condition, at_least
@@ -57,7 +57,12 @@ def in_panels(product: Product, target: Target, cores: int, form: type[Form]) ->
     rows, words, arithmetic = product.a.axis.size, product.depth.size, product.arithmetic
     tiles, size, panel = arithmetic.tiles(target), arithmetic.size, max(arithmetic.panel(target), SIDE)
     tallest: Size
-    if product.lies_in_rows(product.a) and not form.rounds_a:
+    widest: Size
+    depth = Cut.evenly(words, tiles.depth_bytes // size, form.depth_multiple)
+    if issubclass(form, Windows):
+        batches, wanted = _batches(product, cores, 4)
+        tallest, widest = TALLEST, _block_columns(product, target, depth)
+    elif product.lies_in_rows(product.a) and not form.rounds_a:
         batches, wanted = _batches(product, cores, 8)
         tallest, widest = TALLEST, KEPT_BYTES // TALLEST // size
     else:  # every cut repeats some packing, so make few
@@ -72,8 +77,6 @@ def in_panels(product: Product, target: Target, cores: int, form: type[Form]) ->
     team = ceil_divide(minimum(wanted, cores), across.count)
     down = ceil_divide(down, team) * team  # so that no core is left with one piece more than the others
     cuts = [batches, _cut(rows, minimum(down, ceil_divide(rows, 4 * tiles.rows)), tallest, tiles.rows), across]
-
-    depth = Cut.evenly(words, tiles.depth_bytes // size, form.depth_multiple)
     columns = minimum(_block_columns(product, target, depth), across.length)
     return Blocking(cuts, depth, columns, tiles.rows, EPILOGUE_BYTES // size)
 

@@ -13,10 +13,10 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from stridewise.backends.cpu.matmul.forms import Form, Panels
+from stridewise.backends.cpu.matmul.forms import Form, Panels, Windows
 from stridewise.backends.cpu.matmul.packing import Packed
 from stridewise.backends.cpu.matmul.product import NO_LOOP, Product
-from stridewise.codegen import Vec
+from stridewise.codegen import Vec, where
 from stridewise.graph.sources import Field, Immutable
 from stridewise.loopir.kernel import Affine, Kernel, Load
 from stridewise.planner.storage import ALIGNMENT
@@ -41,6 +41,21 @@ class Filters(Panels):
         return Packed(start + column * step, step * width)
 
 
+class FilteredWindows(Filters, Windows):
+    """Each task has one block of columns, and the next task the next, so the filters are read from end to end."""
+
+    description = "windows read in place, panels packed beforehand"
+
+    def following(self) -> Vec:
+        (first, last), (left, right) = self.depth, self.columns
+        line, total = (
+            self.arithmetic.panel(self.k.target) * self.dtype.itemsize,
+            self.frame.size(self.product.depth.size),
+        )
+        beside = self.panels(right).address - self.panels(left).address - first * line
+        return where(last == total, beside, (last - first) * line)
+
+
 def packed(product: Product, width: int, guards: Guards) -> Product | None:
     """For `Filters`, if B is a constant matrix."""
     kernel, b, dtype = product.kernel, product.b, product.arithmetic.total
@@ -62,7 +77,7 @@ def packed(product: Product, width: int, guards: Guards) -> Product | None:
 
 def _constant(load: Load, kernel: Kernel, loops: tuple[int, ...]) -> Any:
     """What the load reads, with an axis for each loop. None if that may differ from call to call."""
-    offset = sizes.terms_of(load.at.base).get((), 0)
+    offset = sizes.constant_of(load.at.base)
     shape: Any = tuple(kernel.extents[loop] for loop in loops)
     strides: Any = tuple(map(load.at.stride, loops))
     match sizes.as_symbol(load.at.base - offset):

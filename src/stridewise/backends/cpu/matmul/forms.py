@@ -9,7 +9,7 @@ from stridewise.backends.cpu.loops import access
 from stridewise.backends.cpu.loops.access import Span
 from stridewise.backends.cpu.loops.terms import Scope, TermEmitter
 from stridewise.backends.cpu.loops.transpose import SIDE, transposed
-from stridewise.backends.cpu.matmul.microkernel import multiply_tiles
+from stridewise.backends.cpu.matmul.microkernel import Indirect, multiply_tiles
 from stridewise.backends.cpu.matmul.packing import Packed, Packer, Room
 from stridewise.backends.cpu.matmul.product import Product, Range
 from stridewise.codegen import Var, Vec, concatenate, minimum, where
@@ -78,6 +78,35 @@ class Panels(Form):
     def multiply(self, c: Packed, a: Packed, rows: Vec, columns: Range, adds: Vec) -> None:
         shape = rows, self.depth[1] - self.depth[0], columns[1] - columns[0]
         multiply_tiles(self.k, self.arithmetic, c, a, self.panels(columns[0]), shape, adds)
+
+
+class Windows(Panels):
+    """For a convolution: A's rows are overlapping windows of an image, which packing would copy many times over.
+
+    They are read where they lie instead, through a table of rows and a table of places within a row.
+    """
+
+    description = "windows read in place, packed panels"
+
+    def rows_of_a(self, scope: Scope, rows: Range, depth: Range, room: Room) -> Packed:
+        """The table of rows."""
+        starts, self._offsets = self.a.in_tables(scope, rows, depth, room)
+        self._starts, self._rows = starts, rows[1] - rows[0]
+        return Packed(starts, self.k.const(8))
+
+    def multiply(self, c: Packed, a: Packed, rows: Vec, columns: Range, adds: Vec) -> None:
+        """Each tile of rows prefetches its share of the next block of B."""
+        k, size, words = self.k, self.dtype.itemsize, self.depth[1] - self.depth[0]
+        ahead = rate = k.const(0)
+        if (following := self.following()) is not None:
+            rate = k.const(self.arithmetic.panel(k.target) * self.height).quotient(self._rows) + 1
+            ahead = following + (a.address - self._starts).quotient(8 * self.height) * words * size * rate
+        shape, left = (rows, words, columns[1] - columns[0]), Indirect(a.address, self._offsets, ahead, rate)
+        multiply_tiles(k, self.arithmetic, c, left, self.panels(columns[0]), shape, adds)
+
+    def following(self) -> Vec | None:
+        """The bytes from this block of B to the next, if that will come from memory."""
+        return None
 
 
 class ReadyPanels(Panels):

@@ -1,10 +1,11 @@
-"""The microkernel: tiles of sums in registers, from rows of A and panels of B. Each arithmetic compiles one."""
+"""The microkernel: tiles of sums in registers, from rows of A and panels of B. Each arithmetic compiles its own."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable
 from functools import partial
 from itertools import accumulate
+from typing import NamedTuple
 
 from stridewise.backends.cpu.loops.transpose import SIDE
 from stridewise.backends.cpu.matmul.arithmetic import Arithmetic
@@ -14,15 +15,33 @@ from stridewise.layout.dtypes import I64
 from stridewise.runtime import link
 
 
+class Indirect(NamedTuple):
+    """Rows of A wherever they lie: word `w` of row `r` is at ``starts[r] + offsets[w]``. Both are tables of int64.
+
+    Meanwhile `rate` bytes of B are prefetched for each byte of a row, from `ahead` bytes past each panel.
+    """
+
+    starts: Vec
+    offsets: Vec
+    ahead: Vec
+    rate: Vec
+
+
 def multiply_tiles(
-    k: Builder, arithmetic: Arithmetic, c: Packed, a: Packed, panels: Packed, shape: tuple[Vec, Vec, Vec], adds: Vec
+    k: Builder,
+    arithmetic: Arithmetic,
+    c: Packed,
+    a: Packed | Indirect,
+    panels: Packed,
+    shape: tuple[Vec, Vec, Vec],
+    adds: Vec,
 ) -> None:
     """``c = a @ panels``, or ``c += a @ panels`` if `adds`. `shape` is (rows, words, columns).
 
     The rows are at most a tile's, and `c` has room for whole tiles. Each line of `panels` is a panel.
     """
-    name = f"tile.{arithmetic.left}.{arithmetic.right}"
-    k.run(link.share(name, partial(define, name, arithmetic)), *c, *a, *panels, *shape, adds.to(I64))
+    name = f"tile.{arithmetic.left}.{arithmetic.right}" + ".indirect" * isinstance(a, Indirect)
+    k.run(link.share(name, partial(define, name, arithmetic, type(a))), *c, *panels, *shape, adds.to(I64), *a)
 
 
 def put_tile(k: Builder, sums: list[list[Var]], lines: Iterable[Vec], adds: Vec) -> None:
@@ -37,25 +56,33 @@ def put_tile(k: Builder, sums: list[list[Var]], lines: Iterable[Vec], adds: Vec)
         k.store(total.value, line, at)
 
 
-def define(name: str, arithmetic: Arithmetic, module: Module) -> None:
-    k = module.function(name, *[I64] * 10)
-    c, a, panels = (Packed(*k.args[n : n + 2]) for n in (0, 2, 4))
-    rows, words, columns, adds = k.args[6:]
+def define(name: str, arithmetic: Arithmetic, kind: type[Packed | Indirect], module: Module) -> None:
+    k = module.function(name, *[I64] * (8 + len(kind._fields)))
+    c, panels, a = Packed(*k.args[:2]), Packed(*k.args[2:4]), kind(*k.args[8:])
+    rows, words, columns, adds = k.args[4:8]
     dtype, tiles, width = arithmetic.total, arithmetic.tiles(k.target), k.target.vector_bytes
-    lanes, panel = k.target.lanes(dtype.itemsize), arithmetic.panel(k.target)
-    starts = [a.line(minimum(rows - 1, row)) for row in range(tiles.rows)]  # past the last row, it is read again
-    # If rows follow one another, the next tile's are prefetched: the hardware loses track of short ones.
-    below, ahead = a.line(tiles.rows), where(a.pitch <= (words + 2 * SIDE) * dtype.itemsize, k.const(tiles.rows), 0)
+    lanes, panel, size = k.target.lanes(dtype.itemsize), arithmetic.panel(k.target), dtype.itemsize
+    numbers = [minimum(rows - 1, row) for row in range(tiles.rows)]  # past the last row, it is read again
+    if isinstance(a, Indirect):
+        starts = [k.load(a.starts, number * 8) for number in numbers]
+    else:
+        starts = [a.line(number) for number in numbers]
+        # If rows follow one another, the next tile's are prefetched: the hardware loses track of short ones.
+        below, rate = a.line(tiles.rows), where(a.pitch <= (words + 2 * SIDE) * size, k.const(tiles.rows), 0)
 
     def tile(height: int, vectors: int, number: Vec) -> None:
         sums = [[k.var(k.const(0, dtype, lanes)) for _ in range(vectors)] for _ in range(height)]
         first = panels.line(number)
-        with k.loop(0, words * dtype.itemsize, dtype.itemsize) as offset:
-            if arithmetic.group == 1:  # narrow integers have just been packed, and have no load slot to spare
-                k.prefetch(below, offset * ahead)
+        with k.loop(0, words * size, size) as offset:
+            place = offset
+            if isinstance(a, Indirect):
+                place = k.load(a.offsets, offset * (8 // size))
+                k.prefetch(first + a.ahead, offset * a.rate, locality=2)
+            elif arithmetic.group == 1:  # narrow integers have just been packed, and have no load slot to spare
+                k.prefetch(below, offset * rate)
             right = [k.load(first + offset * panel, vector * width, dtype, lanes) for vector in range(vectors)]
             for start, totals in zip(starts, sums):
-                left = k.load(start, offset, dtype).splat(lanes)
+                left = k.load(start, place, dtype).splat(lanes)
                 for total, each in zip(totals, right):
                     total.value = arithmetic.accumulate(total.value, left, each)
         lines = accumulate([c.pitch] * (height - 1), initial=c.address + number * (tiles.vectors * width))

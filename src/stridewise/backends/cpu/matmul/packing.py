@@ -138,6 +138,18 @@ class Packer:
         self._pack(scope, outer, depth, block, True, room.lines)
         return block
 
+    def in_tables(self, scope: Scope, outer: Range, depth: Range, room: Room) -> tuple[Vec, Vec]:
+        """For a factor that is a load: the address of each of a block's rows, and the offset of each of its words."""
+        frame, k, load = self._frame, self._k, self._terms.kernel.terms[self._factor.term]
+        assert isinstance(load, Load)
+        starts, offsets = frame.reserve(8 * room.lines), frame.reserve(8 * room.words)
+        with self._factor.axis.each(frame, scope, *outer) as (inner, number):
+            k.store(self._terms.address(load.at, inner), starts, 8 * number)
+        corner = self._terms.address(load.at, scope)
+        with self._depth.each(frame, scope, *depth) as (inner, number):
+            k.store(self._terms.address(load.at, inner) - corner, offsets, 8 * number)
+        return starts, offsets
+
     def in_panels(self, scope: Scope, outer: Range, depth: Range, room: Room) -> Packed:
         """A block in scratch, as the microkernel reads it. Each panel starts at the line of its first column."""
         k, (left, right), width = self._k, outer, self._product.arithmetic.panel(self._k.target)

@@ -163,16 +163,20 @@ class Product:
     def plain_load(self, factor: Factor) -> Load | None:
         """The factor's load, if its words are in memory just as they are wanted."""
         load, total = self.kernel.terms[factor.term], self.arithmetic.total
-        if not isinstance(load, Load) or load.args or load.stored != total:
+        if not self.is_stored(factor) or (len(self.depth.loops) > 1 and not factor.unbroken):
             return None
-        if len(self.depth.loops) > 1 and not factor.unbroken:
-            return None
+        assert isinstance(load, Load)
         fastest = self.depth.inner if factor.along_depth else factor.axis.inner
         return load if load.at.stride(fastest) == total.itemsize else None
 
     def lies_in_rows(self, factor: Factor) -> bool:
         """Whether the factor's memory is already lines of words along K, evenly spaced."""
         return factor.along_depth and len(factor.axis.loops) == 1 and self.plain_load(factor) is not None
+
+    def is_stored(self, factor: Factor) -> bool:
+        """Whether each of the factor's words is in memory just as it is wanted, at whatever strides."""
+        load = self.kernel.terms[factor.term]
+        return isinstance(load, Load) and not load.args and load.stored == self.arithmetic.total
 
     def is_symmetric(self) -> bool:
         """Whether B is the transpose of A, as in ``x.T @ x``."""

@@ -21,6 +21,7 @@ from stridewise.backends.cpu.matmul.forms import (
     ReadyPanels,
     Streams,
     Turned,
+    Windows,
 )
 from stridewise.backends.cpu.matmul.nest import ProductSchedule
 from stridewise.backends.cpu.matmul.nibbles import nibbles_for
@@ -53,12 +54,12 @@ def schedule(kernel: Kernel, guards: Guards, static: bool, target: Target, alone
     if _earns(narrow, product.batch.size * rows * kernel.volume(fold.loops), guards):
         product = Product.of(kernel, target, guards, swap=True)  # a few columns are a few rows of the transpose
     form = _form(product, guards, target)
-    if (
-        convolves
-        and form in (Panels, Turned)
-        and (ready := filters.packed(product, product.arithmetic.panel(target), guards))
-    ):
-        product, form = ready, filters.Filters
+    if convolves and form in (Panels, Turned):
+        in_place = product.is_stored(product.a) and product.arithmetic.group == 1
+        if ready := filters.packed(product, product.arithmetic.panel(target), guards):
+            product, form = ready, filters.FilteredWindows if in_place else filters.Filters
+        elif in_place and form is Panels and _overlaps(product, guards):
+            form = Windows
     blocks = _blocking(product, form, guards, target, 1 if alone else threads.default_count())
     return _job(product, form, blocks, static, target)
 
@@ -66,6 +67,14 @@ def schedule(kernel: Kernel, guards: Guards, static: bool, target: Target, alone
 def _earns(small: Condition, work: Size, guards: Guards) -> bool:
     """A size that happens to be small earns a kernel of its own only when there is much work."""
     return known(small) or guards.decide(small & at_least(work, LONG))
+
+
+def _overlaps(product: Product, guards: Guards) -> bool:
+    """Whether A's rows are windows, which start nearer to one another than their length."""
+    load = product.kernel.terms[product.a.term]
+    assert isinstance(load, Load)
+    step, *spans = (abs(guards.value(load.at.stride(n))) for n in (product.a.axis.inner, *product.depth.loops))
+    return len(spans) > 1 and step <= max(spans) and not product.lies_in_rows(product.a)
 
 
 def _is_tiny(product: Product) -> Condition:

@@ -178,8 +178,9 @@ def _convolution(site: Site, x: Tensor, kernel: Tensor, edges: Sequence[Size]) -
     site.require(count >= 0 and kernel.rank == rank, "the operands must have one rank, of at least 2")
     x = x.transpose(_roles(site, rank, "input", "batch", "feature"))
     kernel = kernel.transpose(roles := _roles(site, rank, "kernel", "input_feature", "output_feature"))
-    if roles[-1] != rank - 1 and known(at_least(FEW_FEATURES, kernel.shape[0])):
+    if kernel.shape[0] == 1 or (roles[-1] != rank - 1 and known(at_least(FEW_FEATURES, kernel.shape[0]))):
         # Vectors must run across the output features, so the filters are copied to have those last.
+        # Depthwise ones are half of all that is loaded, and the copy aligns them, which a mapped file does not.
         kernel = kernel.transpose([*range(1, rank - 1), 0, rank - 1]).stored()
         kernel = kernel.transpose([rank - 2, *range(rank - 2), rank - 1])
     kernel = kernel.reverse([i + 1 for i, flag in enumerate(site.integers("window_reversal", count, 0)) if flag])

@@ -10,7 +10,7 @@ from stridewise.symbolic.guards import at_least, known
 from stridewise.symbolic.indexing import unit
 from stridewise.symbolic.sizes import Shape, Size, ceil_divide, maximum, product
 
-LARGE = 1 << 18  # elements, from which filling them twice costs more than a launch for each side
+LARGE = 1 << 15  # elements, from which filling them twice costs more than a launch for each side
 
 
 @dataclass(frozen=True)
@@ -56,15 +56,22 @@ def padded(x: Tensor, fill: Tensor, paddings: Sequence[Padding]) -> Tensor:
 
 
 def _bordered(fill: Tensor, shape: Shape, start: Sequence[Size], kept: Sequence[Size]) -> Tensor | None:
-    """A buffer that is filled only round a box. That takes a kernel for each side, so the box must be large."""
-    sides: list[tuple[int, Size, Size]] = [(axis, 0, start[axis]) for axis in range(len(shape))]
-    sides += [(axis, start[axis] + kept[axis], shape[axis] - start[axis] - kept[axis]) for axis in range(len(shape))]
-    if not known(at_least(product(kept), LARGE)) or not all(isinstance(width, int) for *_, width in sides):
+    """A buffer that is filled only round a box. That takes a kernel for each padded axis, so the box must be large."""
+    highs = [extent - first - length for extent, first, length in zip(shape, start, kept)]
+    widths = [width for width in (*start, *highs) if isinstance(width, int)]
+    if not known(at_least(product(kept), LARGE)) or len(widths) < 2 * len(shape):
         return None
-    result = fill.holding(fill.b.place(fill.element.dtype, shape))
-    for axis, first, width in sides:
-        corner = [first if each == axis else 0 for each in range(len(shape))]
-        result = result.updated(result.box(corner, (*shape[:axis], width, *shape[axis + 1 :])), fill)
+    result, rank = fill.holding(fill.b.place(fill.element.dtype, shape)), len(shape)
+    for axis, (low, high) in enumerate(zip(widths, widths[rank:])):
+        far = shape[axis] - high
+        # Two sides of one width are one view, with a leading axis that steps from the first to the second.
+        for count, first, width in [(2, 0, low)] if low == high else [(1, 0, low), (1, far, high)]:
+            steps = [tuple(far * one for one in unit(axis, rank)), *(unit(each, rank) for each in range(rank))]
+            corner, extents = (
+                [first * one for one in unit(axis, rank)],
+                (count, *shape[:axis], width, *shape[axis + 1 :]),
+            )
+            result = result.updated(result.view(extents, corner, steps), fill)
     return result
 
 
