@@ -38,8 +38,12 @@ def _expm1_near_zero(r: Vec) -> Vec:
 
 
 def exp(x: Vec) -> Vec:
-    n, r = _reduce(clamp(x, saturation(x)))
-    return scale(fma(fma(polynomial(r, EXP[x.dtype]), r, 1), r, 1), n)
+    """Intel's `scalef` takes eight times as long when it underflows, as for the -inf of a mask. So it is given a 0."""
+    has_scalef = x.k.target.has("avx512f")
+    n, r = _reduce(minimum(saturation(x), x) if has_scalef else clamp(x, saturation(x)))
+    near_one = fma(fma(polynomial(r, EXP[x.dtype]), r, 1), r, 1)
+    vanishes = -(bias(x) + fraction_bits(x) + 1) * log(2)
+    return scale(where(x < vanishes, x.like(0), near_one) if has_scalef else near_one, n)
 
 
 def _exp2_parts(x: Vec) -> tuple[Vec, Vec]:
