@@ -189,6 +189,11 @@ CASES = {
         floats(2, 2, 7, 9),
         floats(5, 7).index_fill(0, torch.tensor(1), -math.inf),
     ),
+    "causal attention in bands": (
+        lambda q, k: aten._scaled_dot_product_flash_attention_for_cpu(q.contiguous(), k, k.flip(2), 0.0, True),
+        floats(1, 2, 261, 5),
+        floats(1, 1, 261, 5),
+    ),
     "convolutions": (
         lambda x, w: [
             F.conv2d(x, w, w[:, 0, 0, 0], (2, 1), (1, 2), (1, 2)),

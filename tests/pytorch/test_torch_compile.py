@@ -52,6 +52,22 @@ def test_a_training_step_gives_the_same_gradients_and_statistics():
     assert_close((ours.gradients, ours.state_dict()), (eager.gradients, eager.state_dict()))
 
 
+@pytest.mark.parametrize(("norm_first", "activation"), [(False, "relu"), (True, "gelu")])
+def test_the_fast_path_of_an_encoder_layer_is_compiled_too(norm_first, activation):
+    layer = torch.nn.TransformerEncoderLayer(8, 2, 12, activation=activation, batch_first=True, norm_first=norm_first)
+    x = torch.randn(5, 3, 8).transpose(0, 1)
+    with torch.no_grad():
+        for weight in layer.eval().parameters():
+            weight.normal_(std=0.5)
+        assert_close(compiled(layer)(x), layer(x))
+
+
+def test_only_even_adaptive_pools_are_compiled():
+    x, pool = torch.randn(2, 3, 6, 8), torch.nn.functional.adaptive_avg_pool2d
+    assert_close(compiled(lambda x: pool(x, (3, 2)))(x), pool(x, (3, 2)))
+    assert_close(compiled(lambda x: pool(x, (4, 3)) + 1, strict=False)(x), pool(x, (4, 3)) + 1)
+
+
 def test_dynamic_shapes_are_traced_once():
     def function(x, w, scale):
         return (x.flatten(0, 1) @ w * scale).softmax(-1).view(x.shape[0], -1)[:, 1:] + x.shape[1]

@@ -6,12 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from stridewise.frontends.aten.call import Call, expanded, fold, rule
+from stridewise.frontends.aten.call import Call, expanded, fold, narrowed, rule
 from stridewise.frontends.aten.ops.reductions import exponentials
+from stridewise.frontends.stablehlo.ops.shapes import joined
 from stridewise.frontends.stablehlo.tensor import Operand, Tensor
 from stridewise.graph import ops
 
 MOST_KEYS = 512  # of attention's backward pass
+BAND, MOST_BANDS = 128, 4  # the fewest queries in a band of causal attention; each band has kernels of its own
 
 
 def multiplied(a: Tensor, b: Tensor, batch: int, contracted: int = 1) -> Tensor:
@@ -45,15 +47,17 @@ def _grouped(x: Tensor, groups: Tensor) -> Tensor:
     return x.reshape([x.shape[0], count, *x.b.extents([each or 0]), *x.shape[2:]])
 
 
-def _scores(call: Call, q: Tensor, k: Tensor, is_causal: bool, mask: Tensor | None, scale: Tensor) -> Tensor:
-    """(batch, group, head, query, key)"""
+def _scores(
+    call: Call, q: Tensor, k: Tensor, is_causal: bool, mask: Tensor | None, scale: Tensor, first: int = 0
+) -> Tensor:
+    """(batch, group, head, query, key). The queries start with number `first`."""
     scores = multiplied(_grouped(q, k), k.transpose([0, 1, 3, 2]), 2) * scale
     if mask is not None:
         call.require(mask.kind == "f", "its mask is not of floats")
         scores += _grouped(expanded(call.wide(mask), (*q.shape[:3], k.shape[2])), k)
     if is_causal:
         query, key = (Tensor.iota(call.b, scores.shape, axis) for axis in (3, 4))
-        scores = (key <= query).pick(scores, -np.inf)
+        scores = (key <= query + first).pick(scores, -np.inf)
     return scores
 
 
@@ -74,8 +78,24 @@ def attention(
 ) -> list[Tensor]:
     """The result, and the logarithm of each row's sum, from which the backward pass finds the weights again."""
     call.require(dropout == 0, "it has dropout")
-    peak, powers, total = exponentials(_scores(call, q, k, causal, mask, _scale(call, q, scale)), [4], safe=True)
-    mixed = multiplied(powers * (1 / total).spread(range(4), powers.shape), v, 2)
+    scale, (queries, keys) = _scale(call, q, scale), (q.shape[2], k.shape[2])
+    if not (causal and mask is None and isinstance(queries, int) and queries == keys and queries >= 2 * BAND):
+        return _attended(_scores(call, q, k, causal, mask, scale), q, v)
+    # A band of queries needs no key after its own last, so four bands do five eighths of the work.
+    # Each is stored at once, which keeps its kernels together for the back end to chain.
+    height, bands = max(BAND, -(-queries // MOST_BANDS)), []
+    for first in range(0, queries, height):
+        count = min(height, queries - first)
+        rows, (seen, values) = narrowed(q, 2, first, count), (narrowed(x, 2, 0, first + count) for x in (k, v))
+        bands.append([x.stored() for x in _attended(_scores(call, rows, seen, True, None, scale, first), rows, values)])
+    return [joined(parts, 2) for parts in zip(*bands)]
+
+
+def _attended(scores: Tensor, q: Tensor, v: Tensor) -> list[Tensor]:
+    """The scores are scaled and masked once, as they are stored, and only the short rows of the result are divided."""
+    peak, powers, total = exponentials(scores.stored(), [4], safe=True)
+    mixed = multiplied(powers, v, 2)
+    mixed *= (1 / total).spread(range(4), mixed.shape)
     return [mixed.reshape([*q.shape[:3], v.shape[3]]), (peak + total.log()).reshape(q.shape[:3])]
 
 
