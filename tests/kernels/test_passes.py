@@ -121,3 +121,30 @@ def test_a_convolution_reads_its_windows_in_place(shape, outputs, dtype):
     args = [rng.integers(-4, 5, each).astype(dtype) for each in (shape, (3, 3, shape[-1], outputs))]
     judge(convolve, *args)
     assert any("windows read in place" in str(job.schedule) for job in scheduled(convolve, *args).jobs.values())
+
+
+COMPLEX = {
+    "rows": lambda a, b: a @ b[:, :9],
+    "columns": lambda a, b: a[:3] @ b,
+    "transposes": lambda a, b: (a.T @ b[:, :3], a[:3] @ b.T),
+    "shallow": lambda a, b: a[:35, :3] @ b[:3] + 1j,
+    "computed": lambda a, b: a.conj().T @ b[::-1, ::2],
+    "vectors": lambda a, b: (a @ b[0], b[0] @ a, a[:, ::-1] @ b[1]),
+    "batches": lambda a, b: a.reshape(2, 36, 72) @ b.reshape(2, 72, 36)[:, :, 1:],
+    "axes": lambda a, b: np.tensordot(a.reshape(8, 9, 8, 9), b.reshape(8, 9, 72)[..., :5], 2),
+    "written": lambda a, b: (a @ b, np.matmul(a, b, out=a), a[:2] @ a),
+}
+
+
+@pytest.mark.parametrize("name", COMPLEX)
+def test_a_complex_product_is_a_real_one(name):
+    a, b = rng.integers(-9, 9, (2, 72, 72, 2)) @ [1, 1j]
+    a, b = (x.astype(np.complex64 if len(name) % 2 else complex) for x in (a, b))
+    judge(COMPLEX[name], a, b, rtol=1e-6)
+    assert "product" in schedule_of(COMPLEX[name], a, b)
+
+
+def test_a_complex_matrix_is_read_in_place():
+    a = rng.random((300, 300)) * 1j
+    for function in COMPLEX["rows"], COMPLEX["columns"], COMPLEX["transposes"]:
+        assert temporary_bytes(function, a, a) < a.nbytes // 4

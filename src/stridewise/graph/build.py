@@ -112,6 +112,14 @@ class Graph:
             return self.const(0, a.dtype, shape)
         return self.add(Dot(a.dtype, shape, (a, b), batch, contracted))
 
+    def summed_products(self, a: Node, b: Node, batch: int, contracted: int) -> Node:
+        """`dot` as a multiplication and a reduction, over the axes (batch, m, k, n)."""
+        rows, shape = a.rank - batch - contracted, a.shape + b.shape[batch + contracted :]
+        left = self.transpose(a, [*range(a.rank), *[None] * (len(shape) - a.rank)])
+        right = self.transpose(b, [*range(batch), *[None] * rows, *range(batch, b.rank)])
+        products = self.map(ops.MULTIPLY, a.dtype, self.broadcast(left, shape), self.broadcast(right, shape))
+        return self.reduce(ops.ADD, [products], range(batch + rows, a.rank))
+
     def gather(self, x: Node, indices: Sequence[Node]) -> Node:
         return self.add(Gather(x.dtype, indices[0].shape + x.shape[len(indices) :], (x, *indices)))
 

@@ -201,6 +201,11 @@ class Reload(Memory):
     """Its first operand again: past the start or end of a region, or an update of memory that may overlap it."""
 
 
+@dataclass(eq=False, slots=True, repr=False)
+class Parts(Memory):
+    """The memory of a complex array as real numbers, with a last axis of 2. Only the planner makes one, to read it."""
+
+
 def viewed(node: Node) -> Node:
     """What is under any views and reshapes."""
     while isinstance(node, View | Reshape):

@@ -9,7 +9,7 @@ from functools import cache, partial
 import numpy as np
 
 from stridewise.graph import ops
-from stridewise.graph.nodes import Dot, Map, Node, Op, Reduce, Scan
+from stridewise.graph.nodes import Map, Node, Op, Reduce, Scan
 from stridewise.layout.dtypes import BOOL, F64, DType
 from stridewise.loopir.kernel import Affine, Apply, Constant, Fold, Kernel, Load, Store, Term, Terms, pruned, with_args
 
@@ -235,7 +235,7 @@ def involved(node: Node) -> bool:
 def refusal(node: Node) -> str | None:
     """Why a node with complex values can't be computed in pairs."""
     fits = node.name in ((*RULES, "cast", "copy") if isinstance(node, Map) else ("add",))
-    return None if fits or not isinstance(node, Map | Reduce | Scan | Dot) else f"complex {node.name} has no kernel"
+    return None if fits or not isinstance(node, Map | Reduce | Scan) else f"complex {node.name} has no kernel"
 
 
 def cost(op: str) -> int:

@@ -14,6 +14,7 @@ from stridewise.graph.verify import verify_graph
 from stridewise.loopir.complex import as_pairs
 from stridewise.loopir.kernel import Kernel
 from stridewise.loopir.verify import verify_kernel
+from stridewise.planner.complex import with_real_products
 from stridewise.planner.device import Device
 from stridewise.planner.fusion import Fusion
 from stridewise.planner.group import Group
@@ -61,6 +62,7 @@ def lower_nodes(
     nodes: Sequence[Node], device: Device, guards: Guards
 ) -> tuple[list[Lowered | HostCall], dict[Node, Array]]:
     _verify(nodes, "the front end")
+    nodes, real = with_real_products(nodes, guards)
     nodes, became = partition(nodes, device)
     _verify(nodes, "partitioning")
     facts, arrays = survey(nodes, device, guards)
@@ -75,7 +77,7 @@ def lower_nodes(
         else:
             assert isinstance(step, Host | Check)
             steps.append(_host_call(step, results.get(step, []), arrays))
-    return steps, {old: arrays[new] for old, new in became.items() if new in arrays}
+    return steps, {old: arrays[became[new]] for old, new in real.items() if became[new] in arrays}
 
 
 def _verify(nodes: Sequence[Node], after: str) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
-from stridewise.graph.nodes import Alloc, Input, Node, Reload, Reshape, Result, Update, View
+from stridewise.graph.nodes import Alloc, Input, Node, Parts, Reload, Reshape, Result, Update, View
 from stridewise.layout.dtypes import DType
 from stridewise.symbolic import sizes
 from stridewise.symbolic.guards import Guards, at_least
@@ -55,6 +55,9 @@ def array_of(node: Node, arrays: dict[Node, Array]) -> Array | None:
             return Array.new(node.dtype, node.shape, node.order)
         case Update() | Reload():
             return arrays[node.operands[0]]
+        case Parts(operands=[x]):
+            strides = (*arrays[x].strides, node.dtype.itemsize)
+            return replace(arrays[x], dtype=node.dtype, shape=node.shape, strides=strides)
         case View(operands=[x]) if x in arrays:
             offset, strides = node.index.strides(arrays[x].strides)
             return replace(arrays[x], shape=node.shape, strides=strides, offset=arrays[x].offset + offset)

@@ -27,34 +27,17 @@ def summed_in(dtype: DType) -> DType:
 
 
 def contract(a: Node, b: Node, batch: int, contracted: int) -> Node:
-    """`Graph.dot` for every dtype: bools and half types are summed in float32, and complex numbers by parts."""
+    """`Graph.dot` for every dtype: bools and half types are summed in float32."""
     graph, dtype = current().graph, a.dtype
     if (wide := summed_in(dtype)) != dtype:
         return graph.cast(contract(graph.cast(a, wide), graph.cast(b, wide), batch, contracted), dtype)
-    if dtype.kind == "c" and batch + contracted in (a.rank, b.rank):  # four real products would each read the matrix
-        return _summed_products(a, b, batch, contracted)
-    if dtype.kind == "c":
-        part = np.finfo(dtype).dtype
-        left, right = ([graph.map(op, part, x) for op in (ops.REAL, ops.IMAG)] for x in (a, b))
-        rr, ri, ir, ii = (contract(x, y, batch, contracted) for x in left for y in right)
-        return graph.map(ops.COMPLEX, dtype, graph.map(ops.SUBTRACT, part, rr, ii), graph.map(ops.ADD, part, ri, ir))
     if a.rank == b.rank == batch + contracted:  # with no matrix it is a plain sum, which threads can share
-        return _summed_products(a, b, batch, contracted)
+        return graph.summed_products(a, b, batch, contracted)
     if b.rank > batch + contracted and (padded := _with_padding(b)):
         whole = graph.dot(a, padded, batch, contracted)
         whole = graph.add(Alloc(dtype, whole.shape, (whole,), tuple(range(whole.rank)), dtype))
         return graph.view(whole, IndexMap.picking(whole.shape, range(whole.rank), (*whole.shape[:-1], b.shape[-1])))
     return graph.dot(a, b, batch, contracted)
-
-
-def _summed_products(a: Node, b: Node, batch: int, contracted: int) -> Node:
-    """A product as a multiplication and a reduction, over the axes (batch, m, k, n)."""
-    graph, rows = current().graph, a.rank - batch - contracted
-    shape = a.shape + b.shape[batch + contracted :]
-    left = graph.transpose(a, [*range(a.rank), *[None] * (len(shape) - a.rank)])
-    right = graph.transpose(b, [*range(batch), *[None] * rows, *range(batch, b.rank)])
-    products = graph.map(ops.MULTIPLY, a.dtype, graph.broadcast(left, shape), graph.broadcast(right, shape))
-    return graph.reduce(ops.ADD, [products], range(batch + rows, a.rank))
 
 
 def _with_padding(b: Node) -> Node | None:
