@@ -95,8 +95,10 @@ def test_bools_stay_in_vectors_down_columns():
 
 
 def test_a_long_formula_is_one_kernel_and_a_long_iteration_is_cut():
+    scales = tuple(1 + i / 50 for i in range(60))
+
     def formula(x):
-        parts = [x * (1 + i / 50) + 1 for i in range(60)]
+        parts = [x * scale + 1 for scale in scales]
         for a, b in zip(parts, reversed(parts)):
             x = x * 0.5 + a * b
         return x - sum(parts)
@@ -123,3 +125,70 @@ def test_the_offsets_of_many_parts_are_short_sums():
         np.testing.assert_array_equal(compiled(parts), np.concatenate(parts))
     jobs = compiled.explain(parts)._outcome.jobs.values()
     assert max(len(sizes.terms_of(arg)) for job in jobs for arg in job.args) < 60
+
+
+SHIFTS = {
+    "left": (np.s_[:-1], np.s_[1:]),
+    "right": (np.s_[3:], np.s_[:-3]),
+    "rows down": (np.s_[1:, :], np.s_[:-1, :]),
+    "columns right": (np.s_[:, 1:], np.s_[:, :-1]),
+    "diagonally": (np.s_[:-1, 2:], np.s_[1:, :-2]),
+}
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.float64])
+@pytest.mark.parametrize("name", SHIFTS)
+def test_a_shift_is_one_move(name, dtype):
+    target, source = SHIFTS[name]
+
+    def shift(x):
+        x[target] = x[source]
+
+    compiled = sw.jit(shift, strict=True)
+    for shape in (7, 9), (150, 701):
+        x = rng.integers(0, 256, shape).astype(dtype)
+        judge(shift, x := x if isinstance(target, tuple) else x.ravel(), compiled=compiled)
+    assert temporary_bytes(shift, x) == 0
+
+
+def test_a_shift_of_a_reversed_or_transposed_view():
+    def shift(x):
+        x[1:] = x[:-1]
+        x[:, :-1] = x[:, 1:]
+
+    a = rng.random((70, 90))
+    for x in a[::-1], a.T, a[:, ::-2]:
+        judge(shift, x)
+
+
+def test_a_few_flat_elements_are_not_found_by_a_copy():
+    def f(a):
+        return a.T.flat[3:90:7], a.T.flat[-2:-9:-1], a.T.flat[5:5]
+
+    judge(f, a := rng.random((30, 7, 40)))
+    assert temporary_bytes(f, a) < a.nbytes // 10
+
+
+def test_short_loops_are_unrolled_until_a_long_one_is_innermost():
+    image = rng.integers(0, 256, (90, 101, 3), np.uint8)
+    for function in (lambda x: x.repeat(2, axis=1)), (lambda x: np.correlate(x.ravel() * 1.0, x[0, :7, 0] * 1.0)):
+        judge(function, image)
+        assert "pointwise unrolled" in schedule_of(function, image)
+
+
+@pytest.mark.parametrize(("dtype", "depth"), [(np.float32, 7), (np.float32, 32), (np.float64, 13), (np.int16, 21)])
+def test_a_tall_matrix_times_a_vector(dtype, depth):
+    def f(a, x):
+        return a @ x + 1, a[:-1].reshape(3, -1, depth)[:, 1:] @ x
+
+    a = rng.integers(-9, 9, (6001, depth)).astype(dtype)
+    judge(f, a, a[0])
+    assert any("short dot products" in str(job.schedule) for job in scheduled(f, a, a[0]).jobs.values())
+
+
+def test_clipped_and_wrapped_indices_need_no_check():
+    def f(table, ids):
+        return np.take(table, ids, mode="clip") + np.take(table, ids, mode="wrap")
+
+    judge(f, *(args := (rng.random(9), rng.integers(-30, 30, 50))))
+    assert len(scheduled(f, *args).plan.steps) == 1

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from stridewise.graph import ops
-from stridewise.graph.nodes import Alloc, Dot, Map, Memory, Node, Reduce, viewed
+from stridewise.graph.nodes import Alloc, Dot, Map, Memory, Node, Reduce
 from stridewise.layout.dtypes import BOOL
 from stridewise.planner.device import Tuning
 from stridewise.planner.group import Demands, Group, Use
@@ -117,9 +117,8 @@ class Profit:
     def _stops_early(self, node: Reduce) -> bool:
         """``mask.any()`` is often settled by its first bytes, and threads would each start on a chunk for nothing."""
         x = node.operands[0]
-        return (
-            x.dtype == BOOL and isinstance(viewed(x), Memory) and node.op in (ops.OR, ops.AND, ops.ARGMAX, ops.ARGMIN)
-        )
+        is_bytes = x.dtype == BOOL and self._facts[x].widest == 1 and self._facts[x].cost <= self._tuning.cheap
+        return is_bytes and node.op in (ops.OR, ops.AND, ops.ARGMAX, ops.ARGMIN)
 
     def keeps_kernel_parallel(self, node: Reduce, group: Group, index: Shape, use: Use) -> bool:
         """Threads share only the loops outside every fold. With its sum inlined, ``x / w.sum()`` would be one task."""

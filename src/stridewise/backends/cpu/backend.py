@@ -13,7 +13,8 @@ from stridewise.backends.cpu.chaining import Chain, chained
 from stridewise.backends.cpu.job import Job
 from stridewise.backends.cpu.loops import schedule
 from stridewise.backends.cpu.loops.arrange import arrange
-from stridewise.backends.cpu.rereading import with_matrices_read_once
+from stridewise.backends.cpu.rereading import with_matrix_read_once
+from stridewise.backends.cpu.shifting import as_one_move
 from stridewise.backends.cpu.tuning import TUNING
 from stridewise.backends.protocol import Scheduled
 from stridewise.backends.routine import assemble_in_host_memory
@@ -85,7 +86,13 @@ class Cpu:
         return arrange(kernel, split, guards)
 
     def combine(self, steps: Sequence[Step], kept: Collection[Buffer], guards: Guards) -> list[Step]:
-        return chained(with_matrices_read_once(steps, guards), kept, guards)
+        result: list[Step] = []
+        for step in steps:
+            before, joined = result[-1] if result else None, None
+            if isinstance(before, Launch) and isinstance(step, Launch):
+                joined = as_one_move(before, step) or with_matrix_read_once(before, step, guards)
+            result[len(result) - bool(joined) :] = joined or [step]
+        return chained(result, kept, guards)
 
 
 def _jobs_for(launches: Sequence[Launch], guards: Guards, static: bool) -> list[Job]:

@@ -5,7 +5,6 @@ The second sums over the rows, so each block leaves partial sums, and a third ke
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import replace
 
 from stridewise.backends.cpu.chaining import FEWEST_BLOCKS, LARGEST_BLOCK, Chain, touches
@@ -13,7 +12,7 @@ from stridewise.backends.cpu.loops.arrange import arrange
 from stridewise.backends.cpu.tuning import TUNING
 from stridewise.loopir.kernel import Decode, Fold, Kernel, Load
 from stridewise.planner.loops import split_reduction
-from stridewise.planner.steps import Launch, Step
+from stridewise.planner.steps import Launch
 from stridewise.symbolic import sizes
 from stridewise.symbolic.guards import Guards, at_least
 from stridewise.symbolic.sizes import Symbol
@@ -21,17 +20,6 @@ from stridewise.symbolic.sizes import Symbol
 BLOCK_BYTES = 1 << 18  # of the matrix, for the second-level cache
 FEWEST_ROWS = 16  # in a block, so that the partial sums are a small part of the traffic
 FEW = 8  # uses of each element of the matrix. With more, arithmetic takes longer than reading
-
-
-def with_matrices_read_once(steps: Sequence[Step], guards: Guards) -> list[Step]:
-    result: list[Step] = []
-    for step in steps:
-        before = result[-1] if result else None
-        if isinstance(before, Launch) and isinstance(step, Launch) and (joined := _joined(before, step, guards)):
-            result[-1:] = joined
-        else:
-            result.append(step)
-    return result
 
 
 def _product_of(kernel: Kernel) -> Fold | None:
@@ -42,7 +30,8 @@ def _factors(kernel: Kernel, product: Fold) -> list[Load]:
     return [term for term in map(kernel.terms.__getitem__, kernel.cone(product.args)) if isinstance(term, Load)]
 
 
-def _joined(one: Launch, other: Launch, guards: Guards) -> list[Launch] | None:
+def with_matrix_read_once(one: Launch, other: Launch, guards: Guards) -> list[Launch] | None:
+    """What should replace two launches in a row, if they are such products."""
     first, second = one.kernel, other.kernel
     if not (isinstance(first, Kernel) and isinstance(second, Kernel)) or first.chunks:
         return None

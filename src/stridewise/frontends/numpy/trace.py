@@ -110,7 +110,7 @@ class Trace:
         self.actions: list[Source] = []  # tuples of a function and its arguments, to call before the first step
         self.cleanups = ExitStack()  # closed when the trace ends
         self.memo: dict[Any, Any] = {}
-        self.ranges: dict[Node, tuple[int, int]] = {}  # the least and greatest in each literal array of integers
+        self.ranges: dict[Node, tuple[Size, Size]] = {}  # the least and greatest in arrays of integers, where known
         self._loops: dict[object, tuple[int, int]] = {}  # for each, what was spent before this turn; the turns left
         self._error_modes: dict[str, Any] = {}  # that the function has set with `np.errstate`
         self.notes: Source = Call(dict, ())  # see `Regions`

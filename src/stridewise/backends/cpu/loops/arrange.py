@@ -6,6 +6,7 @@ import itertools
 from collections import defaultdict
 from dataclasses import replace
 
+from stridewise.backends.cpu.loops.choices import cost_of
 from stridewise.backends.cpu.tuning import LONG, NARROW
 from stridewise.layout.dtypes import BOOL, I8, I16, I32, U8, U16, holds_every
 from stridewise.loopir.kernel import SHORT, Affine, Apply, Fold, Kernel, Load, Terms, pruned, with_args
@@ -16,6 +17,7 @@ from stridewise.symbolic.guards import Guards, at_least
 from stridewise.symbolic.sizes import Size
 
 UNROLL_LIMIT = 400  # terms
+TAPS = 9  # iterations of a fold across results that are still unrolled
 SHORT_ROWS_WORK = 512  # elements
 TRANSPOSED, SINGLY = 3, 8  # the effort of filling a vector in these ways, if a plain load's is 1
 MISSING = 32  # and of a lane at a time, if each lane misses the cache
@@ -33,9 +35,7 @@ def arrange(kernel: Kernel, split: tuple[int, ...], guards: Guards) -> tuple[lis
     for dot in (fold for fold in kernel.folds.values() if fold.op == "dot"):
         (product, *sums), buffers = split_reduction(kernel, dot.loops if _is_deep(kernel, dot, guards) else (), _chunks)
         return [product, *(_with_lanes(each, guards) for each in sums)], buffers  # a back end loops over a product
-    for loop in _short_loops(kernel):
-        if len(kernel.terms) * SHORT <= UNROLL_LIMIT and _is_short(loop, kernel, guards):
-            kernel = unroll(kernel, loop, guards.fix(kernel.extents[loop]))
+    kernel = _unrolled(kernel, guards)
     if not kernel.folds and len(kernel.loops) > 1 and all(_is_short(loop, kernel, guards) for loop in kernel.loops):
         return [replace(kernel, scalar=True)], []  # as for a transpose of shape (2,) * 16
     if _folds_a_transpose(kernel, split, guards):  # each row is a chunk, so that vectors can run across the rows
@@ -45,6 +45,33 @@ def arrange(kernel: Kernel, split: tuple[int, ...], guards: Guards) -> tuple[lis
         kernels, buffers = split_reduction(kernel, split, _chunks)
     kernels = [_with_partial_sums(kernel) for kernel in kernels]
     return [_with_records(_with_small_steps(_with_lanes(kernel, guards), guards)) for kernel in kernels], buffers
+
+
+def _unrolled(kernel: Kernel, guards: Guards) -> Kernel:
+    """Each loop that goes leaves another innermost, which may be short too: ``image.repeat(2, axis=1)`` has 3 by 2."""
+    whole = kernel
+    for loop in _short_loops(kernel):
+        is_short = _is_short(loop, whole, guards) or _is_a_few_taps(loop, kernel, guards)
+        if len(kernel.terms) * SHORT <= UNROLL_LIMIT and is_short:
+            kernel = unroll(kernel, loop, guards.fix(kernel.extents[loop]))
+    while kernel is not whole and len(kernel.parallel) == len(kernel.loops) > 1 and len(kernel.stores) <= SHORT:
+        if len(kernel.terms) * SHORT > UNROLL_LIMIT or not _is_short(loop := kernel.loops[-1], whole, guards):
+            break
+        kernel = unroll(kernel, loop, guards.fix(kernel.extents[loop]))
+    return kernel
+
+
+def _is_a_few_taps(loop: int, kernel: Kernel, guards: Guards) -> bool:
+    """Whether a fold is a short sum of neighbouring vectors, as in a filter of 5 taps.
+
+    As a loop it would keep its results in a row buffer, which costs more than so few terms do.
+    """
+    if [fold.loops for fold in kernel.folds.values()] != [(loop,)] or not kernel.loops or loop in kernel.loops:
+        return False
+    loads = (term for term in kernel.terms if isinstance(term, Load))
+    is_plain = all(not load.args and _effort(load, kernel.loops[-1], guards) <= 1 for load in loads)
+    is_light = cost_of(kernel, range(len(kernel.terms))) * TAPS <= UNROLL_LIMIT // 2
+    return is_plain and is_light and _is_small(kernel.extents[loop], TAPS, kernel, guards)
 
 
 def _chunks(results: Size, work: Size) -> Size:

@@ -177,6 +177,10 @@ class Dots(Form):
     def tile_columns(self, rows: int) -> int:
         return min(4, self.arithmetic.tiles(self.k.target).unpacked_sums // rows)
 
+    def prefetches(self, streams: int, span: Span) -> bool:
+        """Four streams keep memory busy by themselves, unless conversions slow them down."""
+        return span.active is None and not (streams >= 4 and self.product.plain_load(self.product.b))
+
     def tile(self, scope: Scope, starts: list[Vec], columns: list[Vec]) -> list[Vec]:
         """For each row, a vector with the sum for each column."""
         k, product, loop = self.k, self.product, self.product.b.axis.inner
@@ -184,11 +188,9 @@ class Dots(Form):
         with product.depth.runs(self.frame, scope, *self.depth) as run:
             scopes = [run.scope.at(loop, column) for column in columns]
             readers = [self.b.along_depth(each) for each in scopes]
-            # Four streams keep memory busy by themselves, unless conversions slow them down.
-            prefetched = [] if len(scopes) >= 4 and product.plain_load(product.b) else scopes
             for span, offset in self.b.depth_spans(run):
                 right = [read(span) for read in readers]
-                for each in prefetched if span.active is None else ():
+                for each in scopes if self.prefetches(len(scopes), span) else ():
                     self.b.prefetch(each, loop, self._ahead, product.depth.inner, span.start)
                 for start, totals in zip(starts, sums):
                     left = k.load(start, offset, self.dtype, self.lanes)
@@ -197,6 +199,33 @@ class Dots(Form):
                     for total, words in zip(totals, right):
                         total.value = self.arithmetic.accumulate(total.value, left, words)
         return [lane_sums([total.value for total in totals]) for totals in sums]
+
+
+class ShortDots(Dots):
+    """For a short K, where adding up lanes is most of the work: a whole vector of adjacent sums shares its shuffles."""
+
+    description = "short dot products along K"
+
+    def prefetches(self, streams: int, span: Span) -> bool:
+        return False
+
+    def multiply(self, c: Packed, a: Packed, rows: Vec, columns: Range, adds: Vec) -> None:
+        k = self.k
+        with (
+            self.product.b.axis.runs(self.frame, self.scope, *columns) as run,
+            k.loop(run.first, run.last, self.lanes) as first,
+            k.loop(0, rows) as row,
+        ):
+            # Past the last column, that one is read again, and the next run overwrites those sums. K is one block.
+            places = [minimum(first + n, run.last - 1) for n in range(self.lanes)]
+            [total] = self.tile(run.scope, [a.line(row)], places)
+            if load := self.product.plain_load(self.product.b):  # the hardware does not follow reads so out of order
+                ahead = self.b.in_place(run.scope, first + 2 * self.lanes, self.depth[0])
+                nbytes = (self.depth[1] - self.depth[0]) * load.stored.itemsize
+                with k.loop(0, minimum(ahead.pitch, 2 * nbytes) * self.lanes, 128) as offset:
+                    k.prefetch(ahead.address, offset)
+                    k.prefetch(ahead.address, offset + 64)
+            k.store(total, c.line(row), (run.shift + first) * self.dtype.itemsize)
 
 
 class Streams(Form):

@@ -19,6 +19,7 @@ from stridewise.backends.cpu.matmul.forms import (
     Panels,
     PanelStreams,
     ReadyPanels,
+    ShortDots,
     Streams,
     Turned,
     Windows,
@@ -38,6 +39,7 @@ from stridewise.symbolic.sizes import Size, maximum, minimum, round_up
 
 FEW_ROWS = 16  # the most rows for which B is not worth packing
 FEW_COLUMNS = 7  # the most that would leave vectors so empty that the factors should trade places
+SHORT_VECTORS = 4  # along K, up to which adding up the lanes of a sum costs as much as its products
 DEPTH_PER_ROW = 32  # words of K for each row after the first, from which dot products pay
 
 
@@ -85,8 +87,17 @@ def _is_tiny(product: Product) -> Condition:
         return at_least(SIDE if weighted_sum else SHORT, maximum(rows, columns))
     if _is_interleaved(product):
         return at_least(NARROW, minimum(rows, columns))
+    if product.a.axis.inner == NO_LOOP and _slides(product):
+        return at_least(NARROW, kernel.volume(product.depth.loops))
     width = minimum(rows, columns) if product.b.along_depth else columns
     return at_least(SHORT, maximum(kernel.volume(product.depth.loops), width))
+
+
+def _slides(product: Product) -> bool:
+    """Whether B is a sliding window of a vector, so that a filter can run across its results."""
+    load = product.kernel.terms[product.b.term]
+    loops = product.b.axis.inner, product.depth.inner
+    return isinstance(load, Load) and all(load.at.stride(loop) == load.stored.itemsize for loop in loops)
 
 
 def _is_interleaved(product: Product) -> bool:
@@ -126,10 +137,16 @@ def _form(product: Product, guards: Guards, target: Target) -> type[Form]:
             return PanelStreams
     unpacked = nibbles_for(product, guards) or (dots_for(product, guards) if b.along_depth else Streams)
     if _has_few_rows(product, unpacked, width, guards):
-        return unpacked
+        return ShortDots if unpacked is Dots and _has_short_sums(product, guards, target) else unpacked
     if issubclass(unpacked, Int8Dots) and int8.has_dot(target):  # with less, rounding many rows gains nothing on floats
         return Int8Panels
     return Turned if product.lies_in_rows(b) and guards.decide(_pays_to_turn(product, target)) else Panels
+
+
+def _has_short_sums(product: Product, guards: Guards, target: Target) -> bool:
+    """As in 20,000 rows of 12 times a vector."""
+    short = at_least(SHORT_VECTORS * target.lanes(product.arithmetic.size), product.depth.size)
+    return product.batch.inner == NO_LOOP and _earns(short, product.kernel.volume(), guards)
 
 
 def _pays_to_turn(product: Product, target: Target) -> Condition:

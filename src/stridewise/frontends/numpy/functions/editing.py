@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
@@ -9,12 +10,15 @@ import numpy as np
 from stridewise.frontends.numpy.functions.creation import array, asarray
 from stridewise.frontends.numpy.functions.indexing import at
 from stridewise.frontends.numpy.functions.pointwise import copyto
+from stridewise.frontends.numpy.functions.ranges import arange
 from stridewise.frontends.numpy.functions.shapes import broadcast_to, concatenate, moveaxis, ravel, sequence, stack
 from stridewise.frontends.numpy.numbers import Limited, as_size, is_scalar, leaves, of_size
 from stridewise.frontends.numpy.operands import axis_of, lift, raise_if, shape_of, weak_type
 from stridewise.frontends.numpy.trace import abandon, implements
 from stridewise.frontends.numpy.tracer import Tracer
 from stridewise.layout.dtypes import BOOL, I64
+
+FEW_OF_FLAT = 16  # elements that can be copied in the time that it takes to find one by division
 
 
 def _along(arr: Any, axis: Any) -> tuple[Any, int]:
@@ -123,7 +127,12 @@ class Flat(Limited):
         return np.flatiter
 
     def __getitem__(self, key: Any) -> Any:
-        return ravel(self.array)[self._checked(key)].copy()
+        x, key = self.array, self._checked(key)
+        if type(key) is slice and x.ndim > 1 and x.size and x.reshape(-1).cell is not x.cell:
+            places = arange(x.size)[key]
+            if places.size * FEW_OF_FLAT <= x.size:
+                return x[tuple(places // math.prod(x.shape[axis + 1 :]) % n for axis, n in enumerate(x.shape))]
+        return ravel(x)[key].copy()
 
     def __setitem__(self, key: Any, value: Any) -> None:
         view = self.array.reshape(-1)

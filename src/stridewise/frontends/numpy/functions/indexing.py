@@ -290,6 +290,8 @@ def take(a: Any, indices: Any, axis: Any = None, out: Any = None, mode: str = "r
     if mode != "raise":
         extent = x.shape[axis]
         picks = asarray({"wrap": lambda: picks % extent, "clip": lambda: picks.clip(0, extent - 1)}[mode]())
+        if picks.ndim and extent:
+            current().ranges[picks.node] = 0, x.dims[axis] - 1
     if out is not None and out.dtype != x.dtype:
         abandon("take's `out` is compiled only if it has the result's dtype")
     if 0 in x.dims[:axis]:  # then NumPy looks at no index

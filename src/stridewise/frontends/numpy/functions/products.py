@@ -29,6 +29,8 @@ def summed_in(dtype: DType) -> DType:
 def contract(a: Node, b: Node, batch: int, contracted: int) -> Node:
     """`Graph.dot` for every dtype: bools and half types are summed in float32."""
     graph, dtype = current().graph, a.dtype
+    if dtype == BOOL and a.rank == b.rank == batch + contracted:  # it can stop at the first hit
+        return graph.reduce(ops.OR, [graph.map(ops.AND, BOOL, a, b)], range(batch, a.rank))
     if (wide := summed_in(dtype)) != dtype:
         return graph.cast(contract(graph.cast(a, wide), graph.cast(b, wide), batch, contracted), dtype)
     if a.rank == b.rank == batch + contracted:  # with no matrix it is a plain sum, which threads can share
