@@ -127,7 +127,7 @@ COMPLEX = {
     "rows": lambda a, b: a @ b[:, :9],
     "columns": lambda a, b: a[:3] @ b,
     "transposes": lambda a, b: (a.T @ b[:, :3], a[:3] @ b.T),
-    "shallow": lambda a, b: a[:35, :3] @ b[:3] + 1j,
+    "shallow": lambda a, b: a[:35, :5] @ b[:5] + 1j,
     "computed": lambda a, b: a.conj().T @ b[::-1, ::2],
     "vectors": lambda a, b: (a @ b[0], b[0] @ a, a[:, ::-1] @ b[1]),
     "batches": lambda a, b: a.reshape(2, 36, 72) @ b.reshape(2, 72, 36)[:, :, 1:],

@@ -130,7 +130,7 @@ def test_no_sum_depends_on_the_number_of_threads(shape):
     assert "chunks" in schedule_of(f.__wrapped__, x)
 
 
-@pytest.mark.parametrize("shape", [(211, 301), (5, 77, 403), (1500, 1100)])
+@pytest.mark.parametrize("shape", [(211, 301), (5, 83, 403), (1500, 1100)])
 def test_the_kernels_of_a_plan_are_cut_in_equal_shares(shape, monkeypatch):
     def sweep(u):
         u[1:-1] = (u[2:] + u[:-2]) / u.std(axis=-1, keepdims=True)[1:-1]

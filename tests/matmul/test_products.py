@@ -98,7 +98,7 @@ def test_half_of_a_symmetric_product_is_mirrored(function, shape, dtype, mirrore
 
 @pytest.mark.parametrize(
     ("subscripts", "left", "right", "loop"),
-    [("pc,c->p", (20_000, 3), (3,), "pointwise"), ("ijn,jkn->ikn", (6, 7, 301), (7, 5, 301), "across results")],
+    [("pc,c->p", (20_000, 3), (3,), "pointwise"), ("ijn,jkn->ikn", (6, 11, 301), (11, 5, 301), "across results")],
 )
 def test_tiny_matrices_share_vectors(subscripts, left, right, loop):
     def function(a, b):
@@ -275,8 +275,8 @@ def test_mismatched_depth_is_numpys_error():
 def test_scratch_is_bounded(dtype, monkeypatch):
     needs, choose = [], schedule.schedule
 
-    def recording(kernel, guards, static, cpu, alone):
-        work = choose(kernel, guards, static, cpu, alone)
+    def recording(kernel, guards, static, cpu, *options):
+        work = choose(kernel, guards, static, cpu, *options)
         needs.append(guards.value(job.code_for(work.schedule, cpu).scratch(work.args)))
         return work
 

@@ -41,7 +41,7 @@ def multiply_tiles(
     The rows are at most a tile's, and `c` has room for whole tiles. Each line of `panels` is a panel.
     """
     name = f"tile.{arithmetic.left}.{arithmetic.right}" + ".indirect" * isinstance(a, Indirect)
-    k.run(link.share(name, partial(define, name, arithmetic, type(a))), *c, *panels, *shape, adds.to(I64), *a)
+    k.run(link.share(name, partial(define, name, arithmetic, kind=type(a))), *c, *panels, *shape, adds.to(I64), *a)
 
 
 def put_tile(k: Builder, sums: list[list[Var]], lines: Iterable[Vec], adds: Vec) -> None:
@@ -56,7 +56,7 @@ def put_tile(k: Builder, sums: list[list[Var]], lines: Iterable[Vec], adds: Vec)
         k.store(total.value, line, at)
 
 
-def define(name: str, arithmetic: Arithmetic, kind: type[Packed | Indirect], module: Module) -> None:
+def define(name: str, arithmetic: Arithmetic, module: Module, kind: type[Packed | Indirect] = Packed) -> None:
     k = module.function(name, *[I64] * (8 + len(kind._fields)))
     c, panels, a = Packed(*k.args[:2]), Packed(*k.args[2:4]), kind(*k.args[8:])
     rows, words, columns, adds = k.args[4:8]
