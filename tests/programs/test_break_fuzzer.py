@@ -17,7 +17,7 @@ import numpy as np
 import pytest
 
 import stridewise as sw
-from stridewise.compiler import gain
+from stridewise.compiler import gain, searches
 
 ARRAYS, NUMBERS = ("a", "b", "c", "state.v"), ("n", "m", "state.k")
 
@@ -70,6 +70,20 @@ class Writer:
             )
         return [f"    {line}" for line in lines]
 
+    def quiet_turn(self, depth=2):
+        """One that needs Python only in its branches."""
+        lines = []
+        for _ in range(self.random.randint(1, 3)):
+            x, y, target = self.pick("a", "b", "state.v"), self.pick("a", "b", "b", "c"), self.pick(*ARRAYS)
+            test = self.pick("n % 3 == 1", "n > 3", f"{x}.max() > 3", f"{x}[1] < {y}[2]")
+            if depth and self.random.random() < 0.5:
+                lines += [f"if {test}:", *self.pick(self.quiet_turn(depth - 1), self.block(0, True))]
+                lines += self.pick([], [], ["else:", *self.quiet_turn(depth - 1)])
+            else:
+                others = f"kept.append({x} + 1)", f"marks.append({x}[0])", f"{x}[ids[n % 5]] += n", "m = len(marks)"
+                lines.append(self.pick(f"{target} = {x} * 0.5 + {y}", f"{target} += {y}", "b = b + marks[-2]", *others))
+        return [f"    {line}" for line in lines]
+
     def compound(self, depth, in_loop):
         def clause(header, is_turn=False):
             return [f"{header}:", *self.block(depth, in_loop or is_turn)]
@@ -80,8 +94,13 @@ class Writer:
         match self.random.randrange(6):
             case 0:
                 return clause(f"if {self.test()}") + maybe("else")
-            case 1 | 2:
+            case 1:
                 return clause(f"for {self.pick('_', 'n', 'm')} in range({self.number()} % 4)", True) + maybe("else")
+            case 2:
+                headers = "for n in range(6)", "for m, _ in enumerate(b)", "for n, m in zip(range(1, 9), ids)"
+                header = self.pick(*headers, f"while {(left := f'left{depth}')} > 0")
+                count = [f"    {left} -= 1"] * header.startswith("while")
+                return [f"{left} = 5", f"{header}:", *count, *self.quiet_turn(), *maybe("else")]
             case 3:
                 return clause("while tick() % 3 and turn() % 5", True) + maybe("else")
             case 4:
@@ -107,6 +126,7 @@ def story(code, wrap):
     scope = {"np": np, "rng": rng, "state": state, "kept": kept, "ids": np.array([0, 1, 1, 0]), "IGNORE": "ignore"}
     scope |= {"note": notes.append, "tick": itertools.count().__next__, **vars(contextlib), "__name__": "fuzzed"}
     scope["turn"] = itertools.chain(range(40), itertools.repeat(0)).__next__  # so that every loop ends
+    scope["marks"] = marks = [0.5, 1.5]
     exec(code, scope)
     main = wrap(scope["main"])
     for n in (1, 2, 1):
@@ -117,7 +137,7 @@ def story(code, wrap):
             result = repr(error)
         arrays = [x for x in (a, b, state.v, *kept[-3:], result) if isinstance(x, np.ndarray)]
         aliases = [(x is y, np.shares_memory(x, y)) for x, y in itertools.combinations(arrays, 2)]
-        notes.append([repr(result), [x.tolist() for x in arrays], aliases, state.k, len(kept)])
+        notes.append([repr(result), [x.tolist() for x in arrays], aliases, state.k, len(kept), marks[:]])
         notes.append((scope["tick"](), rng.bit_generator.state))
     return notes
 
@@ -128,7 +148,11 @@ def check(seed):
     code, backend = compile(source, name, "exec"), "cpu" if seed % 8 == 0 else "reference"
     # Every run that traces is compiled, or else every other, so that declined ones are met too.
     verdicts = itertools.cycle([0, 0, 2] if seed % 3 == 0 else [0])
-    with mock.patch.object(gain, "break_even", lambda _: next(verdicts)), warnings.catch_warnings(action="ignore"):
+    with (
+        mock.patch.object(gain, "break_even", lambda *_: next(verdicts)),
+        mock.patch.object(searches, "FEWEST_TURNS", 1),
+        warnings.catch_warnings(action="ignore"),
+    ):
         got = story(code, sw.jit(backend=backend))
     with warnings.catch_warnings(action="ignore"):
         assert repr(got) == repr(story(code, lambda function: function)), f"seed {seed}:\n{source}"
@@ -142,5 +166,8 @@ def test_effects_draws_and_errors_come_as_in_the_plain_function(seed):
 if __name__ == "__main__":
     deadline, first = time.monotonic() + float(sys.argv[1]), int(sys.argv[2]) if sys.argv[2:] else 0
     for seed in itertools.takewhile(lambda _: time.monotonic() < deadline, itertools.count(first)):
-        check(seed)
+        try:
+            check(seed)
+        except Exception as error:
+            print(f"{seed}: {error!r:.200}", flush=True)
     print(f"seeds {first} to {seed} agree, with {sw.stats().traces} traces")

@@ -57,7 +57,7 @@ def done(monkeypatch):
 @pytest.fixture
 def eager(monkeypatch):
     """Any run that traces is compiled, however small."""
-    monkeypatch.setattr(gain, "break_even", lambda traced: 0)
+    monkeypatch.setattr(gain, "break_even", lambda *_: 0)
 
 
 def story(function):

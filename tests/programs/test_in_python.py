@@ -4,6 +4,7 @@ import linecache
 import logging
 import time
 import warnings
+from collections import deque
 
 import numpy as np
 import pytest
@@ -42,22 +43,22 @@ def train(x, matrix, losses):
 
 
 def test_explain_lists_every_break_at_the_users_line_and_runs_none(capsys):
-    losses, before = [], runs
+    losses, before = deque(), runs
     report = sw.jit(train).explain(X, scipy.sparse.eye_array(len(X), format="csr"), losses)
     assert [(each.file, each.line) for each in report.in_python] == [(__file__, n) for n in marked(damped, train)]
     assert "inside scipy" in report.in_python[2].reason
     assert all(each.reason in str(report) for each in report.in_python)
-    assert (losses, runs, capsys.readouterr().out) == ([], before, "")
+    assert (losses, runs, capsys.readouterr().out) == (deque(), before, "")
 
 
 def test_one_warning_names_every_break_and_explain_then_shows_the_pieces():
     compiled, matrix = sw.jit(train), scipy.sparse.eye_array(len(X), format="csr")
     with pytest.warns(sw.FallbackWarning) as warned:
         for x in (X, X, X.astype(np.float32)):
-            compiled(x, matrix, [])
+            compiled(x, matrix, deque())
     [warning] = warned
     assert [int(line.split(":")[-2]) for line in str(warning.message).splitlines()[1:]] == marked(damped, train)
-    report = compiled.explain(X, matrix, [])
+    report = compiled.explain(X, matrix, deque())
     assert "damped, line" in str(report)
     assert "exp" in report.ir()
     assert "define" in report.llvm()
@@ -77,11 +78,11 @@ def test_a_library_call_is_listed_with_no_warning():
 def test_strict_names_the_line_of_an_effect():
     def f(x, seen):
         y = x * 2
-        seen.append(y)  # break
+        seen.pop()  # break
         return y + 1
 
     with pytest.raises(sw.Error, match=f"py:{marked(f)[0]}: this changes seen"):
-        sw.jit(f, strict=True)(X, [])
+        sw.jit(f, strict=True)(X, [1])
 
 
 def test_a_profile_runs_the_call_once_and_has_a_row_for_each_step_and_line():

@@ -8,6 +8,7 @@ import types
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar, overload
 
+from stridewise.backends.protocol import Accelerator
 from stridewise.backends.table import backend_named
 from stridewise.compiler.splitting import SplittingDispatcher
 from stridewise.frontends.python import Inlined
@@ -25,7 +26,8 @@ class Compiled(SplittingDispatcher, Inlined, Generic[P, R]):
     def __init__(self, function: Callable[P, R], strict: bool, static_sizes: bool, backend: str) -> None:
         """Pickles name this class, and hold these arguments."""
         functools.update_wrapper(self, function, updated=())
-        super().__init__(PythonFunction(function, static_sizes, _evaluate), backend_named(backend), strict)
+        is_whole = isinstance(target := backend_named(backend), Accelerator) or strict
+        super().__init__(PythonFunction(function, static_sizes, _evaluate, is_whole), target, strict)
 
     if TYPE_CHECKING:
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 from types import FunctionType, ModuleType
 from typing import Any
@@ -10,49 +11,77 @@ from typing import Any
 import numpy as np
 
 from stridewise.frontends.protocol import Traced
-from stridewise.graph.nodes import Dot, Gather, Map, Node, Reduce, Scan, Update
-from stridewise.graph.regions import Loop, all_nodes
+from stridewise.graph.nodes import Dot, Gather, Host, Map, Node, Reduce, Scan, Update
+from stridewise.graph.regions import Loop, bodies_of
 from stridewise.symbolic import sizes
+from stridewise.symbolic.sizes import Size
 from stridewise.symbolic.varying import typical
 
 # In nanoseconds.
 ENTRY = 2200  # to hand variables to compiled code and back
 GUARD = 15
 RESULT = 150  # to make an array for Python
+EXPORT = 4000  # to make a list, or an array whose size varies
 ARRAY_OP, REDUCTION, SCALAR_OP = 550, 2000, 60  # NumPy's, however few the elements
 ELEMENT = 0.3  # to write an element of a temporary array, and read it again
 FEW = 16  # elements
 MOST_ITEMS = 32  # of a dict, that are looked at
 THREADED = 1 << 17  # elements, from which one operation gains too, by running on all cores
+OPEN_TURNS = 32  # of a loop whose count is not known
+_PASSES = Map, Reduce, Scan, Gather, Update
 
 
-def break_even(traced: Traced) -> float:
+def break_even(traced: Traced, fewest_turns: int = 1) -> float:
     """By what factor the arrays must grow for compiled code to win. It wins now if that is at most 1.
 
     ``a * b + c`` saves two calls of NumPy, which does not pay for the entry, and a temporary, which does from
-    about 5,000 elements on. With 500, the answer is 10.
+    about 5,000 elements on. With 500, the answer is 10. A loop whose count may change has its `fewest_turns`.
     """
-    program = traced.program
-    nodes = list(all_nodes(program.nodes))
-    if any(isinstance(node, Loop) for node in nodes):
-        return 0
+
+    def value(size: Size) -> int:
+        return sizes.evaluate(typical(size), traced.values)
+
+    def turns(loop: Loop) -> int:
+        if loop.count is None:
+            return OPEN_TURNS
+        return loop.count if isinstance(loop.count, int) else max(value(loop.count), fewest_turns)
 
     def elements(node: Node) -> int:
         largest = node.operands[1 if isinstance(node, Update) else 0] if isinstance(node, Reduce | Update) else node
-        return sizes.evaluate(typical(sizes.product(largest.shape)), traced.values)
+        return value(sizes.product(largest.shape))
 
-    work = [node for node in nodes if isinstance(node, Map | Reduce | Scan | Dot | Gather | Update)]
-    deficit = ENTRY + GUARD * len(program.guards) + RESULT * len(program.outputs) - sum(map(_overhead, work))
+    work = list(_work(traced.program.nodes, turns))
+    deficit = _entry(traced) - sum(_overhead(node) * times for node, times in work)
     if deficit <= 0:
         return 0
     # A product is as quick in NumPy's BLAS, and each result must be written either way.
-    counts = sorted(
-        elements(node) for node in work if node.name != "cast" and not isinstance(node, Dot) and _is_array(node)
-    )
-    if not counts:
+    passes = [(x, times) for x, times in work if isinstance(x, _PASSES) and x.name != "cast" and _is_array(x)]
+    if not passes:
         return math.inf
-    saved = ELEMENT * sum(counts[:-1])
-    return min(deficit / saved if saved else math.inf, THREADED / max(counts[-1], 1))
+    largest = max(elements(node) for node, _ in passes)
+    saved = ELEMENT * (sum(elements(node) * times for node, times in passes) - largest)
+    return min(deficit / saved if saved > 0 else math.inf, THREADED / max(largest, 1))
+
+
+def turns_to_gain(traced: Traced, loop: Loop) -> float:
+    """How many turns of a loop pay for the entry, if Python would otherwise run them."""
+    turn = sum(_overhead(node) * times for node, times in _work(loop.body.nodes, lambda _: OPEN_TURNS))
+    return 1 + 2 * _entry(traced) / max(turn, SCALAR_OP)
+
+
+def _entry(traced: Traced) -> float:
+    program = traced.program
+    exports = sum(isinstance(node, Host) and not node.reason for node in program.nodes)
+    return ENTRY + GUARD * len(program.guards) + RESULT * len(program.outputs) + EXPORT * exports
+
+
+def _work(nodes: Sequence[Node], turns: Callable[[Loop], int], times: float = 1) -> Iterator[tuple[Node, float]]:
+    """What would be an operation of Python's, and how often."""
+    for node in nodes:
+        if isinstance(node, (*_PASSES, Dot)):
+            yield node, times
+        for _, body in bodies_of(node):
+            yield from _work(body.nodes, turns, times * (turns(node) if isinstance(node, Loop) else 0.5))
 
 
 def is_mostly_guards(traced: Traced) -> bool:

@@ -12,9 +12,9 @@ from stridewise.compiler.pipeline import compiling
 from stridewise.compiler.report import Report
 from stridewise.errors import TraceError
 from stridewise.frontends.protocol import Frontend, Refusal, Traced
-from stridewise.frontends.python.breaks.outline import UNBOUND, Outlined
+from stridewise.frontends.python.breaks.outline import Outlined
 from stridewise.frontends.python.liveness import Names
-from stridewise.frontends.python.values import contents
+from stridewise.frontends.python.values import ABSENT, contents
 
 Cells: TypeAlias = tuple[types.CellType, ...]
 
@@ -30,7 +30,7 @@ class Piece(Dispatcher):
         number = {name: at for at, name in enumerate(variables)}
         self._given = [number[name] for name in outlined.parameters]
         self._reads = {name: number[name] for name in outlined.reads}
-        self._results = {way: [number[name] for name in names] for way, names in outlined.results.items()}
+        self._results = [number[name] for name in outlined.results]
         self._dead = [number[name] for name in outlined.dead]
 
     def attempt(self, cells: Cells) -> Traced | Refusal:
@@ -57,17 +57,22 @@ class Piece(Dispatcher):
         """Gives how many statements it has done, or the jump that they took. It declines as `value` does."""
         if not (returned := self.value(cells)):
             return returned
+        if way := self.hand_back(returned, cells):
+            return way
+        for at in self._dead:
+            del cells[at].cell_contents
+        return self.outlined.count
+
+    def hand_back(self, returned: tuple[Any, ...], cells: Cells) -> Any:
+        """Assigns the variables, and gives the way out."""
         way, *values = returned
-        for at, value in zip(self._results[way], values):
-            if value is not UNBOUND:
+        for at, value in zip(self._results, values):
+            if value is not ABSENT:
                 cells[at].cell_contents = value
-        if not way:
-            for at in self._dead:
-                del cells[at].cell_contents
-        return way or self.outlined.count
+        return way
 
     def _arguments(self, cells: Cells) -> tuple[Any, ...]:
-        return tuple([*contents(cells[at]), UNBOUND][0] for at in self._given)
+        return tuple([*contents(cells[at]), ABSENT][0] for at in self._given)
 
     def _fall_back(self, error: TraceError, outcome: str = "") -> None:
         self.trouble = error

@@ -142,7 +142,9 @@ class Scalar(Limited):
 
     def refuse(self, *_: Any, **__: Any) -> NoReturn:
         current().want_regions()
-        stop_rolling("this needs the value of a number that is not known until the call runs")
+        stop_rolling(
+            "a number that the call works out is used as text, as a key or in another way that is not compiled"
+        )
 
     if TYPE_CHECKING:  # installed by functions/arithmetic.py
         __add__ = __sub__ = __rsub__ = __ne__ = _operator

@@ -78,6 +78,8 @@ class History:
     fused: set[Site] = field(default_factory=set)  # and those that are quicker unrolled
     growing: dict[Site, Any] = field(default_factory=dict)  # the form of the items of each list that is kept in arrays
     plain_lists: set[Site] = field(default_factory=set)  # those that are used in ways that need a real list
+    appended: set[str] = field(default_factory=set)  # the lists from outside that grow
+    is_whole: bool = True  # whether nothing is compiled unless all is, so that even a long loop is worth unrolling
     restarts: int = 0
 
     def restart(self) -> NoReturn:
@@ -114,6 +116,7 @@ class Trace:
         self._loops: dict[object, tuple[int, int]] = {}  # for each, what was spent before this turn; the turns left
         self._error_modes: dict[str, Any] = {}  # that the function has set with `np.errstate`
         self.notes: Source = Call(dict, ())  # see `Regions`
+        self.unrolled_turns = 0
         self.pointers = 0  # how many arrays are in one of several buffers
         self.epoch = 0  # goes up with each write that one of them might see
         self.listed: list[tuple[Node, Node]] = []  # buffers, each with the copy of it that a list holds

@@ -11,10 +11,11 @@ from stridewise.frontends.numpy import functions
 from stridewise.frontends.numpy.inputs import guard_overlaps
 from stridewise.frontends.numpy.trace import History, Site, Trace, Varies, is_from_signal
 from stridewise.frontends.protocol import Refusal, Traced
-from stridewise.frontends.python import effects, exceptions
+from stridewise.frontends.python import appending, effects, exceptions
 from stridewise.frontends.python.capture import Capture, Inlined, Wrapper
 from stridewise.frontends.python.flow.pointers import check_writes
 from stridewise.frontends.python.results import Results
+from stridewise.frontends.python.unrolling import TOO_LONG
 from stridewise.graph.nodes import Alloc, Const, Host, Input, Node, Origin, Result, View
 from stridewise.graph.program import Program, Regions
 from stridewise.graph.sources import Arguments, Known
@@ -42,6 +43,10 @@ def trace_call(
         outcome, suspects = _attempt(function, args, kwargs, static_sizes, history, evaluate)
         if isinstance(outcome, Traced):
             return outcome
+        if refusals and not suspects and outcome.error.at == refusals[0].error.at and outcome.error.reason != TOO_LONG:
+            # It is no matter of loops. ``print(f"{i}")`` first fails for want of `i`, and then for what it is.
+            refusals[0] = replace(refusals[0], error=outcome.error)
+            break
         refusals.append(outcome)
         pending += [tried.union(sites) for sites in suspects if not tried.issuperset(sites)]
     history.unrolled = start
@@ -104,6 +109,7 @@ def start_of(function: Any) -> Origin | None:
 def _trace(trace: Trace, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], capture: Capture) -> Program:
     code = getattr(function, "__code__", None)
     names = dict(enumerate(code.co_varnames[hasattr(function, "__self__") : code.co_argcount])) if code else {}
+    capture.effects.tails = appending.empty_tails()
     shadow = capture.shadow(function, Known(function, label=getattr(function, "__name__", "self")))
     positional = capture.container(args, Arguments(False, label="args"), True, lambda i: names.get(i, f"args[{i}]"))
     keywords = capture.container(kwargs, Arguments(True, label="kwargs"), True, str)

@@ -24,13 +24,14 @@ from stridewise.frontends.numpy.sequences import Exporter
 from stridewise.frontends.numpy.trace import abandon, current, is_library
 from stridewise.frontends.numpy.tracer import Tracer, is_plain_dtype
 from stridewise.frontends.numpy.veil import instances_have, veiling
-from stridewise.frontends.python import containers, exceptions, identity, namespaces, values
+from stridewise.frontends.python import appending, containers, exceptions, identity, namespaces, values
 from stridewise.frontends.python.bytecode import facts_of
 from stridewise.frontends.python.effects import Assignment, Effects, cannot_repeat
 from stridewise.frontends.python.flow.rewriter import rewritten
 from stridewise.frontends.python.flow.runner import Flow
 from stridewise.frontends.python.proxies import proxy
 from stridewise.frontends.python.scopes import Globals
+from stridewise.frontends.python.unrolling import MOST_LAYERS
 from stridewise.frontends.python.values import contents, is_a_key, is_a_value, is_plain_namedtuple
 from stridewise.graph.sources import Attribute, Call, Equals, Guard, HasLength, HasType, Is, Item, Known, Source
 from stridewise.layout import foreign
@@ -160,6 +161,8 @@ class Capture:
         if cls is np.ndarray:  # so that a refusal does not cover the arrays that can be compiled
             dtype = Attribute(source, "dtype", label=f"{source}.dtype")
             self._guards.append(Is(dtype, real.dtype) if real.dtype.metadata else Equals(dtype, real.dtype))
+        if cls is list and (tail := self.effects.lend_tail(source)) is not None:
+            return appending.Appended(real, source, tail, functools.partial(self.shadow, argument=True))
         if deferring := containers.deferring_class(real, source.label):
             return deferring(real, source, functools.partial(self.shadow, argument=argument))
         if cls in _CONTAINERS or is_plain_namedtuple(cls):
@@ -228,8 +231,10 @@ class Capture:
         self._items += len(real)
         if self._items > MOST_ITEMS:
             abandon(f"the function can reach more than {MOST_ITEMS:,} items in lists, tuples and dicts")
-        self._guards.append(HasLength(source, len(real)))
         is_mapping = isinstance(real, dict)
+        if len(real) > MOST_LAYERS and not (is_mapping or self._history.is_whole):
+            abandon(f"this use of {source}, which has more than {MOST_LAYERS} items, is not compiled", "use an array")
+        self._guards.append(HasLength(source, len(real)))
         keys = tuple(real) if is_mapping else range(len(real))
         if is_mapping and real:
             if not is_a_key(keys):
@@ -333,6 +338,8 @@ class Capture:
 
         Gives up if the function has other effects.
         """
+        for source in self.effects.grown():
+            appending.may_be_appended_to(source)
         trace, (early, late) = current(), self.effects.finish()
         for name in (name for scope in self._globals.values() for name in scope.changed()):
             cannot_repeat(name)

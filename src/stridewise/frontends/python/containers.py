@@ -8,37 +8,45 @@ from __future__ import annotations
 import functools
 import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
 from stridewise.frontends.numpy.functions.positions import position
 from stridewise.frontends.numpy.inputs import Binding
-from stridewise.frontends.numpy.numbers import Number, Scalar, as_size, fixed, of_size
+from stridewise.frontends.numpy.numbers import Number, Scalar, as_size, bind, fixed, of_size
 from stridewise.frontends.numpy.scalars import number
 from stridewise.frontends.numpy.sequences import Deferred
 from stridewise.frontends.numpy.trace import current, traced
 from stridewise.frontends.numpy.tracer import Tracer
 from stridewise.frontends.numpy.turns import Turns
 from stridewise.frontends.numpy.veil import foreseen
-from stridewise.frontends.python import values
+from stridewise.frontends.python import appending, values
 from stridewise.graph.sources import Call, HasLength, Is, Item, Known, Source
 from stridewise.symbolic.varying import varies
 
 LONG = 32  # items
 MOST_RESTARTS = 4  # after so many, containers are shadowed whole: a list of fifty long lists must not cost fifty traces
+_NUMBERS = {int, float, np.int32, np.int64, np.float32, np.float64}
 
 
 def is_flat(items: list[Any]) -> bool:
-    return bool(items) and set(map(type, items)) <= {int, float}
+    return bool(items) and set(map(type, items)) <= _NUMBERS
 
 
 def _converted(dtype: Any, items: list[Any]) -> Any:
     return np.array(items, dtype) if is_flat(items) else None
 
 
-def _alike(items: list[Any]) -> Any:
-    return np.array(items, type(items[0])) if is_flat(items) and len(set(map(type, items))) == 1 else None
+def _alike(cls: type, items: list[Any]) -> Any:
+    with suppress(OverflowError):
+        return np.array(items, cls) if set(map(type, items)) == {cls} else None
+
+
+def _column(width: int, place: int, cls: type, rows: list[Any]) -> Any:
+    are_alike = set(map(type, rows)) == {tuple} and set(map(len, rows)) == {width}
+    return _alike(cls, [row[place] for row in rows]) if are_alike else None
 
 
 class _Container(Deferred):
@@ -72,11 +80,47 @@ class _Container(Deferred):
 
 @Sequence.register  # for `match`
 class LongSequence(_Container):
+    def __getattr__(self, name: str) -> Any:
+        if name in ("append", "extend") and type(self._real) is list:
+            appending.may_be_appended_to(self._source)
+        return super().__getattr__(name)
+
     def __getitem__(self, index: Any) -> Any:
+        if type(index) in (Scalar, Tracer):
+            return self._chosen(index)
         index = fixed(index) if type(index) is Number else index
         if type(index) is not int or not -len(self._real) <= index < len(self._real):
             self.plain()
         return self._item(index % self.length() if type(self._real) is tuple else index)  # it is read unchecked
+
+    def length(self) -> Any:
+        if type(self._real) is tuple:
+            return super().length()
+        return bind(Call(len, (self._source,), label=f"len({self._source})"), len(self._real))
+
+    def _chosen(self, index: Any) -> Any:
+        """An item that the call picks as it runs. All must be numbers of one type, or tuples of the same types."""
+        if type(first := self._real[0]) is not tuple:
+            return self._number(_alike, type(first), index)
+        width = len(first) or self.plain()
+        return tuple(self._number(functools.partial(_column, width, at), type(x), index) for at, x in enumerate(first))
+
+    def _number(self, convert: Any, cls: type, index: Any) -> Any:
+        if (key := (Tracer, cls, getattr(convert, "args", None))) not in self._items:
+            convert = functools.partial(convert, cls)
+            if cls not in _NUMBERS or (array := convert(self._real)) is None:
+                self.plain()
+            self._items[key] = Binding(Call(convert, (self._source,), label=self._source.label), array).tracer
+        table = self._items[key]
+        return number(cls, table[of_size(position(index, table.dims[0]))].node)
+
+    def __iter__(self) -> Iterator[Any]:
+        first = self._real[0]
+        if not _NUMBERS.issuperset(map(type, first if type(first) is tuple else [first])):
+            self.plain()
+        return Turns(
+            lambda: [as_size(self.length())], lambda turn: self[of_size(turn)] if varies(turn) else self.plain()
+        )
 
 
 class NumberList(LongSequence):
@@ -91,21 +135,6 @@ class NumberList(LongSequence):
         return Tracer.new(self._items[key].node, dtype=self._items[key].dtype)
 
     length = Deferred.length
-
-    def __getitem__(self, index: Any) -> Any:
-        if type(index) not in (Scalar, Tracer):
-            return super().__getitem__(index)
-        if _alike not in self._items:
-            if (array := _alike(self._real)) is None:
-                self.plain()
-            self._items[_alike] = Binding(Call(_alike, (self._source,), label=self._source.label), array).tracer
-        table = self._items[_alike]
-        return number(type(self._real[0]), table[of_size(position(index, table.dims[0]))].node)
-
-    def __iter__(self) -> Iterator[Any]:
-        return Turns(
-            lambda: [as_size(self.length())], lambda turn: self[of_size(turn)] if varies(turn) else self.plain()
-        )
 
 
 @Mapping.register

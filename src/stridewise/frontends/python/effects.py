@@ -1,6 +1,6 @@
 """What a function changes besides arrays. Its assignments to attributes and items are made again in each run.
 
-Any other change to a shadow is an effect that we can't repeat, and the trace is given up.
+So is what it appends to a list. Any other change to a shadow can't be repeated, and the trace is given up.
 """
 
 from __future__ import annotations
@@ -44,6 +44,8 @@ class Effects:
         self._attributes: dict[tuple[Source, str], Assignment] = {}
         self._read: dict[tuple[Source, str], dict[str, Any]] = {}  # where the shadow of each of those keeps its values
         self._containers: list[tuple[Source, Any, Any]] = []  # with the shadow, and a copy of it as it was
+        self.tails: dict[str, Any] = {}  # by label, what is appended to each list that is known to grow
+        self._extended: dict[str, Source] = {}
         self._frozen: list[tuple[str, Callable[[], list[Any]], list[Any]]] = []
 
     def set_attribute(self, read: dict[str, Any], owner: Source, name: str, value: Any, old: Any) -> None:
@@ -78,12 +80,27 @@ class Effects:
         """The function may assign to items of this shadow."""
         self._containers.append((source, shadow, shadow.copy()))
 
+    def lend_tail(self, source: Source) -> Any:
+        """None if there is none by this label, or another list has it."""
+        if source.label in self.tails and self._extended.setdefault(source.label, source) is source:
+            return self.tails[source.label]
+        return None
+
+    def grown(self) -> Iterator[Source]:
+        """The lists with no tail that might only have been appended to."""
+        for source, now, before in self._containers:
+            if type(now) is list and len(now) > len(before) and all(map(operator.is_, now, before)):
+                yield source
+
+    def source_of(self, shadow: Any) -> Source | None:
+        return next((source for source, now, _ in self._containers if now is shadow), None)
+
     def freeze(self, label: str, contents: Callable[[], list[Any]]) -> None:
         """The function may not change what `contents` gives."""
         self._frozen.append((label, contents, contents()))
 
     def exist(self) -> bool:
-        return any(self._assignments())
+        return any(self.grown()) or any(self._assignments())
 
     def finish(self) -> tuple[list[Assignment], list[Assignment]]:
         """What to assign before the first step, and after the last.
@@ -109,6 +126,9 @@ class Effects:
 
     def _assignments(self) -> Iterator[Assignment]:
         yield from (each for each in self._attributes.values() if each.value is not NEW)
+        for label, source in self._extended.items():
+            if type(tail := self.tails[label]) is not list or tail:
+                yield Assignment(_extend, source, None, tail, NEW)
         for source, now, before in self._containers:
             if not _only_assigned(now, before):
                 cannot_repeat(source.label)
@@ -117,6 +137,10 @@ class Effects:
             else:
                 pairs = list(zip(range(len(now)), now, before))
             yield from (Assignment(operator.setitem, source, *each) for each in pairs if each[1] is not each[2])
+
+
+def _extend(items: list[Any], _: None, tail: list[Any]) -> None:
+    items.extend(tail)
 
 
 def _only_assigned(now: Any, before: Any) -> bool:

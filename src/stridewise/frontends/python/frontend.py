@@ -19,9 +19,19 @@ _native: set[type] = {np.ndarray, int, float}  # types of arguments that have be
 
 
 class PythonFunction:
-    """`evaluate` runs a program that has no arguments, for values that tracing needs to know."""
+    """`evaluate` runs a program that has no arguments, for values that tracing needs to know.
 
-    def __init__(self, function: Callable[..., Any], static_sizes: bool, evaluate: Callable[[Program], Any]) -> None:
+    One that `is_whole` will not be split at its breaks.
+    """
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        static_sizes: bool,
+        evaluate: Callable[[Program], Any],
+        is_whole: bool = False,
+    ) -> None:
+        self._is_whole = is_whole
         self.name: str = getattr(function, "__name__", "function")
         self.origin, self.static_sizes = start_of(function), static_sizes
         self.function, self._evaluate, self.home = function, evaluate, self.origin[0] if self.origin else ""
@@ -33,7 +43,7 @@ class PythonFunction:
     def breaks(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[TraceError]:
         """All that would end a trace of this call, as far as that can be told with nothing run."""
         survey = Survey(self.home)
-        history = History(edit=survey.edited)
+        history = History(edit=survey.edited, is_whole=self._is_whole)
         return survey.breaks(
             lambda: trace_call(self.function, args, kwargs, self.static_sizes, history, self._evaluate)
         )
@@ -51,7 +61,7 @@ class PythonFunction:
         return False
 
     def forget(self) -> None:
-        self._history = History()
+        self._history = History(is_whole=self._is_whole)
 
 
 class _Part(PythonFunction):
@@ -61,7 +71,7 @@ class _Part(PythonFunction):
         """That function does the statements itself, in its own frame."""
 
     def forget(self) -> None:
-        self._history = History(adopts_tensors=False)
+        self._history = History(adopts_tensors=False, is_whole=False)
 
 
 def call(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

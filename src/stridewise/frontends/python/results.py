@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import operator
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Sequence
@@ -11,24 +12,26 @@ from typing import Any
 
 import numpy as np
 
+from stridewise.frontends.numpy.functions.creation import uninitialised
 from stridewise.frontends.numpy.narrow import Narrow
 from stridewise.frontends.numpy.numbers import Limited, Number, Scalar, is_scalar
-from stridewise.frontends.numpy.scalars import cases, only_node, test
+from stridewise.frontends.numpy.scalars import cases, holds, only_node, test
 from stridewise.frontends.numpy.sequences import Deferred
 from stridewise.frontends.numpy.trace import abandon, current, stop_rolling
 from stridewise.frontends.numpy.tracer import Cell, Pick, Tracer
 from stridewise.frontends.python import proxies
 from stridewise.frontends.python.effects import NEW, Assignment, perform
-from stridewise.frontends.python.flow.forms import Maybe
+from stridewise.frontends.python.flow.forms import UNBOUND, Maybe
 from stridewise.frontends.python.flow.lists import Growing, Rows
 from stridewise.frontends.python.flow.pointers import leaves_of
 from stridewise.frontends.python.standins import StandIn, unwrapped
 from stridewise.frontends.python.values import is_a_value, is_plain_namedtuple
-from stridewise.graph.nodes import Host, Node, Op
+from stridewise.graph.nodes import Host, Node, Op, root_of
 from stridewise.graph.regions import Address
 from stridewise.graph.sources import Attribute, Buffer, Call, Field, Fits, HasType, Integer, Item, Known, Source, Window
 from stridewise.layout.dtypes import BOOL, I64
 from stridewise.symbolic import sizes
+from stridewise.symbolic.guards import equal
 from stridewise.symbolic.sizes import Size, Symbol
 from stridewise.symbolic.varying import varies
 
@@ -38,8 +41,10 @@ class Results:
 
     def __init__(self, sources: dict[int, tuple[Any, Source]]) -> None:
         self._recipes = dict(sources)  # each keeps its object, so that no id is used twice
+        self._given = sources
         self._buffers: dict[Cell, Source] = {}
         self._holds_copies = self._are_listed = False
+        self._present: Node | None = None  # unless this is true, the pointers that are being read are null
         self.outputs: list[Node] = []
 
     def of_call(self, returned: Any, assignments: list[Assignment], actions: Sequence[Source] = ()) -> Source:
@@ -87,7 +92,7 @@ class Results:
             options = [(flag, Call(case.__class__, (self._scalar(only_node(case)),))) for flag, case in cases(x)]
             return self._chosen(options)
         if cls is Maybe:
-            return self._chosen([(x.present, self.recipe(x.value)), (None, Known(None))])
+            return self._maybe(x)
         if cls is Growing:
             self._holds_copies |= type(x.form) is Rows
             return self._exported(x.builder(), *x.used())
@@ -110,6 +115,23 @@ class Results:
         if proxies.is_proxy(x) and (attributes := proxies.made_attributes(x)) is not None:
             return Call(_instance, (Known(type(proxies.real_of(x))), self._tuple(attributes.items())))
         abandon(f"a {cls.__name__} can't be handed from compiled code to Python")
+
+    def _maybe(self, x: Maybe) -> Source:
+        if x.missing is UNBOUND:
+            current().fail_if(test(np.logical_not, x.present))
+            return self.recipe(x.value)
+        if not self._is_merged(x.value):
+            stop_rolling("the function returns a container that only some of its paths make")
+        outer = self._present
+        self._present = x.present if outer is None else test(np.logical_and, outer, x.present)
+        value, self._present = self.recipe(x.value), outer
+        return self._chosen([(x.present, value), (None, Known(x.missing))])
+
+    def _is_merged(self, x: Any) -> bool:
+        """What is in a list or an object has not come through phis, and is there only on the path that made it."""
+        if issubclass(type(x), tuple):
+            return all(map(self._is_merged, x))
+        return type(x) in (Tracer, Scalar, Number, Maybe) or is_a_value(x) or id(x) in self._given
 
     def _scalar(self, node: Node) -> Source:
         return self._array(Tracer.new(node, scalar=True))
@@ -162,13 +184,14 @@ class Results:
         )
         if made is None:
             self.outputs.append(cell.memory())
-        if cell.is_pointer or cell.is_pointed_at:
-            self._require_apart(cell)
-        given = [x for x in leaves_of(cell) if x.cell.owner or x.is_view]
-        options = [(self._is(cell, x), self._array(x)) for x in given if x.cell.owner]
-        return self._chosen([*options, (None, made or Buffer(cell.memory(), is_scalar))])
+        options = self._same_as_others(cell) if cell.is_pointer or cell.is_pointed_at else []
+        return self._chosen([*options, *self._of_the_callers(cell), (None, made or Buffer(cell.memory(), is_scalar))])
 
     def _copy(self, cell: Cell) -> Source:
+        if self._present is not None and cell.is_pointer and not varies(*cell.shape):
+            made = uninitialised(cell.shape, cell.stored, cell.order)
+            current().surroundings.flow.if_(Scalar.of(bool, self._present), lambda: made.write(cell.value), None)
+            return self._array(made)
         copy = Tracer.new(cell.value, cell.order, cell.stored)
         if not varies(*cell.shape):
             return self._array(copy)
@@ -176,18 +199,41 @@ class Results:
             functools.partial(_copied, cell.order), copy if not cell.in_memory else Tracer(cell, copy.steps)
         )
 
-    def _is(self, pointer: Cell, x: Tracer) -> Node:
-        """Whether a pointer is this array of the caller's."""
-        if varies(x.offset, *x.dims) or x.cell.is_pointer:
-            stop_rolling("the function may return a part of an argument that depends on the path that a call takes")
-        return test(np.equal, _address(pointer), _address(x.cell))
+    def _of_the_callers(self, pointer: Cell) -> list[tuple[Node, Source]]:
+        """Each array of the caller's that a pointer may be, or be a view of, with the flag that says when."""
+        leaves, options, trace = leaves_of(pointer), [], current()
+        owners = {x.cell: x.cell.owner for x in leaves if x.cell.owner}
+        for a, b in itertools.combinations(owners, 2):
+            trace.fail_if(_are_one(a, b))  # their addresses would not tell them apart
+        for cell, owner in owners.items():
+            flag, source = _are_one(pointer, cell), owner.source
+            if views := [x for x in leaves if x.is_view and (x.cell is cell or x.cell.is_pointer)]:
+                if any(x.cell is cell and not x.is_view for x in leaves):  # nothing tells `x` from ``x[:]``
+                    sized = [holds(equal(a, b)) for a, b in zip(pointer.shape, cell.shape)]
+                    trace.fail_if(functools.reduce(functools.partial(test, np.logical_and), sized, flag))
+                strides = root_of(pointer.memory()).strides  # type: ignore[attr-defined]
+                dims, steps = (tuple(map(self._size, each)) for each in (pointer.shape, strides))
+                source = Window(source, pointer.stored, dims, steps, self._size(pointer.offset), views[0].writeable)
+            options.append((flag, source))
+        return options
 
-    def _require_apart(self, cell: Cell) -> None:
-        """Copies would hide that two results are one array."""
-        cells = {cell, *(x.cell for x in leaves_of(cell))}
-        for other in self._buffers:
-            if any(not x.owner for x in cells & {other, *(x.cell for x in leaves_of(other))}):
-                current().fail_if(test(np.equal, _address(cell), _address(other)))
+    def _same_as_others(self, cell: Cell) -> list[tuple[Node, Source]]:
+        """Copies would hide that two results are one array. If they may be parts of one, the call bets they are not."""
+        options = []
+        for other, source in self._buffers.items():
+            these, those = ({each, *(x.cell for x in leaves_of(each))} for each in (cell, other))
+            if any(not x.owner for x in these & those):
+                if any(x.is_view for x in (*leaves_of(cell), *leaves_of(other))):
+                    current().fail_if(_are_one(cell, other))
+                else:
+                    options.append((_are_one(cell, other), source))
+        return options
+
+
+def _are_one(a: Cell, b: Cell) -> Node:
+    """Whether they are in the same buffer. A null pointer is in none."""
+    first = _address(a)
+    return test(np.logical_and, test(np.equal, first, _address(b)), test(np.not_equal, first, 0))
 
 
 def _address(cell: Cell) -> Node:

@@ -7,10 +7,11 @@ import operator
 import types
 from typing import Any
 
+from stridewise.frontends.numpy.sequences import range_of
 from stridewise.frontends.numpy.trace import abandon, current
 from stridewise.frontends.numpy.veil import ShadowGlobals, foreseen
 from stridewise.frontends.python import identity
-from stridewise.frontends.python.breaks import survey
+from stridewise.frontends.python.breaks import survey, turns
 from stridewise.frontends.python.flow.rewriter import FLOW
 from stridewise.frontends.python.proxies import Shadower
 from stridewise.graph.sources import Call, Is, Item, Known
@@ -25,6 +26,7 @@ class Globals(ShadowGlobals):
         self._read = {"__builtins__": special, "__name__": self.real.get("__name__"), identity.IS: identity.identical}
         self._read[FLOW] = capture.flow
         self._read[survey.UNKNOWN] = survey.Unknown()
+        self._read[turns.RANGE] = range_of
         super().__init__(self._read)
 
     def __missing__(self, name: str) -> Any:

@@ -17,6 +17,7 @@ from stridewise.frontends.numpy.trace import current
 from stridewise.graph.sources import Attribute, Call, Equals, Guard, HasLength, HasType, Is, Item, Known, Source
 
 FIELD = type(namedtuple("Pair", "first").first)  # type: ignore[attr-defined]
+ABSENT = b"stridewise: absent"  # given to a piece, or handed back, for a variable that is to be left as it is
 REAL_CLASS = "_stands_for_"
 _IMMUTABLE_TYPE = 1 << 8  # Py_TPFLAGS_IMMUTABLETYPE
 _GENERATED = "__new__", "annotate", "__annotate__"  # the functions that Python gives a named tuple

@@ -7,6 +7,9 @@ Its variables are cells, which a hook can read and assign. ``hooks[k]`` is calle
                             __done__ -= 1
                         else:
                             y = hooks[2](f)((hooks[3](cells) or (a * b,))[0])
+
+A loop's hook may leave a path into the middle of a turn in `RESUME`. Each block and each `if` on the way takes a step
+from it, in place of starting at the top or of testing.
 """
 
 from __future__ import annotations
@@ -22,11 +25,15 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from stridewise.frontends.python import source
+from stridewise.frontends.python.breaks import turns
 from stridewise.frontends.python.breaks.outline import (
     BREAK,
     CONTINUE,
+    ITEMS,
     RESULT,
+    RESUME,
     RETURN,
+    TURNS,
     Outliner,
     has_work,
     parsed,
@@ -65,7 +72,17 @@ class Manager:
     """Its hook is shown the manager of a `with`, and gives it back."""
 
 
-Site: TypeAlias = Run | Value | Callee | Manager
+@dataclass(frozen=True)
+class Turns:
+    """The hook of a `while` stands in for its test, as a `Value`'s does.
+
+    That of a `for` takes the iterable and the cells, and gives what to go over instead.
+    """
+
+    loop: turns.Loop
+
+
+Site: TypeAlias = Run | Value | Turns | Callee | Manager
 
 
 def with_hooks(outliner: Outliner, closed: Container[int] = ()) -> tuple[types.CodeType, list[Site]]:
@@ -75,7 +92,8 @@ def with_hooks(outliner: Outliner, closed: Container[int] = ()) -> tuple[types.C
     function.args, function.body = tree.args, writer.block(tree.body, False)
     if writer.needs_cells:
         cells = f"__cells__ = (lambda: ({', '.join(outliner.variables)},)).__closure__"
-        function.body[:0] = [parsed(line, tree) for line in (f"{RESULT} = __done__ = 0", cells)]
+        ours = f"if False: {ITEMS} = {TURNS} = 0"
+        function.body[:0] = [parsed(line, tree) for line in (f"{RESULT} = __done__ = 0", f"{RESUME} = []", ours, cells)]
     return source.compiled(function, outliner.code, {*outliner.code.co_freevars, HOOKS}), writer.sites
 
 
@@ -89,17 +107,20 @@ class _Writer:
         self.sites.append(site)
         if len(self.sites) - 1 in self._closed:
             return None
-        self.needs_cells |= isinstance(site, Run | Value)
+        self.needs_cells |= isinstance(site, Run | Value | Turns)
         return f"{HOOKS}[{len(self.sites) - 1}]"
 
-    def block(self, statements: list[ast.stmt], in_loop: bool) -> list[ast.stmt]:
-        made: list[ast.stmt] = []
-        may_be_done = False
+    def block(self, statements: list[ast.stmt], in_loop: bool, resumes: bool = False) -> list[ast.stmt]:
+        """If it `resumes`, a path may lead into it."""
+        resumes &= bool(statements)
+        made: list[ast.stmt] = [parsed(f"if {RESUME}: __done__ = {RESUME}.pop()", statements[0])] if resumes else []
+        may_be_done = resumes
         last = max((number for number, each in enumerate(statements) if has_work([each])), default=-1)
         for number, statement in enumerate(statements):
             hook = self._hook(Run(statements[number:])) if number <= last else None
-            own = self._statement(statement, in_loop)
+            own = self._statement(statement, in_loop, resumes)
             if hook:
+                hook = f"not {RESUME} and {hook}" if resumes else hook
                 made.append(parsed(f"__done__ = __done__ or {hook}(__cells__)", statement))
                 made += _jumps(statements[number:], in_loop)
             if may_be_done := may_be_done or bool(hook):
@@ -109,25 +130,49 @@ class _Writer:
                 made.append(own)
         return made
 
-    def _statement(self, statement: ast.stmt, in_loop: bool) -> Any:
+    def _statement(self, statement: ast.stmt, in_loop: bool, resumes: bool) -> Any:
         if isinstance(statement, source.SCOPES):
             return statement
-        return self._part(statement, statement, in_loop)
+        if isinstance(statement, ast.For | ast.While):
+            return self._loop(statement, in_loop)
+        made = self._part(statement, statement, in_loop, resumes := resumes and isinstance(statement, ast.If))
+        if resumes:
+            either = parsed(f"{RESUME}.pop() if {RESUME} else None", statement).value
+            either.orelse, made.test = made.test, either
+        return made
 
-    def _part(self, node: Any, statement: ast.stmt, in_loop: bool) -> Any:
+    def _loop(self, loop: turns.Loop, in_loop: bool) -> Any:
+        hook = self._hook(Turns(loop))
+        made = self._part(loop, loop, in_loop, bool(hook))
+        if not hook:
+            return made
+        made.body[1:1] = _jumps(loop.body, False)
+        if isinstance(loop, ast.While):
+            made.test = _either(hook, made.test)
+            return made
+        start = made.body[0]  # a turn that is resumed has its item already
+        start.orelse = [placed(ast.Assign([made.target], parsed("__item__", loop).value), loop)]
+        made.target = parsed("__item__ = 0", loop).targets[0]
+        made.iter = _through(hook, made.iter)
+        made.iter.args.append(parsed("__cells__", loop).value)
+        return made
+
+    def _part(self, node: Any, statement: ast.stmt, in_loop: bool, resumes: bool = False) -> Any:
         """A statement, or a clause of one."""
         made = with_parts(node, lambda part: part)
         for name, value in ast.iter_fields(node):
             if name in ("body", "orelse", "finalbody"):
                 is_turn = name == "body" and isinstance(node, ast.For | ast.While)
-                setattr(made, name, self.block(value, in_loop or is_turn))
+                setattr(
+                    made, name, self.block(value, in_loop or is_turn, resumes and (is_turn or isinstance(node, ast.If)))
+                )
             elif name in ("handlers", "cases", "items"):
                 may_jump = in_loop and not isinstance(node, ast.TryStar)
                 setattr(made, name, [self._part(each, statement, may_jump) for each in value])
             elif isinstance(value, ast.expr) and name != "annotation":
                 setattr(made, name, self._expression(value, statement, not isinstance(node, ast.Expr)))
         if isinstance(node, ast.withitem):
-            made.context_expr = self._through(Manager(), made.context_expr)
+            made.context_expr = _through(self._hook(Manager()), made.context_expr)
         return made
 
     def _expression(self, node: Any, statement: ast.stmt, is_used: bool, has_cells: bool = True) -> Any:
@@ -138,16 +183,18 @@ class _Writer:
         has_cells &= not isinstance(node, source.COMPREHENSIONS)
         made = with_parts(node, lambda part: self._expression(part, statement, True, has_cells))
         if isinstance(node, ast.Call) and getattr(node.func, "id", "") != "super":
-            made.func = self._through(Callee(statement), made.func)
-        if not hook:
-            return made
-        either = parsed(f"({hook}(__cells__) or (None,))[0]", node).value
-        either.value.values[1].elts = [made]
-        return ast.copy_location(either, node)
+            made.func = _through(self._hook(Callee(statement)), made.func)
+        return _either(hook, made) if hook else made
 
-    def _through(self, site: Site, node: ast.expr) -> ast.expr:
-        hook = self._hook(site)
-        return placed(ast.Call(parsed(hook, node).value, [node], []), node) if hook else node
+
+def _either(hook: str, node: ast.expr) -> Any:
+    either = parsed(f"({hook}(__cells__) or (None,))[0]", node).value
+    either.value.values[1].elts = [node]
+    return ast.copy_location(either, node)
+
+
+def _through(hook: str | None, node: ast.expr) -> Any:
+    return placed(ast.Call(parsed(hook, node).value, [node], []), node) if hook else node
 
 
 def _is_value(node: ast.AST) -> bool:

@@ -14,20 +14,23 @@ import ast
 import functools
 import re
 import types
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, TypeAlias, TypeVar
 
 from stridewise.frontends.python import source
 from stridewise.frontends.python.liveness import NONE, Exits, Liveness, Names, binds, captured, reads, targets_of
 from stridewise.frontends.python.source import with_parts
+from stridewise.frontends.python.values import ABSENT
 
 N = TypeVar("N", bound=ast.AST)
-Results: TypeAlias = Mapping[int, tuple[str, ...]]
+Results: TypeAlias = Mapping[int, Names]
 
-END, BREAK, CONTINUE, RETURN = 0, -1, -2, -3  # the ways out of a run
-RESULT = "__result__"  # the variable that holds what a run returns. Such a name is not mangled in a class
-UNBOUND = b"stridewise: unbound"  # given for a variable that has no value yet
+END, BREAK, CONTINUE, RETURN = 0, -1, -2, -3  # the ways out of a run. The exits of a loop count from 1
+# Variables of our own. Such names are not mangled in a class.
+RESULT = "__result__"  # what a run returns
+ITEMS, TURNS = "__items__", "__turns__"  # what a loop's piece goes over, and how many turns it has begun
+RESUME = "__resume__"  # the way to the statement at which Python takes over from a loop's piece
 
 _READ_THE_FRAME = frozenset({"locals", "eval", "exec", "breakpoint"})
 _READ_BY_NAME = frozenset({"evaluate", "eval", "query", "_getframe", "currentframe"})  # as numexpr and pandas do
@@ -35,15 +38,21 @@ _LEFT_TO_PYTHON = ast.Raise, ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef
 _WORK = ast.BinOp, ast.UnaryOp, ast.Compare, ast.Call, ast.AugAssign, ast.Subscript
 
 
+class Exit(ast.Raise):
+    """Where a loop's piece hands over to Python."""
+
+    way: int
+
+
 @dataclass(frozen=True)
 class Outlined:
-    """The `code` gives a way out, and then the new values of the variables in ``results[way]``."""
+    """The `code` gives a way out, and then the new value of each of the `results`, or `ABSENT`."""
 
     code: types.CodeType
     parameters: tuple[str, ...]
     reads: Names  # the other parameters are only handed back, on some path that does not assign them
     unbound: Names = NONE  # those of the `reads` that must have no value
-    results: Results = field(default_factory=dict)
+    results: tuple[str, ...] = ()
     dead: Names = NONE  # variables that it assigns and nothing reads, whose old values may go
     count: int = 0  # of statements
     lines: range = range(0)
@@ -56,11 +65,13 @@ class Outliner:
         self.code, self.tree, body = code, tree, tree.body
         self._globals = source.declared(body, ast.Global)
         given = [each.arg for each in source.parameters(tree.args)]
-        self._own = frozenset({*given, *source.assigned(body), *code.co_freevars} - self._globals)
-        self.variables = tuple(sorted({*self._own, RESULT}))
+        self._own = frozenset({*given, *source.assigned(body), *code.co_freevars, ITEMS, TURNS} - self._globals)
+        self.variables = tuple(sorted({*self._own, RESULT, RESUME}))
         self._shared = captured(body) | set(code.co_freevars)  # other code may read these at any moment
         self._kept = self._shared | self._named_in_text() | set(given[:1] if "super" in code.co_names else ())
         self._first = given[:1]
+        loops = [each for each in source.in_scope(body) if isinstance(each, ast.For | ast.While)]
+        self.unsteady = frozenset(source.assigned(loops))  # the variables that change from turn to turn
         liveness = Liveness()
         liveness.before(body, Exits())
         self._exits = liveness.exits
@@ -75,7 +86,7 @@ class Outliner:
     def longest(self, statements: Sequence[ast.stmt], suppresses: bool) -> int:
         """How many of these may be done in one call. `suppresses` says that a `with` may swallow an error."""
         for count, statement in enumerate(statements):
-            if isinstance(statement, _LEFT_TO_PYTHON) or not _is_movable(statement):
+            if not is_movable(statement):
                 return count
             if self.exposed(statement, suppresses):
                 # Variables are handed back at the end, so nothing that may raise or read them can come after.
@@ -84,11 +95,14 @@ class Outliner:
                 return count + bool(is_last)
         return len(statements)
 
-    def exposed(self, statement: ast.stmt, suppresses: bool) -> Names:
-        """Those of the variables that it assigns which a handler or a closure could look at before a run ends."""
+    def exposed(self, statement: ast.stmt, suppresses: bool, done: ast.stmt | None = None) -> Names:
+        """Those of the variables that it assigns which a handler or a closure could look at before a run ends.
+
+        If only a part of it is `done`, only that counts.
+        """
         exits = self._exits[statement]
         seen = self._shared | exits.on_error | (exits.if_suppressed if suppresses else NONE)
-        return seen & self._own & source.assigned([statement])
+        return seen & self._own & source.assigned([done or statement])
 
     def reads(self, nodes: Sequence[Any]) -> Names:
         """The variables that these statements, or this expression, may read before they assign them."""
@@ -97,20 +111,50 @@ class Outliner:
 
     def statements(self, statements: Sequence[ast.stmt], unbound: Names) -> Outlined | None:
         """Of the variables that they read, the `unbound` have no value. None if one of those might be handed back."""
-        assigned, exits = self._own & source.assigned(statements), self._exits[statements[-1]]
-        kept = self._kept | exits.on_error | exits.if_suppressed
-        ways = {END: exits.after, BREAK: exits.on_break, CONTINUE: exits.on_continue}
-        results = {way: tuple(sorted(assigned & (live | kept))) for way, live in ways.items()}
+        exits = self._exits[statements[-1]]
+        ways = {END: exits.after}
+        for jump in jumps_out_of(statements):
+            ways |= {BREAK: exits.on_break} if isinstance(jump, ast.Break) else {CONTINUE: exits.on_continue}
+        made = self._outlined(statements, ways, exits, unbound)
+        assigned = binds(target for each in statements for target in targets_of(each)) & self._own
+        dead = assigned - exits.after - self._kept - exits.on_error - exits.if_suppressed
+        return made and replace(made, dead=dead, count=len(statements))
+
+    def loop(
+        self, loop: ast.For | ast.While, turns: Sequence[ast.stmt], exits: Sequence[ast.stmt], unbound: Names
+    ) -> Outlined | None:
+        """Of the statements that do some of a loop's `turns`, in which an `Exit` stands for each of the `exits`."""
+        ways = {END: Liveness().before([loop], self._exits[loop]), RETURN: NONE}  # END is at the top of the loop
+        ways |= {way: Liveness().before([x], self._exits[x]) for way, x in enumerate(exits, 1)}
+        return self._outlined(turns, {way: live | {TURNS} for way, live in ways.items()}, self._exits[loop], unbound)
+
+    def _outlined(self, statements: Sequence[ast.stmt], ways: Results, exits: Exits, unbound: Names) -> Outlined | None:
+        """Every way out gives a tuple of the same variables, so that the paths of a compiled branch can meet."""
+        assigned, kept = self._own & source.assigned(statements), self._kept | exits.on_error | exits.if_suppressed
         # At a `return`, only a `finally` can still look, and what it reads is `exposed`.
-        results[RETURN] = (RESULT,)
-        if unbound and unbound & _handed_through(statements, results):
+        handed = {RETURN: NONE} | {way: assigned & (live | kept) for way, live in ways.items()}
+        results = (*sorted(NONE.union(*handed.values())), RESULT)
+
+        def way_out(way: int, value: ast.expr | None, at: ast.AST) -> ast.stmt:
+            made = parsed(f"return {way}, {', '.join(results)}", at)
+            items = made.value.elts
+            for place, name in enumerate(results, 1):
+                items[place].is_handed_back = True  # and not read, so it may be absent
+                if name not in handed[way]:
+                    items[place] = placed(ast.Constant(ABSENT), items[0])
+            items[-1] = value or items[-1]
+            return made  # type: ignore[no-any-return]
+
+        def finished(block: Sequence[ast.stmt]) -> list[ast.stmt]:
+            return [*_with_exits(block, way_out), way_out(END, None, self.tree)]
+
+        if unbound and unbound & self.reads(finished([rebuilt(each, _without_reads) for each in statements])):
             return None
-        body = [*_with_exits(statements, results), self._line(f"return {END}, {', '.join(results[END])}")]
-        needed = self.reads(body)
-        dead = binds(target for each in statements for target in targets_of(each)) & assigned - set(results[END])
-        code = self._code(body, needed, unbound)
-        given, lines = tuple(sorted(needed)), lines_of(statements[0], statements[-1])
-        return Outlined(code, given, self.reads(statements), unbound, results, dead, len(statements), lines)
+        needed = self.reads(body := finished(statements))
+        if isinstance(loop := body[0], ast.For) and TURNS in assigned:  # which is sure to have a turn
+            needed &= Liveness().before(loop.body, Exits(needed, on_continue=needed))
+        code, lines = self._code(body, needed, unbound), lines_of(statements[0], statements[-1])
+        return Outlined(code, tuple(sorted(needed)), self.reads(statements), unbound, results, lines=lines)
 
     def expression(self, node: ast.expr) -> Outlined:
         """Its code gives a tuple of one."""
@@ -174,16 +218,21 @@ def has_work(nodes: Sequence[ast.AST]) -> bool:
     return any(isinstance(node, _WORK) for node in source.in_scope(nodes))
 
 
-def _is_movable(statement: ast.stmt) -> bool:
+def is_movable(statement: ast.stmt) -> bool:
     """A generator can't be suspended from another function, and a deleted variable can't be handed back."""
     names = (node for node in source.in_scope([statement]) if isinstance(node, ast.Name))
-    return not (any(isinstance(node.ctx, ast.Del) for node in names) or source.suspends([statement]))
+    deletes = any(isinstance(node.ctx, ast.Del) for node in names)
+    return not (isinstance(statement, _LEFT_TO_PYTHON) or deletes or source.suspends([statement]))
 
 
-def _handed_through(statements: Sequence[ast.stmt], results: Results) -> Names:
-    """The results that some path leaves unassigned."""
-    handed = Exits(*(frozenset(results[way]) for way in (END, BREAK, CONTINUE)))
-    return Liveness().before([rebuilt(each, _without_reads) for each in statements], handed)
+def jumps_out_of(nodes: Iterable[ast.AST]) -> Iterator[ast.Break | ast.Continue]:
+    for node in nodes:
+        if isinstance(node, ast.Break | ast.Continue):
+            yield node
+        elif not isinstance(node, (*source.SCOPES, ast.expr)):
+            yield from jumps_out_of(
+                node.orelse if isinstance(node, ast.For | ast.While) else ast.iter_child_nodes(node)
+            )
 
 
 def _without_reads(node: ast.AST) -> ast.AST | None:
@@ -195,17 +244,16 @@ def _without_reads(node: ast.AST) -> ast.AST | None:
     return None
 
 
-def _with_exits(statements: Sequence[ast.stmt], results: Results) -> list[ast.stmt]:
+def _with_exits(statements: Sequence[ast.stmt], way_out: Callable[[int, Any, ast.AST], ast.stmt]) -> list[ast.stmt]:
     """Each jump out of the statements becomes a `return`."""
 
     def leave(node: ast.AST, in_loop: bool) -> ast.AST | None:
         if isinstance(node, ast.Return):
-            made = parsed(f"return {RETURN}, None", node)
-            made.value.elts[1] = node.value or made.value.elts[1]
-            return made  # type: ignore[no-any-return]
+            return way_out(RETURN, node.value or placed(ast.Constant(None), node), node)
+        if isinstance(node, Exit):
+            return way_out(node.way, None, node)
         if isinstance(node, ast.Break | ast.Continue) and not in_loop:
-            way = BREAK if isinstance(node, ast.Break) else CONTINUE
-            return parsed(f"return {way}, {', '.join(results[way])}", node)  # type: ignore[no-any-return]
+            return way_out(BREAK if isinstance(node, ast.Break) else CONTINUE, None, node)
         if isinstance(node, ast.For | ast.While):
             loop = with_parts(node, lambda part: part)
             loop.body, loop.orelse = block(node.body, True), block(node.orelse, in_loop)
@@ -218,9 +266,9 @@ def _with_exits(statements: Sequence[ast.stmt], results: Results) -> list[ast.st
     return block(statements, False)
 
 
-def rebuilt(node: N, replace: Callable[[ast.AST], Any]) -> N:
-    """A copy, with what `replace` gives in place of a node. Where it gives None, the node's parts are rebuilt."""
-    return replace(node) or with_parts(node, lambda part: rebuilt(part, replace))
+def rebuilt(node: N, change: Callable[[ast.AST], Any]) -> N:
+    """A copy, with what `change` gives in place of a node. Where it gives None, the node's parts are rebuilt."""
+    return change(node) or with_parts(node, lambda part: rebuilt(part, change))
 
 
 def parsed(text: str, at: Any) -> Any:

@@ -13,7 +13,7 @@ from stridewise.frontends.numpy.numbers import Limited, Scalar, of_size
 from stridewise.frontends.numpy.scalars import classes_of, flag_of, is_number, nodes_of, number
 from stridewise.frontends.numpy.trace import current, stop_rolling
 from stridewise.frontends.numpy.tracer import Cell, Pick, Retyping, Tracer
-from stridewise.frontends.python.values import is_a_value
+from stridewise.frontends.python.values import ABSENT, is_a_value
 from stridewise.graph.nodes import Node
 from stridewise.graph.regions import Address, Pointer
 from stridewise.layout.dtypes import BOOL, I64, DType, native
@@ -249,10 +249,9 @@ def form_of(values: Sequence[Any], since: Mark | None = None, is_variable: bool 
     for x in values:
         if type(x) is Lost:
             return Same(x)
-    missing = {
-        id(x): x for value in values if (x := value.missing if type(value) is Maybe else value) is None or x is UNBOUND
-    }
-    if is_variable and len(missing) == 1:
+    gaps = (value.missing if type(value) is Maybe else value for value in values)
+    missing = {id(x): x for x in gaps if x is None or x is UNBOUND or x is ABSENT}
+    if len(missing) == 1 and (is_variable or id(ABSENT) in missing):
         present = [x.value if type(x) is Maybe else x for x in values if id(x) not in missing]
         return Optional(form_of(present, since or Mark(-1, -1)), *missing.values())
     if all(map(is_number, values)):

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from stridewise.frontends.numpy.trace import current, stop_rolling
+from stridewise.frontends.python import appending, proxies
 from stridewise.frontends.python.flow import lists, state
 from stridewise.frontends.python.flow.forms import UNBOUND, Form, Lost, Mark, Same, Unmergeable, form_of, note_sources
 from stridewise.frontends.python.flow.state import Slot, State
@@ -60,14 +61,18 @@ class Merge:
                     graph.assign(phi, node)
 
 
-def form_for(scope: Scope, slot: Slot, values: Sequence[Any], since: Mark | None = None) -> Form:
-    """A variable that can't be merged does no harm until it is read."""
+def form_for(
+    scope: Scope, slot: Slot, values: Sequence[Any], since: Mark | None = None, may_peel: bool = False
+) -> Form:
+    """A variable that can't be merged does no harm until it is read. An attribute may settle after the first turn."""
     try:
         return form_of(values, since, slot.is_variable)
     except Unmergeable as error:
         if type(slot.owner) is list:
+            if source := proxies.capture().effects.source_of(slot.owner):
+                appending.may_be_appended_to(source)
             lists.let_grow(slot.owner, [item for value in values for item in value])
-        if slot.is_variable:
+        if slot.is_variable or may_peel:
             return Same(Lost(f"{scope.name(slot)} is {error} on different paths"))
         stop_rolling(f"{scope.name(slot)} changes in a way that a compiled loop or branch can't follow")
 

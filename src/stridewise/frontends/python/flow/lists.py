@@ -215,15 +215,8 @@ class Growing(Deferred):
         """NumPy makes an empty list an array of floats, with one axis. Unless that fits, it is taken to have items."""
         form = self.form
         forms: Any = form.forms if type(form) is Items else [form]
-        if any(
-            type(each) is Numbers and len(each.dtypes()) > 1 and len(set(map(np.dtype, each.classes))) > 1
-            for each in forms
-        ):
-            stop_rolling("this makes an array of a list whose numbers have several dtypes")
-        used, starts = self.used(), [0]
-        for each in forms:
-            starts.append(starts[-1] + len(each.dtypes()))
-        columns = [used[start] for start in starts[:-1]]
+        used = iter(self.used())
+        columns = [_widest(each, [next(used) for _ in each.dtypes()]) for each in forms]
         array: Any = np.stack(columns, axis=1) if type(form) is Items else columns[0].copy()
         if array.ndim > 1 or (dtype is None and array.dtype != float):
             require(at_least(as_size(self.length()), 1))
@@ -234,6 +227,23 @@ class Growing(Deferred):
     def builder(self) -> Callable[..., list[Any]]:
         """It makes the real list from the arrays that `used` gives."""
         return functools.partial(_items, self.form)
+
+
+def _widest(form: Any, columns: Sequence[Any]) -> Any:
+    """Numbers of several dtypes, as in ``[0, 0.5]``, as one array. It bets that one of them has the array's dtype."""
+    dtypes = list(dict.fromkeys(map(np.dtype, form.classes))) if type(form) is Numbers else []
+    if len(dtypes) < 2:
+        return columns[0]
+    if (widest := np.result_type(*dtypes)) not in dtypes:
+        stop_rolling("this makes an array of a list whose numbers have several dtypes")
+    array, is_widest = columns[dtypes.index(widest)], False
+    for cls, flags in zip(form.classes, columns[len(dtypes) :]):
+        if np.dtype(cls) == widest:
+            is_widest = flags.any() | is_widest
+        else:
+            array = np.where(flags, columns[dtypes.index(np.dtype(cls))], array)
+    current().fail_if(lift(~is_widest).node)
+    return array
 
 
 def _items(form: Any, *columns: Any) -> list[Any]:

@@ -87,6 +87,8 @@ class _Rewriter(ast.NodeTransformer):
         for each in result if isinstance(result, list) else [result]:
             if each is not node:
                 ast.copy_location(each, node)
+                if isinstance(each, ast.If):  # a call of a method is on its last line, which must be the header's
+                    each.end_lineno, each.end_col_offset = each.lineno, each.col_offset
         return result
 
     def _site(self, node: Any) -> tuple[str, int, int]:
@@ -255,7 +257,7 @@ class _Rewriter(ast.NodeTransformer):
     # Expressions
 
     def visit_Name(self, node: ast.Name) -> ast.expr:
-        return _flow("read", node) if isinstance(node.ctx, ast.Load) else node
+        return _flow("read", node) if isinstance(node.ctx, ast.Load) and not hasattr(node, "is_handed_back") else node
 
     def _or_none(self, node: ast.expr) -> ast.expr:
         return _flow("unless_none", node) if isinstance(node, ast.Name) else self.visit(node)

@@ -44,7 +44,7 @@ class Rolling:
                 merge = Merge(self._scope, forms, is_carried=True)
                 state.restore(merge.state)
                 bottom = self._top.edge() if turn(index.size) else None
-            wider = self._widened(forms, seen, merge.state, bottom)
+            wider = self._widened(forms, seen, merge.state, bottom, may_peel)
             if wider == forms:
                 break
             for join, before in zip(self._open, edges):
@@ -68,7 +68,7 @@ class Rolling:
         return Same(value)
 
     def _widened(
-        self, forms: dict[Slot, Form], seen: dict[Slot, list[Any]], top: State, bottom: Edge | None
+        self, forms: dict[Slot, Form], seen: dict[Slot, list[Any]], top: State, bottom: Edge | None, may_peel: bool
     ) -> dict[Slot, Form]:
         wider = dict(forms)
         if bottom is None:
@@ -79,12 +79,12 @@ class Rolling:
                 seen[slot], forms[slot], wider[slot] = [outside[slot]], Same(outside[slot]), Same(outside[slot])
             if slot in seen and value is not top.get(slot, seen[slot][0]):
                 seen[slot].append(value)
-                wider[slot] = form = form_for(self._scope, slot, seen[slot])
+                wider[slot] = form = form_for(self._scope, slot, seen[slot], None, may_peel and slot.key is not None)
                 if isinstance(old := forms[slot], Numbers) and isinstance(form, Numbers | Same):
                     is_lost = isinstance(form, Same) and type(form.value) is Lost
                     wider[slot] = form if is_lost else Numbers.of([*old.classes, *classes_of(value)])
                     current().memo[self._site, self._scope.name(slot)] = getattr(wider[slot], "classes", ())
-                elif isinstance(form, Same) and isinstance(old, Same) and not slot.is_variable:
+                elif isinstance(form, Same) and isinstance(old, Same) and not slot.is_variable and not _is_poor(form):
                     wider[slot] = old
         return wider
 

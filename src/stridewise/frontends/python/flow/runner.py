@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 import sys
 import types
@@ -24,6 +25,7 @@ from stridewise.frontends.python.flow.forms import Lost, Mark, Maybe
 from stridewise.frontends.python.flow.joins import GONE, Block, Join, Jump, Scope
 from stridewise.frontends.python.flow.rolling import Rolling, Unsettled
 from stridewise.frontends.python.standins import unwrapped
+from stridewise.frontends.python.unrolling import affordable
 from stridewise.frontends.python.values import contents
 from stridewise.graph import ops
 from stridewise.graph.regions import Body
@@ -288,7 +290,9 @@ class Flow:
                 for turns in found[1]:
                     turns.use_up()
             else:
-                ending = next(filter(None, (self._turn(loop, body, item) for item in iterator)), None)
+                count = math.prod(map(current().guards.value, counts)) if found else operator.length_hint(iterator)
+                items = iterator if site in current().history.fused else affordable(iterator, count)
+                ending = next(filter(None, (self._turn(loop, body, item) for item in items)), None)
             return self._finish(loop, ending, otherwise)
 
     def each(self, site: Site, iterable: Any, body: Block) -> Jump | None:
@@ -332,7 +336,7 @@ class Flow:
                 ending = self._roll(site, loop, loop.normal, None, lambda _: self._turn(loop, body), assigned)
                 return self._finish(loop, ending, otherwise)
             edges = sum(len(join.edges) for join in self._open)
-            for _ in trace.turns(range(sys.maxsize), is_counted=False):
+            for _ in affordable(trace.turns(range(sys.maxsize), is_counted=False), 0):
                 if ending := self._turn(loop, body):
                     break
                 if sum(len(join.edges) for join in self._open) > edges:

@@ -67,7 +67,7 @@ def take(roots: Iterable[Any]) -> State:
     """What came from outside the function is always there, even if no root leads to it."""
     effects = proxies.capture().effects
     state: State = {Slot(read, name): read[name] for read, name in effects.attributes() if name in read}
-    for thing in _reach([*roots, *state.values(), *effects.containers()]):
+    for thing in _reach([*roots, *state.values(), *effects.containers(), *effects.tails.values()]):
         if issubclass(type(thing), _CONTAINERS):
             state[Slot(thing)] = _frozen(thing)
     return state
