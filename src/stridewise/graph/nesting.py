@@ -6,12 +6,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from stridewise.graph import ops
 from stridewise.graph.build import Graph, N
 from stridewise.graph.nodes import Check, Input, Iota, Node
 from stridewise.graph.regions import Assign, Body, Define, If, Jump, Label, Loop, Name, Phi
 from stridewise.layout.dtypes import BOOL, I64, DType
-from stridewise.symbolic.sizes import Size, Symbol
-from stridewise.symbolic.varying import varying
+from stridewise.symbolic import sizes
+from stridewise.symbolic.sizes import Shape, Size, Symbol
+from stridewise.symbolic.varying import split, typical, varies, varying, varying_in
 
 Stretch = list[Node]
 
@@ -27,9 +29,10 @@ class Nesting(Graph):
         self.top = self._body = Body()
         self.stretch: Stretch = []
         self.top.stretches.append(self.stretch)
-        self.is_plain = True  # until it has a region, a size that varies, or a way to abandon a call
+        self.is_plain = True  # until it has a region, a `define`, or a way to abandon a call
         self.loops = 0  # round the current stretch
         self.depth = 0  # and regions of any kind
+        self._counts: dict[Symbol, Node] = {}
 
     def add(self, node: N) -> N:
         count = len(self.nodes)
@@ -112,3 +115,21 @@ class Nesting(Graph):
             symbol = varying(name or f"v{len(self.nodes)}", **facts)
             self._interned[key] = self.add(Define(I64, (), (value,), symbol, within))
         return self._interned[key].symbol.size  # type: ignore[no-any-return]
+
+    def count(self, mask: Node) -> Size:
+        """How many of its elements are true. The graph stays plain, since in the end nothing may need the size."""
+        was_plain, size = self.is_plain, sizes.product(mask.shape)
+        total = self.reduce(ops.ADD, [self.cast(mask, I64)], range(mask.rank))
+        count = self.define(total, f"count{len(self._counts)}", typical=typical(size) // 2, lowest=0, highest=size)
+        self.is_plain, self._counts[varying_in(count)[0]] = was_plain, total
+        return count
+
+    def size(self, size: Size, shape: Shape = ()) -> Node:
+        """A count is given as the sum that it is, so that the mean of what a mask selects leaves the graph plain."""
+        for symbol in varying_in(size) if self.is_plain and not shape else ():
+            factor, rest = split(size, symbol)
+            if symbol in self._counts and not varies(factor, rest):
+                total = self._counts[symbol]
+                total = total if factor == 1 else self.map(ops.MULTIPLY, I64, total, self.size(factor))
+                return total if rest == 0 else self.map(ops.ADD, I64, total, self.size(rest))
+        return super().size(size, shape)

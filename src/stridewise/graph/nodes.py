@@ -182,6 +182,11 @@ class Result(Memory):
 
 
 @dataclass(eq=False, slots=True, repr=False)
+class Nonzero(Memory):
+    """The row-major positions of the true elements of a computed mask. Its one extent is their count."""
+
+
+@dataclass(eq=False, slots=True, repr=False)
 class Update(Memory):
     """Operands: memory, a region of it, and a value. The region is the memory itself, or views or a gather of it.
 

@@ -17,7 +17,6 @@ class Regions:
     resolve: Callable[[Size], Size]  # for the bounds of such sizes, which name symbols that the trace has eliminated
     replays: bool  # whether there is a plain function, to run in place of a call that fails
     notes: Source  # a new dict for each call, in which its host calls leave things
-    generators: tuple[Source, ...] = ()  # the bit generators that it draws from
 
 
 @dataclass(frozen=True, eq=False)

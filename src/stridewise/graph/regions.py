@@ -114,7 +114,7 @@ class Pointer(Memory):
 
 @dataclass(eq=False, slots=True, repr=False)
 class Draw(Opaque):
-    """The next random scalar from NumPy's C `function`, which takes a `bitgen_t` and then the operands."""
+    """The next random scalar from a `function` that `generators.draw` knows, given its state and the operands."""
 
     interned = False
     function: str

@@ -43,7 +43,7 @@ def program_of(
     regions: Regions | None = None,
 ) -> Program:
     """`outputs` has the memory for each `Buffer` in the result. `written` and `groups` are as in `rewrite.finish`."""
-    if graph.is_plain:
+    if stays_plain(graph, [*written, *outputs.values()]):
         regions = None
         nodes, became = rewrite.finish(graph.top.nodes, written, [*outputs.values()], guards.resolve, groups)
     else:
@@ -51,6 +51,13 @@ def program_of(
         nodes, became = _tidy(graph.top, [*outputs.values()], guards, groups or {}, regions.replays)
     found = {key: became[node] for key, node in outputs.items()}
     return Program(tuple(guards.log), nodes, result, found, tuple(guards.values), regions=regions)
+
+
+def stays_plain(graph: Nesting, wanted: Collection[Node]) -> bool:
+    """Whether it can be planned with no nest. It can't if it turns out to need the count of a mask as a size."""
+    if graph.is_plain and any(isinstance(node, Define) for node in graph.nodes):
+        graph.is_plain = not any(any(symbols_used(node)) for node in rewrite.live(graph.top.nodes, wanted))
+    return graph.is_plain
 
 
 def _tidy(

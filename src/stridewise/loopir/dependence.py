@@ -7,7 +7,20 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple, TypeAlias
 
 from stridewise.graph.aliases import Aliases
-from stridewise.graph.nodes import Alloc, Gather, Host, Input, Memory, Node, Reshape, Result, Update, View, root_of
+from stridewise.graph.nodes import (
+    Alloc,
+    Gather,
+    Host,
+    Input,
+    Memory,
+    Node,
+    Nonzero,
+    Reshape,
+    Result,
+    Update,
+    View,
+    root_of,
+)
 from stridewise.graph.regions import Address, Assign, Define, Draw, Jump, Label, Loop, Phi, Pointer, all_nodes
 from stridewise.symbolic import sizes
 from stridewise.symbolic.guards import Guards, at_least
@@ -100,7 +113,9 @@ class _Comparison:
         ]
 
     def _is_shared(self, memory: Node) -> bool:
-        return any(not (isinstance(x, Alloc | Result) and x in self._inside) for x in self._aliases.targets(memory))
+        return any(
+            not (isinstance(x, Alloc | Result | Nonzero) and x in self._inside) for x in self._aliases.targets(memory)
+        )
 
     def _in_one_turn(self, access: Access) -> Access:
         lowest, highest = self._bounds.lowest, self._bounds.highest

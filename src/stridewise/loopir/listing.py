@@ -79,5 +79,8 @@ class _Listing:
                 return f"{self._numbered(each.label, each.label)}:"
             case s.Allocate():
                 return f"{self._name(each.memory.base.size)} = {self._name(each.nbytes)} bytes"
+            case s.Compact():
+                mask, positions = (self._name(memory.base.size) for memory in each.memories)
+                return f"[{positions}] = positions of the {self._name(each.count)} true bytes in [{mask}]"
         assert isinstance(each, s.Run)
         return self._step(each.step)

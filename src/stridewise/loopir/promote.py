@@ -9,6 +9,7 @@ from collections.abc import Collection
 from stridewise.layout.dtypes import DType, native
 from stridewise.loopir.statements import (
     Allocate,
+    Compact,
     Fetch,
     Get,
     Integer,
@@ -34,7 +35,7 @@ def promote(nest: Nest, kept: Collection[Memory]) -> None:
     for item in items:
         if isinstance(item, Fetch | Put):
             places[item.memory].add((item.offset, item.stored))
-    seen = {*kept, *(memory for item in items if isinstance(item, Run) for memory in item.memories)}
+    seen = {*kept, *(memory for item in items if isinstance(item, Run | Compact) for memory in item.memories)}
     pointed_at = {symbol for item in items if isinstance(item, Integer) for symbol in sizes.symbols_in(item.size)}
     own = (item.memory for item in items if isinstance(item, Allocate))
     promoted = {x for x in own if x not in seen and x.base not in pointed_at and _are_fixed(places[x])}

@@ -165,7 +165,16 @@ class Run:
     writes_callers: bool = False
 
 
-Statement: TypeAlias = int | Put | Set | Bind | FailIf | For | When | GoTo | Target | Allocate | Run
+@dataclass(eq=False)
+class Compact:
+    """Lists the positions of the `count` true bytes among the first `size` of one memory, in another."""
+
+    memories: tuple[Memory, Memory]
+    size: Size
+    count: Size
+
+
+Statement: TypeAlias = int | Put | Set | Bind | FailIf | For | When | GoTo | Target | Allocate | Run | Compact
 
 
 def blocks_of(statement: Statement) -> tuple[list[Statement], ...]:

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from stridewise.graph import regions
 from stridewise.graph.aliases import Aliases
-from stridewise.graph.nodes import Alloc, Check, Const, Host, Input, Iota, Map, Node, Reload, Update, root_of
+from stridewise.graph.nodes import Alloc, Check, Const, Host, Input, Iota, Map, Node, Nonzero, Reload, Update, root_of
 from stridewise.graph.nodes import Memory as Version
 from stridewise.graph.program import Program
 from stridewise.graph.regions import Name, all_nodes
@@ -17,7 +17,7 @@ from stridewise.graph.verify import verify_graph
 from stridewise.layout.dtypes import BOOL
 from stridewise.loopir.dependence import dependence
 from stridewise.loopir.promote import promote
-from stridewise.loopir.statements import Bind, FailIf, For, GoTo, Random, Statement, Target, Variable, When
+from stridewise.loopir.statements import Bind, Compact, FailIf, For, GoTo, Random, Statement, Target, Variable, When
 from stridewise.loopir.writer import Value, Writer, parts_of
 from stridewise.planner.batches import Batch, is_free, needs
 from stridewise.planner.device import Device
@@ -28,7 +28,7 @@ from stridewise.planner.steps import Launch, Plan
 from stridewise.planner.storage import Array, Buffer, array_of
 from stridewise.settings import verifying
 from stridewise.symbolic.guards import Guards
-from stridewise.symbolic.sizes import Symbol
+from stridewise.symbolic.sizes import Symbol, product
 
 
 def make_nest_plan(program: Program, device: Device, guards: Guards) -> Plan:
@@ -95,6 +95,8 @@ class _Lowering:
             if isinstance(node, regions.Address) or any(map(self._waits, node.operands)):
                 self._flush()
             self._binding(node)
+        elif isinstance(node, Nonzero):
+            self._compact(node)
         elif not self._at_once(node):
             self._waiting[node] = None
 
@@ -226,6 +228,14 @@ class _Lowering:
         array = Array.new(node.dtype, (), ())
         self._writer.put(self._places.allocate(array.buffer), node.dtype, 0, self._values[node])
         return array
+
+    def _compact(self, node: Nonzero) -> None:
+        """The mask was computed, so it lies in row-major order."""
+        self._flush()
+        mask, positions = self._arrays[node.operands[0]], Array.new(node.dtype, node.shape, (0,))
+        self._arrays[node] = positions
+        memories = self._places.memory(mask.buffer), self._places.allocate(positions.buffer)
+        self._writer.emit(Compact(memories, product(mask.shape), node.shape[0]))
 
     def _allocate(self, node: Node, buffer: Buffer) -> None:
         pointers = self._aliases.holders(node)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 
-from stridewise.loopir.statements import Allocate, Fetch, For, Memory, Put, Run, Statement, Variable, blocks_of
+from stridewise.loopir.statements import Allocate, Compact, Fetch, For, Memory, Put, Run, Statement, Variable, blocks_of
 from stridewise.loopir.writer import Writer
 from stridewise.planner.storage import Arena, Buffer, assign_arena
 from stridewise.symbolic import sizes
@@ -80,8 +80,8 @@ class Places:
         nest = self._writer.nest
         for statement in block:
             item = nest.item(statement)
-            if isinstance(item, Fetch | Put | Allocate | Run):
-                yield list(item.memories) if isinstance(item, Run) else [item.memory]
+            if isinstance(item, Fetch | Put | Allocate | Run | Compact):
+                yield list(item.memories) if isinstance(item, Run | Compact) else [item.memory]
             inner = [step for each in blocks_of(statement) for step in self._uses(each)]
             yield from inner
             if isinstance(item, For):

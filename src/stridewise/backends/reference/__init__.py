@@ -16,6 +16,7 @@ from stridewise.backends.protocol import Scheduled
 from stridewise.backends.routine import assemble_in_host_memory
 from stridewise.errors import Abandoned
 from stridewise.graph import ops
+from stridewise.graph.generators import draw
 from stridewise.graph.nodes import (
     Alloc,
     Check,
@@ -28,6 +29,7 @@ from stridewise.graph.nodes import (
     Iota,
     Map,
     Node,
+    Nonzero,
     Op,
     Reduce,
     Reload,
@@ -59,7 +61,6 @@ from stridewise.layout.encodings import dequantize
 from stridewise.planner.steps import HostCall, Plan
 from stridewise.planner.storage import Arena, Array, array_of
 from stridewise.runtime.assembler import Routine
-from stridewise.runtime.draws import draw
 from stridewise.symbolic import sizes
 from stridewise.symbolic.guards import Guards
 from stridewise.symbolic.sizes import Size, Symbol
@@ -245,6 +246,8 @@ def evaluate(node: Node, args: Sequence[Any]) -> Any:
                 result = node.op.function.accumulate(args[0], node.axis, node.dtype)  # type: ignore[attr-defined]
             case Gather():
                 result = args[0][tuple(args[1:])]
+            case Nonzero():
+                result = np.flatnonzero(args[0])
             case Dequantize():
                 result = dequantize(node.type, args[0])
             case Dot():

@@ -12,7 +12,7 @@ from stridewise.frontends.numpy.trace import abandon, current
 from stridewise.frontends.numpy.tracer import Cell, Tracer
 from stridewise.graph.binding import bind_array, bind_literal
 from stridewise.graph.nodes import Input, Node, Reload
-from stridewise.graph.sources import Apart, Field, Source
+from stridewise.graph.sources import Apart, Call, Field, Known, Source
 from stridewise.layout.classes import memory_order
 from stridewise.layout.dtypes import I64
 from stridewise.symbolic.guards import at_least, equal
@@ -100,10 +100,18 @@ def guard_overlaps() -> tuple[list[Node], dict[Node, int]]:
 def scalar_input(recipe: Source, dtype: Any) -> Node:
     """The number inside a scalar object, read where it lies."""
     trace = current()
-    if recipe not in trace.memo:
+    if (key := _formula(recipe)) not in trace.memo:
         address = trace.guards.symbol(f"address({recipe})", 0, Field(recipe, "payload"))
-        trace.memo[recipe] = trace.graph.add(Input(dtype, (), (), recipe.label, address, (), dtype))
-    return trace.memo[recipe]  # type: ignore[no-any-return]
+        trace.memo[key] = trace.graph.add(Input(dtype, (), (), recipe.label, address, (), dtype))
+    return trace.memo[key]  # type: ignore[no-any-return]
+
+
+def _formula(recipe: Source, depth: int = 3) -> object:
+    """Equal for two that do the same arithmetic, so that ``d > L / 2`` is one mask however often it is written."""
+    if isinstance(recipe, Call) and getattr(recipe.function, "__module__", "") == "_operator" and depth:
+        return recipe.function, *(_formula(arg, depth - 1) for arg in recipe.args)
+    is_literal = isinstance(recipe, Known) and type(recipe.object) in (int, float)
+    return repr(recipe.object) if is_literal else recipe  # type: ignore[attr-defined]
 
 
 def literal_input(array: Any) -> Node:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,17 @@ from stridewise.frontends.numpy import strides as rules
 from stridewise.frontends.numpy.alarms import discard_imaginary_part
 from stridewise.frontends.numpy.inputs import literal_input
 from stridewise.frontends.numpy.numbers import Number, Scalar, Symbolic, as_size, fixed
-from stridewise.frontends.numpy.scalars import cases, distribute, is_mixed, narrowed, nodes_of, only_node, require, test
+from stridewise.frontends.numpy.scalars import (
+    apply,
+    cases,
+    distribute,
+    is_mixed,
+    narrowed,
+    nodes_of,
+    only_node,
+    require,
+    test,
+)
 from stridewise.frontends.numpy.sequences import Deferred
 from stridewise.frontends.numpy.trace import abandon, current
 from stridewise.frontends.numpy.tracer import Tracer, require_dtype
@@ -253,9 +263,18 @@ def shape_of(shape: Any) -> Shape:
     found = tuple(guards.extent(as_size(n)) for n in given)
     for extent in filter(varies, found):
         require(at_least(extent, 0))
+    if any(guards.bounds().highest(extent) is None for extent in filter(varies, found)):
+        _fail_if_huge(found)
     if any(isinstance(n, int) and n < 0 for n in found):
         raise ValueError("negative dimensions are not allowed")
     return found
+
+
+def _fail_if_huge(shape: Shape) -> None:
+    """Its count of bytes must not wrap. NumPy refuses such an array in its own words."""
+    graph = current().graph
+    elements = reduce(partial(apply, np.multiply), (graph.cast(graph.size(n), F64) for n in shape))
+    current().fail_if(test(np.greater, elements, 2.0**56))
 
 
 def axis_of(axis: Any, rank: int) -> int:

@@ -10,7 +10,7 @@ import numpy as np
 from stridewise.frontends.numpy.inputs import Binding
 from stridewise.frontends.numpy.numbers import Number, Scalar, as_size, fixed, of_size
 from stridewise.frontends.numpy.scalars import require
-from stridewise.frontends.numpy.trace import abandon, current, traced
+from stridewise.frontends.numpy.trace import abandon, current, traced, user_line
 from stridewise.frontends.numpy.tracer import Tracer, is_plain_dtype
 from stridewise.frontends.numpy.turns import SHORT, Turns
 from stridewise.frontends.numpy.veil import Veiled, instances_have, no_attribute
@@ -139,3 +139,10 @@ class Exporter(Deferred):
 
     def plain(self) -> Any:
         abandon(f"{self._source} ({type(self._real).__name__}) is compiled only as an array", "use np.asarray")
+
+
+def for_each(count: Any, turn: Callable[[Any], None]) -> None:
+    """A loop in one of our own functions."""
+    trace = current()
+    trace.want_regions()
+    trace.surroundings.flow.each((*user_line(), -2), range_of(count), turn)

@@ -23,9 +23,10 @@ from stridewise.graph import ops
 from stridewise.graph.nesting import Nesting
 from stridewise.graph.nodes import Node, Opaque, Origin
 from stridewise.graph.program import Program
-from stridewise.graph.sources import Call, Source
+from stridewise.graph.selections import Selection
+from stridewise.graph.sources import Call, Field, Source
 from stridewise.symbolic.guards import TraceGuards
-from stridewise.symbolic.sizes import Size
+from stridewise.symbolic.sizes import Size, Symbol
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -43,6 +44,8 @@ class Surroundings(Protocol):
     flow: Any  # runs loops and branches
 
     def shadow_of_source(self, function: Any) -> Callable[..., Any]: ...
+
+    def unwrapped(self, x: Any) -> Any: ...
 
     def has_effects(self) -> bool: ...
 
@@ -70,7 +73,6 @@ class History:
     handles_errors: bool = False  # whether some code has an `except`, so that what it catches must be watched
     lengths: dict[str, int | None] = field(default_factory=dict)  # of lists of numbers; None once one has changed
     unpacked: set[str] = field(default_factory=set)  # the long containers that must be shadowed whole
-    lists_masks: bool = False  # whether a constant mask is used for its length, and so must become indices
     adopts_tensors: bool = True  # whether another library's array, as an argument, stands for an ndarray
     edit: Callable[[CodeType], CodeType] = lambda code: code  # gives what to trace in place of a function's code
     has_regions: bool = False  # whether functions are rewritten, so that their loops and branches can be compiled
@@ -112,10 +114,13 @@ class Trace:
         self.actions: list[Source] = []  # tuples of a function and its arguments, to call before the first step
         self.cleanups = ExitStack()  # closed when the trace ends
         self.memo: dict[Any, Any] = {}
-        self.ranges: dict[Node, tuple[Size, Size]] = {}  # the least and greatest in arrays of integers, where known
+        self.ranges: dict[Node, tuple[Size, Size]] = {}  # the least and the greatest in some arrays of integers
+        self.selections: dict[Size, Selection] = {}  # by their counts
         self._loops: dict[object, tuple[int, int]] = {}  # for each, what was spent before this turn; the turns left
         self._error_modes: dict[str, Any] = {}  # that the function has set with `np.errstate`
         self.notes: Source = Call(dict, ())  # see `Regions`
+        self.notes_id = Symbol("notes", definition=Field(self.notes, "id")).size
+        self.generators: list[Source] = []  # the caller's, that it draws from
         self.unrolled_turns = 0
         self.pointers = 0  # how many arrays are in one of several buffers
         self.epoch = 0  # goes up with each write that one of them might see

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from stridewise.errors import TraceError
-from stridewise.frontends.numpy import functions
+from stridewise.frontends.numpy import functions, random
 from stridewise.frontends.numpy.inputs import guard_overlaps
 from stridewise.frontends.numpy.trace import History, Site, Trace, Varies, is_from_signal
 from stridewise.frontends.protocol import Refusal, Traced
@@ -18,6 +18,7 @@ from stridewise.frontends.python.results import Results
 from stridewise.frontends.python.unrolling import TOO_LONG
 from stridewise.graph.nodes import Alloc, Const, Host, Input, Node, Origin, Result, View
 from stridewise.graph.program import Program, Regions
+from stridewise.graph.regions import Define
 from stridewise.graph.sources import Arguments, Known
 from stridewise.graph.tidy import program_of
 
@@ -123,11 +124,15 @@ def _trace(trace: Trace, function: Any, args: tuple[Any, ...], kwargs: dict[str,
     regions = Regions(trace.guards.resolve, replays=True, notes=trace.notes)
     program = program_of(trace.graph, trace.guards, recipe, {x: x for x in results.outputs}, written, groups, regions)
     _require_a_kernel(program.nodes)
-    return replace(program, static_sizes=trace.static_sizes, prologue=prologue)
+    return replace(
+        program, static_sizes=trace.static_sizes, prologue=random.with_loan(prologue) if program.regions else prologue
+    )
 
 
 def _require_a_kernel(nodes: Sequence[Node]) -> None:
     """With nothing to compile between its library calls, the plain function is the quicker."""
     calls = [node for node in nodes if isinstance(node, Host) and node.reason]
-    if calls and all(isinstance(x, Input | Const | View | Alloc | Host | Result) or x.name == "copy" for x in nodes):
+    if calls and all(
+        isinstance(x, Input | Const | View | Alloc | Host | Result | Define) or x.name == "copy" for x in nodes
+    ):
         raise TraceError(calls[0].reason, calls[0].origin)

@@ -17,7 +17,7 @@ from typing import Any
 
 import numpy as np
 
-from stridewise.frontends.numpy import alarms, numbers
+from stridewise.frontends.numpy import alarms, numbers, random
 from stridewise.frontends.numpy.inputs import Binding
 from stridewise.frontends.numpy.narrow import Narrow
 from stridewise.frontends.numpy.sequences import Exporter
@@ -31,6 +31,7 @@ from stridewise.frontends.python.flow.rewriter import rewritten
 from stridewise.frontends.python.flow.runner import Flow
 from stridewise.frontends.python.proxies import proxy
 from stridewise.frontends.python.scopes import Globals
+from stridewise.frontends.python.standins import unwrapped
 from stridewise.frontends.python.unrolling import MOST_LAYERS
 from stridewise.frontends.python.values import contents, is_a_key, is_a_value, is_plain_namedtuple
 from stridewise.graph.sources import Attribute, Call, Equals, Guard, HasLength, HasType, Is, Item, Known, Source
@@ -161,6 +162,10 @@ class Capture:
         if cls is np.ndarray:  # so that a refusal does not cover the arrays that can be compiled
             dtype = Attribute(source, "dtype", label=f"{source}.dtype")
             self._guards.append(Is(dtype, real.dtype) if real.dtype.metadata else Equals(dtype, real.dtype))
+        if random.is_generator(real):
+            return random.Random.of(real, source)
+        if method := random.method_of(real):
+            return getattr(self._generator_of(real, source, *method), method[1])
         if cls is list and (tail := self.effects.lend_tail(source)) is not None:
             return appending.Appended(real, source, tail, functools.partial(self.shadow, argument=True))
         if deferring := containers.deferring_class(real, source.label):
@@ -202,6 +207,19 @@ class Capture:
             return real if values.is_plain(real) else exceptions.unraisable(real)
         return proxy(self, real, source, argument)
 
+    def _generator_of(self, method: Any, source: Source, generator: Any, name: str) -> Any:
+        if isinstance(source, Known) or not hasattr(method, "__self__"):
+            self._pinned(method, source)
+            return self.shadow(generator, Known(generator, label="np.random"))
+        self._guards.append(Equals(Attribute(source, "__name__", label=f"{source}.__name__"), name))
+        if hasattr(method, "__func__"):
+            self._pinned(method.__func__, Attribute(source, "__func__", label=source.label))
+        return self.attribute(method, source, "__self__")
+
+    def unwrapped(self, x: Any) -> Any:
+        """With the real types in place of their stand-ins."""
+        return numbers.mapped(x, unwrapped)
+
     def shadow_of_source(self, function: Any) -> Any:
         """One of NumPy's functions that is written in Python, to be traced as the user's own are."""
         known = self._shadows.get(id(function))
@@ -209,7 +227,8 @@ class Capture:
 
     def has_effects(self) -> bool:
         """Whether the function has yet changed anything that its caller can see."""
-        return any(binding.written for binding in current().bindings) or self.effects.exist()
+        trace = current()
+        return any(binding.written for binding in trace.bindings) or bool(trace.generators) or self.effects.exist()
 
     def before_fallible(self) -> None:
         """If Python would have made an assignment by then, or might catch the error, the plain function must run."""

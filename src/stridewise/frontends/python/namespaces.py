@@ -17,6 +17,7 @@ from typing import Any
 
 import numpy as np
 
+from stridewise.frontends.numpy import random
 from stridewise.frontends.numpy.alarms import QUIET_MODES
 from stridewise.frontends.numpy.dispatch import as_traced, call_numpy
 from stridewise.frontends.numpy.functions import arithmetic, call_ufunc
@@ -237,6 +238,8 @@ def counterpart(thing: Any, by_identity: bool) -> Any:
     """
     if id(thing) in _FIXED:
         return _FIXED[id(thing)]
+    if (maker := random.maker_for(thing)) and not (by_identity and isinstance(thing, type)):
+        return StandIn(thing, maker)
     if issubclass(type(thing), type):
         return _type_counterpart(thing, by_identity)
     if type(thing) is np.ufunc:

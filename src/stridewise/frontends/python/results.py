@@ -15,6 +15,7 @@ import numpy as np
 from stridewise.frontends.numpy.functions.creation import uninitialised
 from stridewise.frontends.numpy.narrow import Narrow
 from stridewise.frontends.numpy.numbers import Limited, Number, Scalar, is_scalar
+from stridewise.frontends.numpy.random import Random
 from stridewise.frontends.numpy.scalars import cases, holds, only_node, test
 from stridewise.frontends.numpy.sequences import Deferred
 from stridewise.frontends.numpy.trace import abandon, current, stop_rolling
@@ -96,6 +97,8 @@ class Results:
         if cls is Growing:
             self._holds_copies |= type(x.form) is Rows
             return self._exported(x.builder(), *x.used())
+        if cls is Random:
+            return x.source  # type: ignore[no-any-return]
         if issubclass(cls, Deferred):
             return self.recipe(x.plain())
         if issubclass(cls, Limited):
@@ -153,9 +156,8 @@ class Results:
     def _exported(self, function: Callable[..., Any], *arrays: Tracer) -> Source:
         """What can't be allocated before the call starts is made by Python, at the end, and left in the notes."""
         trace, key = current(), object()
-        notes = Symbol("notes", definition=Field(trace.notes, "id")).size
         op = Op("result", functools.partial(_note, key, function))
-        trace.graph.add(Host(BOOL, (), tuple(x.node for x in arrays), op, "", objects=(notes,)))
+        trace.graph.add(Host(BOOL, (), tuple(x.node for x in arrays), op, "", objects=(trace.notes_id,)))
         return Item(trace.notes, key)
 
     def _array(self, x: Tracer) -> Source:
@@ -245,7 +247,9 @@ def _note(key: object, function: Callable[..., Any], *args: Any) -> None:
 
 
 def _copied(order: Sequence[int], array: Any) -> Any:
-    return array.copy("C" if list(order) == sorted(order) else "K")
+    if list(order) == sorted(order):
+        return np.array(array, order="C")
+    return np.array(array.transpose(order), order="C").transpose(np.argsort(order))
 
 
 def _instance(cls: Any, attributes: tuple[tuple[str, Any], ...]) -> Any:

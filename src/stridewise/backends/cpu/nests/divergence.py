@@ -9,6 +9,7 @@ from stridewise.loopir.kernel import Constant
 from stridewise.loopir.statements import (
     Allocate,
     Bind,
+    Compact,
     For,
     Get,
     GoTo,
@@ -81,7 +82,7 @@ class Divergence:
     def obstacle(self) -> str | None:
         """Why the turns can't share vectors."""
         items = list(self._nest.items(self._loop.body))
-        if any(isinstance(item, Run | Allocate | Random) for item in items):
+        if any(isinstance(item, Run | Allocate | Compact | Random) for item in items):
             return "it works on arrays"
         own = {key for each in walk(self._loop.body) for key in _defined(each)}
         return None if self._is_scoped(self._loop.body, own) else "a value outlives its branch"

@@ -7,17 +7,20 @@ import operator
 from collections.abc import Callable, Sequence
 
 from stridewise.backends.cpu.nests import calls, tasks
+from stridewise.backends.cpu.nests.compaction import compact
+from stridewise.backends.cpu.nests.draws import draw
 from stridewise.backends.cpu.nests.lanes import Lanes
 from stridewise.backends.cpu.nests.values import Values
 from stridewise.backends.cpu.nests.work import own_work
 from stridewise.codegen import Vec, minimum, ops, where
 from stridewise.codegen.convert import decode, encode, storage
 from stridewise.graph.regions import Name
-from stridewise.layout.dtypes import F64, U64
+from stridewise.layout.dtypes import U64
 from stridewise.loopir.kernel import Apply
 from stridewise.loopir.statements import (
     Allocate,
     Bind,
+    Compact,
     FailIf,
     Fetch,
     For,
@@ -34,7 +37,6 @@ from stridewise.loopir.statements import (
     When,
     walk,
 )
-from stridewise.runtime import draws
 from stridewise.symbolic import sizes
 
 STRIP = 1 << 14  # turns of an innermost loop between two looks at the fuel
@@ -67,12 +69,8 @@ class Statements:
                 return decode(raw, term.stored)
             case Get():
                 return values[term.variable]
-            case Random(function="next_double"):
-                bitgen = values.size(term.bitgen)
-                return k.call(k.load(bitgen, draws.NEXT_DOUBLE), k.load(bitgen), returns=F64)
             case Random():
-                args = (values[arg] for arg in term.args)
-                return k.call(draws.provided(term.function), values.size(term.bitgen), *args, returns=term.dtype)
+                return draw(k, term.function, term.dtype, values.size(term.bitgen), *(values[x] for x in term.args))
         assert isinstance(term, Apply)
         return ops.apply(term.op, term.dtype, *(values[arg] for arg in term.args))
 
@@ -102,6 +100,10 @@ class Statements:
             case Run():
                 self._save_for(statement)
                 calls.run(values, statement.step)
+            case Compact():
+                mask, positions = (values.size(memory.base.size) for memory in statement.memories)
+                compact(k, mask, values.size(statement.size), positions, values.size(statement.count))
+                function.spend(values.size(statement.size))
             case For():
                 self._loop(statement)
 

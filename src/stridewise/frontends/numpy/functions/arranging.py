@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 
 from stridewise.frontends.numpy.functions.creation import array, asarray, uninitialised
+from stridewise.frontends.numpy.functions.grouping import repeated
 from stridewise.frontends.numpy.functions.indexing import ALL, at
 from stridewise.frontends.numpy.functions.pointwise import where
 from stridewise.frontends.numpy.functions.ranges import eye
 from stridewise.frontends.numpy.functions.shapes import broadcast_to, concatenate, expand_dims, pick, sequence, swapaxes
-from stridewise.frontends.numpy.numbers import as_size, fixed, is_scalar, mapped, of_size
+from stridewise.frontends.numpy.numbers import Scalar, as_size, fixed, is_scalar, mapped, of_size
 from stridewise.frontends.numpy.operands import axes_of, axis_of, lift, sample, shape_of
 from stridewise.frontends.numpy.trace import abandon, current, implements
 from stridewise.frontends.numpy.tracer import Tracer
@@ -30,6 +31,8 @@ def _plain(x: Any) -> Any:
     """An argument that says how to arrange an array, as numbers in lists."""
     if type(x) is Tracer:
         x = x.concrete("the shape of this result")
+    if type(x) is Scalar:
+        return x
     return [_plain(item) for item in x] if isinstance(x, list | tuple | range) else x if is_scalar(x) else x.tolist()
 
 
@@ -117,8 +120,11 @@ implements(np.append)(lambda arr, values, axis=None: concatenate([asarray(arr), 
 
 @implements(np.repeat, "repeat")
 def repeat(a: Any, repeats: Any, axis: Any = None) -> Any:
-    x, counts = asarray(a), _listed(repeats)
+    x = asarray(a)
     x, axis = (x.ravel(), 0) if axis is None else (x, axis_of(axis, x.ndim))
+    if type(repeats) is Tracer and repeats.dims not in ((), (1,)):
+        return repeated(x, repeats, axis)
+    counts = [of_size(as_size(repeats.ravel()[0]))] if type(repeats) is Tracer else _listed(repeats)
     if len(counts) != 1:
         return x.take(np.repeat(np.arange(fixed(x.shape[axis])), list(map(fixed, counts))), axis)
     before, extent, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]

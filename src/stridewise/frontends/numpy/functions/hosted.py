@@ -1,4 +1,4 @@
-"""Functions that run in NumPy between kernels. That takes only a result whose shape does not depend on values."""
+"""Functions that run in NumPy between kernels."""
 
 from __future__ import annotations
 
@@ -13,25 +13,26 @@ import numpy as np
 
 from stridewise.errors import Error, TraceError
 from stridewise.frontends.numpy.functions import arranging, composites, reductions, searching, statistics  # noqa: F401
-from stridewise.frontends.numpy.numbers import Limited, Scalar, fixed, is_scalar, mapped
+from stridewise.frontends.numpy.numbers import Scalar, fixed, is_scalar, mapped, of_size
 from stridewise.frontends.numpy.operands import axes_of, lift, shape_of
 from stridewise.frontends.numpy.sequences import Deferred, Exporter
 from stridewise.frontends.numpy.trace import IMPLEMENTATIONS, abandon, current, implements, public_name
 from stridewise.frontends.numpy.tracer import Tracer
-from stridewise.graph.nodes import Host, Op, Result
+from stridewise.graph.nodes import Host, Node, Op, Result
 from stridewise.layout.classes import memory_order
-from stridewise.layout.dtypes import BOOL, kind
+from stridewise.layout.dtypes import BOOL, I64, kind
 from stridewise.symbolic import sizes
-from stridewise.symbolic.varying import varies
+from stridewise.symbolic.sizes import Size
+from stridewise.symbolic.varying import typical, varies
 
-# Takes the function's own arguments, and gives the shape of each result.
+# Takes the function's own arguments, and gives the shape of each result. An extent is None if values decide it.
 Rule = Callable[..., list[tuple[Any, ...]]]
 _PLAIN = str, range, np.dtype, type, np.ndarray  # a real array is one that we made, of a constant
 
 
 def _stand_in(x: Tracer) -> Any:
     """A real array like `x`. A square matrix is the identity, which every routine of LAPACK accepts."""
-    order, shape = x.order(), [current().guards.value(n) for n in x.dims]
+    order, shape = x.order(), [max(current().guards.value(n), 2 * varies(n)) for n in x.dims]
     dummy = np.empty([shape[axis] for axis in order], x.dtype).transpose(np.argsort(order))
     dummy[...] = np.eye(shape[-2], shape[-1], dtype=bool) if x.ndim > 1 else 1
     if x.ndim > 1 and shape[-2] < shape[-1]:  # it may hold the diagonals of a banded one
@@ -101,18 +102,26 @@ def _runner(call: _Call) -> Callable[..., Sequence[Any]]:
     def run(*given: Any, out: Any = None) -> Sequence[Any]:
         if out is not None:
             return [call(given[:count], out=out)]
-        parts = _parts(call(given[:count]))
-        if sum([part.shape for part in parts], ()) != given[count:]:
-            raise Error(f"{call.name} gave a result of an unforeseen shape")
-        return parts
+        return _checked(call, _parts(call(given[:count])), given[count:])
 
     return run
+
+
+def _checked(call: _Call, parts: Sequence[Any], extents: tuple[int, ...]) -> Sequence[Any]:
+    if sum([part.shape for part in parts], ()) != extents:
+        raise Error(f"{call.name} gave a result of an unforeseen shape")
+    return parts
 
 
 def _unless_it_shapes(x: Any) -> Any:
     """An integer, or a few, may well decide the shape of a result."""
     few = type(x) is Tracer and x.dtype.kind in "iu" and current().guards.value(sizes.product(x.dims)) <= 8
     return x.concrete("the shape of this result") if few else x
+
+
+def _from_values(*_: Any, **__: Any) -> list[tuple[Any, ...]]:
+    """The rule for results of which no extent can be foreseen."""
+    return []
 
 
 def run_in_numpy(function: Any, rule: Rule | None, /, *args: Any, **kwargs: Any) -> Any:
@@ -123,19 +132,23 @@ def run_in_numpy(function: Any, rule: Rule | None, /, *args: Any, **kwargs: Any)
         rest, kwargs = mapped((args[1:], kwargs), _unless_it_shapes)
         args = (*args[:1], *rest)
     trace, call = current(), _Call(function, args, kwargs)
-    for extent in (n for x in call.arrays for n in x.dims if varies(n) and trace.guards.value(n) < 2):
-        trace.guards.refuse_varying(extent)  # the trial would say little
-    parts = _parts(trial := _trial(call))
-    shapes = [shape_of(shape) for shape in rule(*args, **kwargs)] if rule else []
-    if [tuple(map(trace.guards.value, shape)) for shape in shapes] != [part.shape for part in parts]:
-        for extent in (n for x in call.arrays for n in x.dims):
+    parts, dims = _parts(trial := _trial(call)), [n for x in call.arrays for n in x.dims]
+    ruled = rule(*args, **kwargs) if rule else []
+    shapes: list[Any] = [tuple(n if n is None else shape_of(n)[0] for n in shape) for shape in ruled]
+    if len(shapes) != len(parts) or not all(map(_agrees, shapes, parts)):
+        is_open = rule is _from_values or varies(*dims)
+        shapes = [(None,) * part.ndim if is_open else part.shape for part in parts]
+        for extent in () if is_open else dims:
             trace.guards.fix(extent)
-        shapes = [part.shape for part in parts]
 
-    nodes, extents = tuple(x.node for x in call.arrays), tuple(n for shape in shapes for n in shape)
-    fills = function in _FILLERS and len(args) <= 4 and "out" not in kwargs
-    op = Op(call.name, trace.in_error_state(_runner(call)))
-    host = trace.add_fallible(Host(BOOL, (), nodes, op, f"{call.name} has no kernel", extents, fills))
+    nodes, reason = tuple(x.node for x in call.arrays), f"{call.name} has no kernel"
+    if any(n is None for shape in shapes for n in shape):
+        guess = max([typical(n) for n in dims] or [0], key=trace.guards.value) // 2
+        host, shapes = _measured(call, nodes, shapes, guess)
+    else:
+        fills, extents = function in _FILLERS and len(args) <= 4 and "out" not in kwargs, sum(shapes, ())
+        op = Op(call.name, trace.in_error_state(_runner(call)))
+        host = trace.add_fallible(Host(BOOL, (), nodes, op, reason, extents, fills))
     results = []
     for number, (part, shape) in enumerate(zip(parts, shapes)):
         order = memory_order(part.strides) if not part.flags.c_contiguous else tuple(range(part.ndim))
@@ -144,6 +157,32 @@ def run_in_numpy(function: Any, rule: Rule | None, /, *args: Any, **kwargs: Any)
     if not isinstance(trial, tuple | list):
         return results[0]
     return getattr(type(trial), "_make", type(trial))(results)
+
+
+def _agrees(shape: tuple[Any, ...], part: Any) -> bool:
+    value = current().guards.value
+    return len(shape) == part.ndim and all(n is None or value(n) == m for n, m in zip(shape, part.shape))
+
+
+def _measured(call: _Call, operands: tuple[Node, ...], shapes: list[Any], guess: Size) -> tuple[Node, list[Any]]:
+    """One step makes the call and gives the extents. Once there is room for the results, a second hands them over."""
+    trace, graph, key, call.arrays = current(), current().graph, object(), []  # the plan outlives the trace
+    foreseen, notes = sum(shapes, ()), (trace.notes_id,)
+
+    def measure(*given: Any) -> Sequence[Any]:
+        given[-1][key] = parts = _parts(call(given[:-1]))
+        return [np.int64(n) for part in parts for n in part.shape]
+
+    def hand_over(*given: Any) -> Sequence[Any]:
+        return _checked(call, given[-1].pop(key), given[:-1])
+
+    op = Op(call.name, trace.in_error_state(measure))
+    first = trace.add_fallible(Host(BOOL, (), operands, op, f"{call.name} has no kernel", objects=notes))
+    measured = {at: graph.add(Result(I64, (), (first,), at, ())) for at, n in enumerate(foreseen) if n is None}
+    found = {at: graph.define(graph.copy(node), typical=guess, lowest=0) for at, node in measured.items()}
+    extents = tuple(found.get(at, n) for at, n in enumerate(foreseen))
+    second, rest = graph.add(Host(BOOL, (), (), Op("result", hand_over), "", extents, objects=notes)), iter(extents)
+    return second, [tuple(next(rest) for _ in shape) for shape in shapes]
 
 
 def _or_in_numpy(function: Any, compiled: Callable[..., Any], rule: Rule | None = None) -> Callable[..., Any]:
@@ -204,9 +243,14 @@ def _covariance(m: Any, y: Any = None, rowvar: Any = True, *_: Any, **__: Any) -
 
 def _binned(a: Any, bins: Any = 10, *_: Any, **__: Any) -> list[tuple[Any, ...]]:
     if isinstance(bins, str):
-        abandon("the number of these bins depends on the values in an array")
+        return [(None,), (None,)]
     count = lift(bins).size - 1 if lift(bins).ndim else fixed(bins if type(bins) is not Tracer else bins.concrete())
     return [(count,), (count + 1,)]
+
+
+def _fitted(a: Any, b: Any, rcond: Any = None) -> list[tuple[Any, ...]]:
+    """There are residuals only if the rank is full."""
+    return [(_shape(a)[1], *_shape(b)[1:]), (None,), (), (of_size(sizes.minimum(*lift(a).dims)),)]
 
 
 def _sorted(a: Any, axis: Any = -1, *_: Any, **__: Any) -> list[tuple[Any, ...]]:
@@ -243,6 +287,9 @@ RULES: list[tuple[Rule | None, list[Any]]] = [
     (_convolved("valid"), [np.correlate]),
     (_covariance, [np.cov, np.corrcoef]),
     (_binned, [np.histogram]),
+    (_fitted, [_linalg.lstsq]),
+    (_from_values, [np.unique, np.unique_all, np.unique_counts, np.unique_inverse, np.unique_values]),
+    (_from_values, [np.intersect1d, np.union1d, np.setdiff1d, np.setxor1d]),
     (None, [_linalg.qr, _linalg.svd, _linalg.svdvals, _linalg.pinv, _linalg.cond, _linalg.matrix_rank]),
     (None, [_fft.rfft2, _fft.irfft2, _fft.rfftn, _fft.irfftn, _fft.hfft, _fft.ihfft]),
     (None, [_linalg.tensorinv, np.histogram2d]),
@@ -264,25 +311,6 @@ implements("argsort")(partial(run_in_numpy, np.argsort, _sorted))
 @implements("sort")
 def sort(a: Tracer, axis: Any = -1, *args: Any, **options: Any) -> None:
     a[...] = run_in_numpy(_sort, _sorted, a, fixed(axis) + 0, *args, **options)
-
-
-class _Residuals(Limited):
-    reason, hint = "the shape of lstsq's residuals depends on the values in an array", "compute them from the solution"
-
-    @property  # type: ignore[misc]
-    def __class__(self) -> type:
-        return np.ndarray
-
-
-@implements(np.linalg.lstsq)
-def lstsq(*args: Any, **options: Any) -> tuple[Any, ...]:
-    @wraps(np.linalg.lstsq)
-    def without_residuals(*args: Any, **options: Any) -> tuple[Any, ...]:
-        solution, _, *rest = np.linalg.lstsq(*args, **options)
-        return solution, *rest
-
-    solution, *rest = run_in_numpy(without_residuals, None, *args, **options)
-    return solution, _Residuals(), *rest
 
 
 def _as_method(function: Any) -> Callable[..., Any]:

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from stridewise.frontends.numpy.constants import constant
 from stridewise.frontends.numpy.functions.creation import asarray
+from stridewise.frontends.numpy.functions.masks import positions_in, selection_of
 from stridewise.frontends.numpy.functions.positions import position, span
-from stridewise.frontends.numpy.functions.selection import Mask, Selection, list_if_constant, with_masks
 from stridewise.frontends.numpy.functions.shapes import pick
 from stridewise.frontends.numpy.numbers import Number, Scalar, of_size
 from stridewise.frontends.numpy.operands import (
@@ -34,7 +33,8 @@ from stridewise.frontends.numpy.trace import IMPLEMENTATIONS, abandon, current, 
 from stridewise.frontends.numpy.tracer import Tracer
 from stridewise.graph import ops
 from stridewise.graph.nodes import Iota, Node, Op, Reduce, viewed
-from stridewise.layout.dtypes import BOOL, F64, I64, U64, kind, native
+from stridewise.graph.selections import Selection
+from stridewise.layout.dtypes import BOOL, I64, U64, kind, native
 from stridewise.symbolic import sizes
 from stridewise.symbolic.guards import at_least
 from stridewise.symbolic.indexing import IndexMap, unit
@@ -42,6 +42,7 @@ from stridewise.symbolic.sizes import Shape, Size
 from stridewise.symbolic.varying import varies
 
 ALL = slice(None)
+CACHE_LINE = 64  # bytes. To skip rows that are no longer than this saves no traffic
 _COMBINING = np.add, np.subtract, np.multiply, np.maximum, np.minimum
 
 
@@ -63,7 +64,7 @@ def _is_integer(item: Any) -> bool:
 def _items(key: Any) -> list[Any]:
     """The parts of an index, each None, an ellipsis, a slice, an integer, or a tracer of integers or bools."""
     items: list[Any] = []
-    for item in with_masks(key if issubclass(type(key), tuple) else [key]):
+    for item in key if issubclass(type(key), tuple) else [key]:
         if item is None or item is ... or type(item) is slice or _is_integer(item):
             items.append(item)
             continue
@@ -130,27 +131,14 @@ def _parse(x: Tracer, key: Any) -> _Index:
 
 
 def _listed(view: Tracer, array: Tracer, axis: int, original: int) -> list[tuple[Tracer, int, int]]:
-    """A constant mask as the positions that it selects, if it is used in a way that other masks can't be."""
+    """A mask stands for the positions that it selects."""
     if array.dtype != BOOL:
         return [(array, axis, original)]
     if not all(map(same_size, array.dims, view.dims[axis:])):
         if 0 in array.dims:  # NumPy does not check an axis of length 0
             abandon("an empty mask of another shape than the array is not compiled")
         raise IndexError("boolean index did not match indexed array")
-    if not current().history.lists_masks or (mask := constant(array.node)) is None:
-        return [(array, axis, original)]
-    return [(lift(each), axis + number, original + number) for number, each in enumerate(mask.nonzero())]
-
-
-def _mask(index: _Index) -> Mask | None:
-    if all(array.dtype != BOOL for array, *_ in index.arrays):
-        return None
-    (mask, axis, _), *others = index.arrays
-    if others or axis != index.place:
-        for array, *_ in index.arrays:
-            list_if_constant(array.node)
-        abandon("a mask is compiled only as the one array in an index")
-    return Mask(current().graph.copy(mask.node), index.view.ndim - axis - mask.ndim)
+    return [(each, axis + number, original + number) for number, each in enumerate(positions_in(array))]
 
 
 def _out_of_bounds(indices: Any, axis: int, extent: int) -> Exception:
@@ -167,7 +155,7 @@ def _in_bounds(array: Tracer, axis: int, extent: Size) -> Any:
     if extent == 0:
         raise IndexError("index is out of bounds")
     indices: Any = Tracer.new(node_of(array, I64))
-    low, high = _bounds(array.node) or (-1, extent)
+    low, high = bounds_of(array.node) or (-1, extent)
     if not (guards.proves(at_least(extent - 1, high)) and guards.proves(at_least(low, -extent))):
         least = 0 if native(array.dtype) == U64 and not array.ndim else -limit  # only an array of indices wraps
         raise_if((indices < least) | (indices >= limit), _out_of_bounds, array, sizes=(axis, extent))
@@ -176,10 +164,10 @@ def _in_bounds(array: Tracer, axis: int, extent: Size) -> Any:
     return IMPLEMENTATIONS[np.where](indices < 0, indices + limit, indices)
 
 
-def _bounds(indices: Node) -> tuple[Size, Size] | None:
+def bounds_of(indices: Node) -> tuple[Size, Size] | None:
     """The least and the greatest that these integers can be, if the way that they were made tells."""
     trace = current()
-    while (indices := viewed(indices)).name == "copy":
+    while (indices := viewed(indices)).name == "copy" and indices not in trace.ranges:
         [indices] = indices.operands
     if isinstance(indices, Iota) and not varies(*indices.shape, *indices.steps):
         reach = [step * (n - 1) for step, n in zip(indices.steps, indices.shape)]
@@ -192,20 +180,39 @@ def _bounds(indices: Node) -> tuple[Size, Size] | None:
     return trace.ranges.get(indices)
 
 
-def _gathering(index: _Index) -> tuple[Tracer, list[Node], list[int]]:
-    """The view with the indexed axes first, their indices, and the axes of the gather in the result's order."""
+class _Gathering(NamedTuple):
+    source: Tracer  # the view, with the indexed axes first
+    picked: Tracer
+    axes: list[int]  # of that, in the result's order
+    selection: Selection | None  # if a mask gave the indices, and it is worth working on all of the source instead
+
+
+def _gathering(index: _Index) -> _Gathering:
     view, axes = index.view, [axis for _, axis, _ in index.arrays]
     try:
         shape = broadcast_shapes(*(array.dims for array, *_ in index.arrays))
     except ValueError:
         raise IndexError("shape mismatch: indexing arrays could not be broadcast together") from None
+    source = pick(view, [*axes, *(axis for axis in range(view.ndim) if axis not in axes)])
+    rest = list(range(len(shape), len(shape) + view.ndim - len(axes)))
+    result = [*rest[: index.place], *range(len(shape)), *rest[index.place :]]
+    if selection := selection_of([array.node for array, *_ in index.arrays], source.dims):
+        row = sizes.product(view.dims[max(axes) + 1 :]) * view.itemsize
+        is_narrow = not varies(row) and current().guards.decide(at_least(CACHE_LINE, row))
+        return _Gathering(source, _selected(source, selection), result, selection if is_narrow else None)
     indices = [
         node_of(array if 0 in shape else _in_bounds(array, original, view.dims[axis]), I64, shape)
         for array, axis, original in index.arrays
     ]
-    rest = list(range(len(shape), len(shape) + view.ndim - len(axes)))
-    result = [*rest[: index.place], *range(len(shape)), *rest[index.place :]]
-    return pick(view, [*axes, *(axis for axis in range(view.ndim) if axis not in axes)]), indices, result
+    return _Gathering(source, source.picked(indices), result, None)
+
+
+def _selected(source: Tracer, selection: Selection) -> Tracer:
+    """A position needs no dividing into indices if the mask's axes lie as one."""
+    rank = selection.mask.rank
+    if rank == 1 or varies(*source.dims) or not source.is_contiguous() or 0 in source.dims:
+        return source.picked(selection.indices)
+    return source.reshape(of_size(selection.size), *source.shape[rank:]).picked([selection.flat])  # type: ignore[no-any-return]
 
 
 @traced
@@ -213,10 +220,10 @@ def getitem(x: Tracer, key: Any) -> Any:
     index, graph = _parse(x, key), current().graph
     if not index.arrays:
         return Tracer.new(index.view.node, scalar=True) if index.element else index.view
-    if mask := _mask(index):
-        return Selection(index.view.copy("K"), mask)
-    source, indices, axes = _gathering(index)
-    row, rank = source.picked(indices), indices[0].rank
+    source, row, axes, selection = _gathering(index)
+    rank = row.ndim - source.ndim + len(index.arrays)
+    if selection:
+        selection.note_gather(row.node, source.node)
     if index.element:
         return Tracer.new(row.node, scalar=True)
     if all(array.is_scalar for array, *_ in index.arrays):
@@ -245,8 +252,6 @@ def setitem(x: Tracer, key: Any, value: Any) -> None:
     if not index.arrays:
         require_range(value, x.dtype)
         index.view.write(_assigned(value, x, index.view.dims, index.element))
-    elif mask := _mask(index):
-        mask.assign(index.view, value)
     else:
         _scatter(index, value)
 
@@ -255,18 +260,21 @@ Tracer.__getitem__, Tracer.__setitem__ = getitem, setitem  # type: ignore[method
 
 
 def _scatter(index: _Index, value: Any, op: Op | None = None) -> None:
-    source, indices, axes = _gathering(index)
-    region = source.picked(indices)
+    source, region, axes, selection = _gathering(index)
     if not op and (index.element or all(array.is_scalar for array, *_ in index.arrays)):  # basic, to NumPy
         require_range(value, source.dtype)
     node = _assigned(value, source, tuple(region.dims[axis] for axis in axes), index.element)
-    region.write(current().graph.transpose(node, [axes.index(axis) for axis in range(len(axes))]), op)
+    node = current().graph.transpose(node, [axes.index(axis) for axis in range(len(axes))])
+    if selection and not op and (whole := selection.masked(node, 0, source.node)):
+        source.write(whole)
+    else:
+        region.write(node, op)
 
 
 @implements(np.ufunc.at)
 def apply_at(ufunc: np.ufunc, a: Tracer, indices: Any, *values: Any) -> None:
     index, operands = _parse(a, indices), [x if weak_type(x) else lift(x) for x in values]
-    if ufunc not in _COMBINING or not index.arrays or _mask(index) or kind(a.dtype) not in "iuf":
+    if ufunc not in _COMBINING or not index.arrays or kind(a.dtype) not in "iuf":
         abandon(f"{ufunc.__name__}.at is not compiled with these arguments")
     [value] = operands
     # Here a Python number has the dtype that it would have as an array. Only a small int is sure to give the same.
@@ -298,19 +306,6 @@ def take(a: Any, indices: Any, axis: Any = None, out: Any = None, mode: str = "r
         x, picks = x.reshape((*x.shape[:axis], 1, *x.shape[axis + 1 :])), picks * 0
     taken = x[at(axis, picks)]
     return deliver(taken.node, None, out) if out is not None or not taken.ndim else taken.copy()
-
-
-@implements(np.bincount)
-def bincount(x: Any, /, weights: Any = None, minlength: Any = 0) -> Tracer:
-    labels = asarray(x)
-    low, high = _bounds(labels.node) or (-1, 0)
-    if labels.ndim != 1 or labels.size == 0 or not 0 <= of_size(low) <= of_size(high) < minlength:
-        abandon("the length of np.bincount's result depends on the values in an array", "use np.add.at")
-    if weights is not None and asarray(weights).shape != labels.shape:
-        raise ValueError("The weights and list don't have the same length.")
-    counts: Tracer = IMPLEMENTATIONS[np.zeros](minlength, I64 if weights is None else F64)
-    apply_at(np.add, counts, labels, 1 if weights is None else asarray(weights).astype(F64, casting="safe"))
-    return counts
 
 
 def _along(x: Tracer, indices: Tracer, axis: int) -> tuple[Tracer, ...]:

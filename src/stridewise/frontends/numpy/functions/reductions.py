@@ -17,6 +17,7 @@ from stridewise.frontends.numpy.operands import (
     deliver,
     lift,
     node_of,
+    raise_if,
     require_broadcast,
     result_order,
     sample,
@@ -25,7 +26,7 @@ from stridewise.frontends.numpy.scalars import require
 from stridewise.frontends.numpy.trace import abandon, current, implements
 from stridewise.frontends.numpy.tracer import Tracer
 from stridewise.graph import ops
-from stridewise.graph.nodes import Node, Scan
+from stridewise.graph.nodes import Node, Op, Scan
 from stridewise.layout.dtypes import BOOL, F16, F32, DType, is_half, kind, native
 from stridewise.symbolic import sizes
 from stridewise.symbolic.guards import at_least
@@ -46,8 +47,19 @@ def probe(function: Callable[..., Any], x: Tracer, axis: Any, **options: Any) ->
     axes = axes_of(axis, x.ndim) if x.ndim else ()
     if "initial" not in options and getattr(getattr(function, "__self__", None), "identity", None) is None:
         for extent in filter(varies, (x.dims[each] for each in axes)):
-            require(at_least(extent, 1))
+            if extent in current().selections:
+                raise_if(lift(of_size(extent) == 0), partial(_error_of_nothing, function))
+            else:
+                require(at_least(extent, 1))
     return native(result.dtype), axes
+
+
+def _error_of_nothing(function: Callable[..., Any]) -> Exception:
+    try:
+        function(np.empty(0))
+    except ValueError as error:
+        return error
+    raise AssertionError(function)
 
 
 def wide(dtype: DType) -> DType:
@@ -100,9 +112,21 @@ def reduce(
             require(at_least(extent, 1))
         node = _product_in_order(node, start, x, axes, dtype)
     else:
-        node = graph.reduce(op, [node], axes)
+        node = _folded(op, node, axes)
         node = graph.map(op, node.dtype, graph.broadcast(start, shape), node) if start else node
     return finish(graph.cast(node, dtype), x, axes, keepdims, out)
+
+
+def _folded(op: Op, terms: Node, axes: tuple[int, ...]) -> Node:
+    """To fold what a mask selects is to fold everything, with the identity in place of the rest."""
+    trace, graph = current(), current().graph
+    for axis in axes if op.name in ops.IDENTITIES else ():
+        if selection := trace.selections.get(terms.shape[axis]):
+            nothing, more = graph.const(ops.identity(op.name, terms.dtype), terms.dtype), selection.mask.rank - 1
+            if whole := selection.masked(terms, axis, nothing):
+                others = [each + more * (each > axis) for each in axes]
+                return graph.reduce(op, [whole], [*others, *range(axis + 1, axis + more + 1)])
+    return graph.reduce(op, [terms], axes)
 
 
 def _product_in_order(terms: Node, start: Node | None, x: Tracer, axes: tuple[int, ...], dtype: DType) -> Node:

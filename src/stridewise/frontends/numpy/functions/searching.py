@@ -45,14 +45,15 @@ def _at(table: Tracer, places: Any) -> Any:
 def _leave_to_numpy_if(condition: Any, reason: str) -> None:
     """NumPy's answer for a table that is out of order depends on its path. The plain function must then run instead.
 
-    So nothing may have happened yet that it would repeat.
+    If anything has happened by then that it would repeat, that takes a program that can undo its work.
     """
     trace = current()
     steps = (node for node in trace.graph.nodes if isinstance(node, Opaque) and not isinstance(node, Check))
     is_repeatable = all(isinstance(node, Host) and not node.objects for node in steps)
     if trace.surroundings.has_effects() or not is_repeatable:
-        abandon("a search is compiled only before the function's first write")
-    raise_if(condition, lambda: Abandoned(reason))
+        trace.fail_if(condition.any().node)
+    else:
+        raise_if(condition, lambda: Abandoned(reason))
 
 
 # Sorted tables

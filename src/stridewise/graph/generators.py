@@ -1,0 +1,131 @@
+"""NumPy's random generators as compiled code sees them: C functions of a `bitgen_t`, to be called under its lock."""
+
+from __future__ import annotations
+
+import ctypes
+import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+
+from stridewise.layout.dtypes import F64, DType
+
+NEXT_DOUBLE = 24  # in a `bitgen_t`, whose first word is the state to call it with
+Notes = dict[Any, Any]
+_pointer_in = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
+
+
+class Legacy(ctypes.Structure):
+    """The part of a `RandomState` that holds the second of each pair of normal draws."""
+
+    _fields_ = ("bitgen", ctypes.c_void_p), ("has_gauss", ctypes.c_int), ("gauss", ctypes.c_double)
+
+
+def bitgen_of(generator: Any) -> int:
+    return int(_pointer_in(generator._bit_generator.capsule, b"BitGenerator"))
+
+
+@cache
+def exported(name: str) -> int | None:
+    """The address of one of the C distributions, which NumPy exports for compiled code to call."""
+    function = getattr(ctypes.CDLL(np.random._generator.__file__), name, None)
+    return function and ctypes.cast(function, ctypes.c_void_p).value
+
+
+@cache
+def legacy_offset() -> int | None:
+    """Where that part lies in the object. It is found by looking, since NumPy does not say."""
+    state = np.random.RandomState(0)
+    state.standard_normal()
+    spare = state.get_state()[-1]  # type: ignore[index]
+    for offset in range(0, type(state).__basicsize__ - ctypes.sizeof(Legacy) + 1, 8):
+        if (found := Legacy.from_address(id(state) + offset)).has_gauss == 1 and found.gauss == spare:
+            return offset
+    return None
+
+
+@cache
+def has_plain_legacy_arithmetic() -> bool:
+    """A C compiler may have fused a multiply and an add in NumPy's legacy distributions, as it does on Arm."""
+    ours, theirs = np.random.RandomState(1), np.random.RandomState(1)
+    legacy = id(ours) + (legacy_offset() or 0)
+    return all(0.3 + 1.7 * _legacy_gauss(legacy) == theirs.normal(0.3, 1.7) for _ in range(64))
+
+
+# Each draw in Python, as the definition of a `Draw`
+
+
+def draw(name: str, state: int, dtype: DType, *args: Any) -> Any:
+    """The `state` is a `bitgen_t`; or for the legacy ones, which NumPy does not export, a `Legacy`."""
+    if name.startswith("legacy_"):
+        return _legacy_gauss(state) if name == "legacy_gauss" else -math.log(1.0 - _legacy_double(state))
+    address, word = exported(name), ctypes.c_void_p.from_address
+    if name == "next_double":
+        address, state = word(state + NEXT_DOUBLE).value, word(state).value or 0
+    result, *types = (np.ctypeslib.as_ctypes_type(each) for each in (dtype, *(x.dtype for x in args)))
+    return ctypes.CFUNCTYPE(result, ctypes.c_void_p, *types)(address or 0)(state, *(x.item() for x in args))
+
+
+def _legacy_double(address: int) -> float:
+    return float(draw("next_double", Legacy.from_address(address).bitgen, F64))
+
+
+def _legacy_gauss(address: int) -> float:
+    """Marsaglia's polar method."""
+    if (legacy := Legacy.from_address(address)).has_gauss:
+        spare: float = legacy.gauss
+        legacy.has_gauss, legacy.gauss = 0, 0.0
+        return spare
+    square = 0.0
+    while not 0 < square < 1:
+        x, y = (2.0 * _legacy_double(address) - 1.0 for _ in range(2))
+        square = x * x + y * y
+    factor = math.sqrt(-2.0 * math.log(square) / square)
+    legacy.has_gauss, legacy.gauss = 1, factor * x
+    return factor * y
+
+
+# Lending them to a call
+
+
+class Loan:
+    """Holds the generators' locks while it lives, which is for one call. The notes learn how to undo its draws."""
+
+    def __init__(self, notes: Notes, *generators: Any) -> None:
+        self._held = notes["locks"] = []
+        for lock in sorted({each._bit_generator.lock for each in generators}, key=id):  # in one order for all threads
+            lock.acquire()
+            self._held.append(lock)
+        notes["undo"] = [restore for each in generators for restore in _restorers(each)]
+
+    def __del__(self) -> None:
+        for lock in self._held:
+            lock.release()
+
+
+def _restorers(generator: Any) -> Iterator[Callable[[], object]]:
+    yield partial(setattr, generator._bit_generator, "state", generator._bit_generator.state)
+    if type(generator) is np.random.RandomState:
+        address, size = id(generator) + (legacy_offset() or 0), ctypes.sizeof(Legacy)
+        yield partial(ctypes.memmove, address, ctypes.string_at(address, size), size)
+
+
+@contextmanager
+def given_back(generator: Any, notes: Notes) -> Iterator[None]:
+    """For a call of one of its methods, which takes the lock itself."""
+    held, lock = notes.get("locks", ()), generator._bit_generator.lock
+    if lock not in held:
+        yield
+        return
+    held.remove(lock)
+    lock.release()
+    try:
+        yield
+    finally:
+        lock.acquire()
+        held.append(lock)
