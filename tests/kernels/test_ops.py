@@ -15,6 +15,7 @@ from stridewise.runtime import link
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
 NOT_UFUNCS = ("cast", "copy", "where", "clip", "bitcast", "quotient", "leading_zeros", "fma", "c_hypot")
+NOT_UFUNCS += ("add_overflows", "subtract_overflows", "multiply_overflows")
 NARROW = ("nibble", "encoding", "decoding")  # these have tests of their own
 UFUNCS = [name for name in ops.TABLE if name not in NOT_UFUNCS and not name.startswith(NARROW)]
 EXACT = [name for name in UFUNCS if name not in (*FUNCTIONS, "float_power")]

@@ -60,8 +60,11 @@ _CALLS = {
     "a, j, 1": "take_along_axis",
     "a, j, 7, 1": "put_along_axis",
     "a, i, 2": "ufunc.at",
-    "b": "packbits",
-    "np.tri(3)": "nonzero",
+    "b": "packbits nonzero",
+    "b[0], u": "np.compress",
+    "u, b[0]": ".compress",
+    "c, i[::-1]": "ufunc.reduceat",
+    "i, j[0]": "intersect1d union1d setdiff1d setxor1d",
     "b, a, c": "where",
     "[b], [a]": "select",
     "[c, c]": "block",
@@ -70,7 +73,7 @@ _CALLS = {
     "i, i": "ix_ isin",
     "i, (2, 2)": "unravel_index",
     "j": "unpackbits",
-    "j[0], None, 256": "bincount",
+    "j[0]": "bincount",
     "s": "cholesky cond det eigh eigvalsh inv slogdet expm",
     "s, a": "dot matmul lstsq solve solve_triangular",
     "s, 7": "fill_diagonal",
@@ -131,9 +134,9 @@ ANY = MISTAKEN.split("; ")
 # Values with which NumPy itself would read memory that is not there, or has not been written.
 UNSAFE = {"as_strided": {"x", "shape", "strides"}, "ndarray": {"buffer", "strides"}}
 CRASHES_NUMPY = re.compile(r"(cum|accumulate).*(\.\.\.|array\(1\))")  # given an `out` with no axes
-# The part of a result that is judged, where the rest is unwritten or has a shape that depends on values.
+# The part of a result that is judged, where the rest is unwritten.
 SEEN = dict.fromkeys(("empty", "empty_like", "ndarray"), "(lambda y: (y.shape, y.dtype, y.flags.f_contiguous))({})")
-SEEN |= {"lstsq": "{}[0]", "nonzero": "np.stack({})", "histogram2d": "[y.copy() for y in {}]"}
+SEEN |= {"histogram2d": "[y.copy() for y in {}]"}
 SCOPE = {"np": np, "math": math, "scipy": scipy}
 
 

@@ -17,12 +17,13 @@ import numpy as np
 import stridewise
 from stridewise.cli.bench.held_out import HELD_OUT
 from stridewise.cli.bench.kernels import KERNELS
+from stridewise.cli.bench.loops import LOOPS
 from stridewise.cli.bench.parallelism import parallelism
 from stridewise.cli.bench.programs import PROGRAMS
 from stridewise.cli.bench.timing import seconds_per_call
 from stridewise.cli.bench.workload import Workload
 
-WORKLOADS = KERNELS | PROGRAMS | HELD_OUT
+WORKLOADS = KERNELS | LOOPS | PROGRAMS | HELD_OUT
 Runner = Callable[[], Any]
 
 
@@ -47,14 +48,20 @@ def _numexpr(workload: Workload, args: tuple[Any, ...]) -> Runner:
 def _numba(workload: Workload, args: tuple[Any, ...]) -> Runner:
     import numba
 
-    compiled = numba.njit(workload.function, parallel=True)
+    compiled = numba.njit(workload.function, parallel=workload.group != "loops")  # which only slows those
     return lambda: compiled(*args)
+
+
+def _require_arrays_only(workload: Workload) -> None:
+    if workload.group == "loops":
+        raise NotImplementedError("it would unroll these loops, for minutes")
 
 
 def _jax(workload: Workload, args: tuple[Any, ...]) -> Runner:
     """Dense inputs are given in JAX's own array type. A layout that it can't hold costs it the conversion."""
     import jax
 
+    _require_arrays_only(workload)
     jax.config.update("jax_enable_x64", True)
     namespace = types.SimpleNamespace(**{**vars(jax.numpy), "ascontiguousarray": jax.numpy.copy})
     function = types.FunctionType(workload.function.__code__, {**workload.function.__globals__, "np": namespace})
@@ -66,6 +73,7 @@ def _jax(workload: Workload, args: tuple[Any, ...]) -> Runner:
 def _torch(workload: Workload, args: tuple[Any, ...]) -> Runner:
     import torch
 
+    _require_arrays_only(workload)
     torch.compiler.reset()
     compiled = torch.compile(workload.function, fullgraph=True, dynamic=False)
     return lambda: compiled(*args)

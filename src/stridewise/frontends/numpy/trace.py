@@ -243,8 +243,8 @@ def current() -> Trace:
 
 @functools.cache
 def is_library(filename: str) -> bool:
-    """Whether it is a part of this package or of NumPy."""
-    return filename.startswith((_PACKAGE, _NUMPY))
+    """Whether it is a part of this package or of NumPy. The benchmark's programs stand for a user's."""
+    return filename.startswith((_PACKAGE, _NUMPY)) and not filename.startswith(os.path.join(_PACKAGE, "cli", ""))
 
 
 def is_from_signal(error: BaseException) -> bool:

@@ -10,6 +10,7 @@ from stridewise.backends.cpu.nests import calls, tasks
 from stridewise.backends.cpu.nests.compaction import compact
 from stridewise.backends.cpu.nests.draws import draw
 from stridewise.backends.cpu.nests.lanes import Lanes
+from stridewise.backends.cpu.nests.scalar_maths import from_c_library
 from stridewise.backends.cpu.nests.values import Values
 from stridewise.backends.cpu.nests.work import own_work
 from stridewise.codegen import Vec, minimum, ops, where
@@ -47,6 +48,7 @@ class Statements:
         """If the caller's arrays are `is_saved`, writes to them need no record."""
         self.values, self.function, self.k, self.nest = values, values.function, values.k, values.nest
         self._is_saved = is_saved
+        self._follows_lanes = False  # the turns that are left over from whole vectors must round as the others do
         self._labels: dict[Name, str] = {}
 
     def block(self, statements: Sequence[Statement]) -> None:
@@ -72,7 +74,9 @@ class Statements:
             case Random():
                 return draw(k, term.function, term.dtype, values.size(term.bitgen), *(values[x] for x in term.args))
         assert isinstance(term, Apply)
-        return ops.apply(term.op, term.dtype, *(values[arg] for arg in term.args))
+        args = [values[arg] for arg in term.args]
+        result = None if self._follows_lanes else from_c_library(k, term.op, *args)
+        return ops.apply(term.op, term.dtype, *args) if result is None else result
 
     def _statement(self, statement: Statement) -> None:
         k, values, function = self.k, self.values, self.function
@@ -184,7 +188,8 @@ class Statements:
             self.function.spend(own_work(self.nest, loop.body))
 
     def turns(self, loop: For, start: Vec, stop: Vec) -> None:
-        was_saved, self._is_saved = self._is_saved, self._is_saved or loop.lanes > 1
+        outside = self._is_saved, self._follows_lanes
+        self._is_saved, self._follows_lanes = (flag or loop.lanes > 1 for flag in outside)
 
         def one(index: Vec) -> None:
             self.values.known[loop.index] = index
@@ -195,7 +200,7 @@ class Statements:
             self._count(loop, start, whole, loop.lanes, lambda index: Lanes(self.values, loop, index).run())
             start = where(stop > start, whole, stop)
         self._count(loop, start, stop, 1, one)
-        self._is_saved = was_saved
+        self._is_saved, self._follows_lanes = outside
 
     def _count(self, loop: For, start: Vec, stop: Vec, step: int, turn: Callable[[Vec], None]) -> None:
         """An innermost loop goes in strips, so that the turns themselves make no call."""

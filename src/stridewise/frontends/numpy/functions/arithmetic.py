@@ -146,10 +146,24 @@ def _divided(name: str, x: Node, y: Node, left: Size | None, right: Size | None)
         fail_if(np.equal, x, -(2**63))
         return Scalar.of(int, apply(_UFUNCS[name], x, y))
     if name == "mod":
-        return _bounded(apply(np.remainder, x, y), 0, right - 1)
+        return _bounded(_remainder(x, y, left, right), 0, right - 1)
     if left is None or varies(right) or sizes.depth(left) > 2:
         return Scalar.of(int, apply(np.floor_divide, x, y))
     return of_size(left // right)
+
+
+def _remainder(x: Node, y: Node, left: Size | None, right: Size) -> Node:
+    """For a positive `y`. A neighbour on a ring, such as ``(i + 1) % n``, needs no division."""
+    guards = current().guards
+    if left is None or isinstance(right, int) or not varies(left):
+        return apply(np.remainder, x, y)
+    if not (guards.proves(at_least(left, -right)) and guards.proves(at_least(2 * right - 1, left))):
+        return apply(np.remainder, x, y)
+    if not _is_sure(at_least(left, 0)):
+        x = apply(ops.WHERE, test(np.less, x, 0), apply(np.add, x, y), x)
+    if not _is_sure(at_least(right - 1, left)):
+        x = apply(ops.WHERE, test(np.less, x, y), x, apply(np.subtract, x, y))
+    return x
 
 
 def _power_of_int(a: Any, b: Any) -> Any:
@@ -174,7 +188,7 @@ def fail_if_lost(result: Node, *operands: Node) -> None:
 def _on_floats(name: str, a: Any, b: Any) -> Any:
     x, y = node_as(a, float), node_as(b, float)
     if name == "pow":
-        result = apply(np.power, x, y)
+        result = apply(np.multiply, x, x) if type(b) in (int, float) and b == 2 else apply(np.power, x, y)
         fail_if_lost(result, x, y)
         return Scalar.of(float, result)
     if name not in ("add", "sub", "mul", "truediv", "floordiv", "mod"):

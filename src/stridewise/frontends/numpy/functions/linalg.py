@@ -7,7 +7,6 @@ singular counts as singular depends on LAPACK's own rounding, so then the call f
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import wraps
 from typing import Any
 
 import numpy as np
@@ -139,7 +138,6 @@ def _if_small(original: Any, function: Callable[[Matrix], Matrix], rank: int) ->
     otherwise = IMPLEMENTATIONS[original]
 
     @implements(original)
-    @wraps(original)
     def either(a: Any, **options: Any) -> Any:
         return _for_each_matrix(function, rank, a) if not options and _is_small(a) else otherwise(a, **options)
 
