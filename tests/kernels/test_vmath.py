@@ -87,7 +87,8 @@ def test_bounded_functions_never_exceed_one(name, dtype):
 
 @each_dtype
 def test_power_with_a_constant_exponent(dtype):
-    loops = [Loop("power", (dtype, dtype.type(y)), dtype) for y in (-2, -1, 0, 1, 2, 3, 4, 5, 1.5)]
+    exponents = -2, -1, 0, 1, 2, 3, 4, 5, -3, 12, -13, 16, 0.5, 1.5, -0.5, -1.5, 2.5
+    loops = [Loop("power", (dtype, dtype.type(y)), dtype) for y in exponents]
     x = np.concatenate([*grid(dtype), *arguments("cbrt", dtype, 8000)])
     for loop, run in zip(loops, compiled(loops)):
         assert_within(3, "power", run(x), [x, np.full_like(x, loop.operands[1])])

@@ -62,7 +62,8 @@ class _LlvmContext:
         parsed.triple, parsed.data_layout = self.machine.triple, str(self.machine.target_data)
         parsed.verify()
         options = llvm.create_pipeline_tuning_options(speed_level=2 if module.is_scalar else 1)
-        options.loop_vectorization = options.slp_vectorization = options.loop_unrolling = False
+        options.slp_vectorization = options.loop_unrolling = False
+        options.loop_vectorization = options.loop_interleaving = module.is_scalar
         with llvm.create_pass_builder(self.machine, options) as builder:
             passes = builder.getModulePassManager() if module.is_scalar else llvm.create_new_module_pass_manager()
             with passes:

@@ -9,6 +9,7 @@ from typing import Any
 
 from stridewise.graph import rewrite
 from stridewise.graph.build import fields_of
+from stridewise.graph.counters import needless_checks
 from stridewise.graph.nesting import Nesting
 from stridewise.graph.nodes import Check, Dot, Input, Iota, Map, Node, Opaque, Reduce, Update, root_of
 from stridewise.graph.program import Program, Regions
@@ -107,7 +108,7 @@ def _sizes_in(fields: tuple[Any, ...]) -> Iterator[Poly]:
 def _live(top: Body, wanted: Collection[Node], guards: TraceGuards, replays: bool) -> set[Node]:
     """A write is needed if its buffer is; a region if anything in it is, or if it may never end."""
     feeds: dict[object, list[Node]] = defaultdict(list)  # by a buffer, a variable or a symbol
-    pending = list(wanted)
+    pending, needless = list(wanted), needless_checks(list(all_nodes(top.nodes)), guards)
 
     def survey(body: Body, region: Node | None) -> None:
         for node in body.nodes:
@@ -122,7 +123,7 @@ def _live(top: Body, wanted: Collection[Node], guards: TraceGuards, replays: boo
                 pending.extend([node] * (node.within is not None))
             elif (
                 isinstance(node, Jump | Label)
-                or (isinstance(node, Opaque) and not isinstance(node, Control))
+                or (isinstance(node, Opaque) and not isinstance(node, Control) and node not in needless)
                 or (isinstance(node, Loop) and node.count is None)
             ):
                 pending.append(node)

@@ -52,12 +52,40 @@ _PRODUCTS: dict[float | None, Callable[[Vec], Vec]] = {
     2: lambda x: x * x,
     3: lambda x: x * x * x,
     4: lambda x: (square := x * x) * square,
+    0.5: lambda x: _root(x),
+    1.5: lambda x: abs(x) * _root(x),
+    -0.5: lambda x: 1 / _root(x),
+    -1.5: lambda x: 1 / _root(x) / abs(x),
 }
+MOST_FACTORS = 16
+
+
+def _root(x: Vec) -> Vec:
+    """As a power it is positive, even of -0.0 and of minus infinity."""
+    return where(x == -inf, inf, abs(x.apply("sqrt")))
+
+
+def _whole_power(x: Vec, n: int) -> Vec:
+    """By squaring, in pairs: the roundings of ``x**12`` in plain floats would add up past the bound."""
+    first = x if n > 0 else 1 / x
+    base = result = Pair(first, x.like(0) if n > 0 else residual(x.like(1), first, x) * first)
+    for digit in f"{abs(n):b}"[1:]:
+        result = result * result * base if digit == "1" else result * result
+    is_ordinary = (abs(result.low) < inf) & (result.high != 0)
+    return where(is_ordinary, result.high + result.low, result.high)
+
+
+def by_products(x: Vec, y: Vec) -> Vec | None:
+    """For a constant exponent that needs no logarithm."""
+    if y.number in _PRODUCTS:
+        return _PRODUCTS[y.number](x)
+    is_whole = y.number is not None and abs(y.number) <= MOST_FACTORS and y.number % 1 == 0
+    return _whole_power(x, int(y.number or 0)) if is_whole and x.k.target.fma else None
 
 
 def power(x: Vec, y: Vec) -> Vec:
-    if y.number in _PRODUCTS:
-        return _PRODUCTS[y.number](x)
+    if (product := by_products(x, y)) is not None:
+        return product
     m, e = decompose(abs(x))
     ordinary = abs(e) < inf
     product = _long_log(m, e) * clamp(y, 2.0**70)  # by then any base but 1 has overflowed, and the exponent is even

@@ -41,6 +41,7 @@ from stridewise.loopir.statements import (
 from stridewise.symbolic import sizes
 
 STRIP = 1 << 14  # turns of an innermost loop between two looks at the fuel
+SHORT_ARMS = 10  # rough instructions
 
 
 class Statements:
@@ -122,11 +123,14 @@ class Statements:
             return self.values[bind.value]
         index, extent = self.k.var(self.values[bind.value]), self.values.size(bind.within)
         with self.k.when(index.value.view(U64) >= extent.view(U64), likely=False):
+            self.k.run("llvm.sideeffect")  # or LLVM would add with no branch, and every load would wait for that
             index.value += extent
             self.function.stop_if(index.value.view(U64) >= extent.view(U64))
         return index.value
 
     def _branch(self, branch: When) -> None:
+        if self._is_better_flat(branch):
+            return self._flatten(branch)
         k = self.k
         otherwise, after = k.label("else"), k.label("endif")
         k.goto_if(~self.values[branch.flag], otherwise)
@@ -135,6 +139,30 @@ class Statements:
         k.place(otherwise)
         self.block(branch.otherwise)
         k.place(after)
+
+    def _is_better_flat(self, branch: When) -> bool:
+        """LLVM turns short arms into selects, which no data can mispredict. A check in one would stop it."""
+        items = [*map(self.nest.item, branch.then + branch.otherwise)]
+        is_pure = all(
+            isinstance(x, Apply | Integer | Get | Set | FailIf) or (isinstance(x, Bind) and x.within is None)
+            for x in items
+        )
+        arithmetic = [x for x in branch.then + branch.otherwise if isinstance(self.nest.item(x), Apply)]
+        return is_pure and FailIf in map(type, items) and own_work(self.nest, arithmetic) <= SHORT_ARMS
+
+    def _flatten(self, branch: When) -> None:
+        values, flag = self.values, self.values[branch.flag]
+        for arm, taken in ((branch.then, flag), (branch.otherwise, ~flag)):
+            for each in arm:
+                if isinstance(each, Set):
+                    variable = values.variable(each.variable)
+                    variable.value = where(taken, values[each.value], variable.value)
+                elif isinstance(each, FailIf):
+                    with self.k.when(values[each.flag], likely=False):
+                        self.k.run("llvm.sideeffect")  # so that `taken` is not tested first
+                        self.function.stop_if(taken)
+                else:
+                    self.block([each])
 
     def _allocate(self, statement: Allocate) -> Vec:
         k, values, function = self.k, self.values, self.function

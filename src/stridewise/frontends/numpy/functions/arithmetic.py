@@ -188,7 +188,7 @@ def fail_if_lost(result: Node, *operands: Node) -> None:
 def _on_floats(name: str, a: Any, b: Any) -> Any:
     x, y = node_as(a, float), node_as(b, float)
     if name == "pow":
-        result = apply(np.multiply, x, x) if type(b) in (int, float) and b == 2 else apply(np.power, x, y)
+        result = apply(np.power, x, y)
         fail_if_lost(result, x, y)
         return Scalar.of(float, result)
     if name not in ("add", "sub", "mul", "truediv", "floordiv", "mod"):
