@@ -10,6 +10,7 @@ import random
 import sys
 import time
 import warnings
+from functools import partial
 
 import numpy as np
 from judge import judge
@@ -17,6 +18,7 @@ from judge import judge
 import stridewise as sw
 
 FLOATS, INTS, VECTORS = ("a", "b", "c"), ("p", "q"), ("u", "v")
+KINDS = np.random.default_rng, np.random.RandomState
 HELPERS = """
 def clamp(t, low, high):
     if t < low:
@@ -32,13 +34,17 @@ def first_over(row, limit):
 
 
 class Writer:
-    """`x` and `y` are vectors of floats, `k` one of indices, and `m` a square matrix. All have the length `n`."""
+    """`x` and `y` are vectors of floats, `k` one of indices, and `m` a square matrix. All have the length `n`.
+
+    Some programs also draw from the generator `g`, and use masks.
+    """
 
     def __init__(self, seed):
         self.random = random.Random(seed)
         self.indices, self.names = [], itertools.count()
         self.loops = 0
         self.is_careless = self.random.random() < 0.25  # then it may well raise
+        self.draws, self.masks = (self.random.random() < 0.35 for _ in range(2))
 
     def pick(self, *options):
         chosen = self.random.choice(options)
@@ -68,6 +74,9 @@ class Writer:
             lambda: f"len(x[{self.part()}])",
             "len(kept)",
             f"divmod({a}, 5)[1]",
+            *["g.choice(n)", "g.choice(k)", "g.poisson(2)", "g.binomial(3, 0.5)"] * self.draws,
+            *[lambda: f"len(x[{self.mask()}])", lambda: f"np.flatnonzero({self.mask()}).sum()"] * self.masks,
+            *["np.bincount(k)[-1]", "len(np.unique(k))", "len(np.repeat(x, k))"] * self.masks,
             *wild,
         )
 
@@ -85,6 +94,9 @@ class Writer:
             lambda: f"({a} if {self.test(depth - 1)} else {b})",
             lambda: f"{self.vector(0)}.max()",
             lambda: f"{self.vector(0)}[{self.part()}].min(initial=9)",
+            *["g.random()", "g.normal()", f"g.uniform(-9, abs({a}))"] * self.draws,
+            *[lambda: f"({self.vector(0)}[{self.mask()}] * 2).max(initial=-9)"] * self.masks,
+            *[lambda: f"np.append(m[{self.mask()}, 0], s)[0]"] * self.masks,
             *wild,
         )
 
@@ -103,6 +115,21 @@ class Writer:
             ),
             lambda: f"({a} * {self.real(0)} / 4)",
             lambda: f"np.where({a} > {self.real(0)}, {b}, 0.5)",
+            *["g.random(n)", f"g.normal({a})", f"g.permutation({a})"] * self.draws,
+        )
+
+    def mask(self):
+        return self.pick("k > 1", lambda: f"{self.vector(0)} {self.pick('<', '>')} {self.real(0)}")
+
+    def selecting(self):
+        mask, target, source = self.mask(), self.pick(*"xuv"), self.vector(0)
+        return self.pick(
+            f"{target}[{mask}] {self.pick('=', '+=')} {self.real(0)}",
+            f"{target}[{mask}] = {source}[{mask}] / 2 - 1",
+            f"{target}[{mask}] = {source}[{mask}][::-1]",
+            f"{target}[np.where({mask})] *= -1",
+            f"m[{mask}] -= {source}",
+            f"m[m > {self.real(0)}] /= 2",
         )
 
     def test(self, depth=1):
@@ -133,6 +160,7 @@ class Writer:
             lambda: f"kept.append({self.real(1)})",
             lambda: f"pair[{self.pick(0, 1)}] = {self.real(1)}",
             *("u, v = v, u", "a, b = b, a"),
+            *[self.selecting] * 4 * self.masks,
         )
 
     def jump(self):
@@ -206,7 +234,7 @@ class Writer:
         first = ["n = len(x)", f"a, b, c, p, q = {self.pick('0', '0.0', 's')}, x[0], 1.5, 0, k[-1]"]
         first += [f"u, v = {self.pick('x.copy()', 'x', 'y * 2')}, np.ones(n)", "kept, pair = [], [0.0, s]"]
         body = [line for _ in range(2) for line in self.pick(lambda: self.counted, lambda: self.block)(2)]
-        return "\n".join(self.under("def program(x, y, k, m, s):", [*first, *body, f"return {self.result()}"]))
+        return "\n".join(self.under("def program(x, y, k, m, s, g):", [*first, *body, f"return {self.result()}"]))
 
 
 def program(seed):
@@ -232,7 +260,10 @@ def check(seed):
             warnings.simplefilter("always", sw.FallbackWarning)
             for n in (11, int(rng.choice([1, 2, 5, 9])), int(rng.choice([19, 37]))):
                 sw.set_num_threads(int(rng.integers(1, 5)))
-                judge(function, *arguments(rng, n), compiled=compiled, raises=None, at_end=bool(rng.integers(2)))
+                ours, theirs = (kind(seed) for kind in [KINDS[seed % 2]] * 2)
+                plain, fast = partial(function, g=theirs), partial(compiled, g=ours)
+                judge(plain, *arguments(rng, n), compiled=fast, raises=None, at_end=bool(rng.integers(2)))
+                assert (ours.normal(), ours.choice(99)) == (theirs.normal(), theirs.choice(99)), "the draws differ"
     except BaseException as error:
         error.add_note(f"seed {seed}, n = {n}:\n{text.removeprefix(HELPERS)}")
         raise

@@ -104,12 +104,13 @@ def test_a_long_formula_is_one_kernel_and_a_long_iteration_is_cut():
         return x - sum(parts)
 
     def iteration(x):
-        for _ in range(300):
-            x = x * 0.5 + 1
+        for _ in range(60):
+            x = (((x * 0.5 + 1) * 0.5 + 2) * 0.5 + 3) * 0.5 + 4
+            x = x * 0.5 + 5
         return x
 
     for function in formula, iteration:
-        judge(function, x := rng.random(100))
+        judge(function, x := rng.random(2000))
     assert temporary_bytes(formula, x) == 0 < temporary_bytes(iteration, x)
 
 

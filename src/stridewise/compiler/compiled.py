@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar, overload
 from stridewise.backends.protocol import Accelerator
 from stridewise.backends.table import backend_named
 from stridewise.compiler.splitting import SplittingDispatcher
-from stridewise.frontends.python import Inlined
+from stridewise.frontends.python import Inlined, sending
 from stridewise.frontends.python.frontend import PythonFunction
 from stridewise.graph.program import Program
 from stridewise.runtime.machine import runtime
@@ -52,10 +52,14 @@ class Compiled(SplittingDispatcher, Inlined, Generic[P, R]):
             found = getattr(found, part, None)
         options = self._strict, self._frontend.static_sizes, self._backend.name
         if found is not self:
-            return Compiled, (self.__wrapped__, *options)
+            return Compiled, (self.__wrapped__, *options), sending.sources_for(self.__wrapped__)
         if self.__module__ == "__main__" and isinstance(self.__wrapped__, types.FunctionType):
-            return Compiled, (self._original, *options)  # cloudpickle sends this by value, as a notebook needs
+            # cloudpickle sends this by value, as a notebook needs.
+            return Compiled, (self._original, *options), sending.sources_for(self.__wrapped__)
         return name
+
+    def __setstate__(self, sources: list[sending.Sent]) -> None:
+        sending.receive(sources)
 
     @functools.cached_property
     def _original(self) -> Callable[..., Any]:

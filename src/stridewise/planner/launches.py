@@ -31,7 +31,10 @@ ENOUGH_TURNS = 16  # to fill those vectors
 
 
 class Launcher:
-    def __init__(self, writer: Writer, places: Places, device: Device, guards: Guards) -> None:
+    """Unless it may `specialise`, sizes have no say in the code, as a module with dynamic shapes promises."""
+
+    def __init__(self, writer: Writer, places: Places, device: Device, guards: Guards, specialise: bool) -> None:
+        self._specialises = specialise
         self._writer, self._places, self._device, self._guards = writer, places, device, guards
 
     def run(self, steps: Sequence[Lowered | HostCall], kept: Collection[Buffer]) -> None:
@@ -57,8 +60,8 @@ class Launcher:
             return "call"
         kernel, guards = step.kernels[0], self._guards
         volume = kernel.volume()
-        if can_inline(kernel) and (self._places.loops or isinstance(volume, int) or varies(volume)):
-            is_steady = not varies(volume) and not isinstance(volume, int)
+        is_steady = not varies(volume) and not isinstance(volume, int)
+        if can_inline(kernel) and (not is_steady or (self._places.loops and self._specialises)):
             limit = _brief(kernel) * (2 if is_steady else 1)  # a launch also costs a kernel to compile
             if guards.decide(at_least(limit, typical(guards.resolve(volume)))) or self._joins_lanes(kernel):
                 return "inline"

@@ -56,7 +56,9 @@ class _Lowering:
         self._program, self._device, self._guards = program, device, guards
         self._writer, self._aliases, self._last_uses = Writer(), Aliases(program.nodes), _last_uses(program)
         self._places = Places(self._writer, guards)
-        self._launcher = Launcher(self._writer, self._places, device, guards)
+        self._launcher = Launcher(
+            self._writer, self._places, device, guards, bool(program.regions and program.regions.replays)
+        )
         self._values: dict[Node, Value] = {}  # of scalars
         self._arrays: dict[Node, Array] = {}  # of what is in memory. A buffer is listed by its first version
         self._variables: dict[Name, list[Variable]] = {}

@@ -190,6 +190,8 @@ class _Interpreter:
             case Define():
                 value = int(args[0])
                 self._symbols[node.symbol] = value if node.within is None else range(number(node.within))[value]
+            case Address() | Pointer() if args[0] is None or (isinstance(node, Pointer) and not args[0]):
+                return np.array(0) if isinstance(node, Address) else None  # on a path that left it as None
             case Address():
                 address = _Address(getattr(args[0], "start", args[0]).ctypes.data)
                 address.array = getattr(args[0], "start", args[0])

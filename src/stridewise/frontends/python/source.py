@@ -19,13 +19,12 @@ _FUTURE = __future__.annotations.compiler_flag
 SCOPES = ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef
 COMPREHENSIONS = ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp
 
-_made: dict[types.CodeType, Function] = {}  # the trees of functions that we compiled from parts of others
-_sent: dict[str, str] = {}  # by file name, text that came in a pickle
+_made: dict[types.CodeType, Function] = {}  # the trees of functions that we made from others, or that were sent
 
 
 def tree_of(code: types.CodeType) -> Function | None:
     """A tree of the caller's own. None if there is no source, or if the file has changed since it was imported."""
-    found = _made.get(code) or _find(code, code.co_filename, text_of(code))
+    found = _made.get(code) or _find(code, code.co_filename, "".join(linecache.getlines(code.co_filename)))
     return found and _copied(found)
 
 
@@ -46,14 +45,8 @@ def _copied(node: N) -> N:
     return made
 
 
-def text_of(code: types.CodeType) -> str:
-    return _sent.get(code.co_filename) or "".join(linecache.getlines(code.co_filename))
-
-
-def receive(filename: str, text: str) -> None:
-    """Take note of the source of a function that another process has sent, such as a notebook's cell."""
-    if not linecache.getlines(filename):
-        _sent[filename] = text
+def remember(code: types.CodeType, tree: Function) -> None:
+    _made[code] = tree
 
 
 @functools.lru_cache(256)
@@ -107,10 +100,10 @@ def _is_of(node: ast.AST, code: types.CodeType) -> bool:
     return bool(spans) and all(start <= first and last <= end for first, last in spans)
 
 
-def compiled(tree: Function, like: types.CodeType, free: set[str], remember: bool = False) -> types.CodeType:
+def compiled(tree: Function, like: types.CodeType, free: set[str], keeps_tree: bool = False) -> types.CodeType:
     """The code of a function that stands where `like` does, and finds the `free` names in its closure.
 
-    Its defaults and decorators are left out. With `remember`, `tree_of` will find it.
+    Its defaults and decorators are left out. If it `keeps_tree`, `tree_of` will find it.
     """
     bare = copy.copy(tree)
     bare.args = _copied(tree.args)
@@ -131,8 +124,8 @@ def compiled(tree: Function, like: types.CodeType, free: set[str], remember: boo
         whole = compile(module, like.co_filename, "exec", like.co_flags & _FUTURE, dont_inherit=True)
     made = next(each for each in nested(whole) if each.co_name in ("__made__", "<lambda>"))
     code: types.CodeType = _requalified(made, made.co_qualname, like.co_qualname).replace(co_name=like.co_name)
-    if remember:
-        _made[code] = tree
+    if keeps_tree:
+        remember(code, tree)
     return code
 
 

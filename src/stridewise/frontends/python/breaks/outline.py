@@ -171,7 +171,7 @@ class Outliner:
         first = [f"global {', '.join(sorted(self._globals))}"] * bool(self._globals)
         first += [f"del {name}" for name in sorted(unbound & parameters)]
         function.body = [*map(self._line, first), *(rebuilt(each, self._standing_alone) for each in body)]
-        return source.compiled(function, self.code, set(), remember=True)
+        return source.compiled(function, self.code, set(), keeps_tree=True)
 
     def _standing_alone(self, node: ast.AST) -> ast.AST | None:
         match node:

@@ -81,7 +81,7 @@ class Survey:
         # A closure must keep its cells, and a variable must stay one.
         names = ", ".join([*code.co_freevars, "None"])
         made.body = [*self._block(tree.body, file, shared), parsed(f"if False: {names}", tree)]
-        return source.compiled(made, code, set(code.co_freevars), remember=True)
+        return source.compiled(made, code, set(code.co_freevars), keeps_tree=True)
 
     def _statement_at(self, refusal: Refusal) -> Origin | None:
         """The innermost that was running, of which something is left. Failing that, a `try`."""

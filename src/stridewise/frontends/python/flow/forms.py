@@ -236,13 +236,16 @@ def _are_same(a: Any, b: Any) -> bool:
     return a is b or (type(a) is type(b) is not tuple and is_a_value(a) and is_a_value(b) and repr(a) == repr(b))
 
 
-def form_of(values: Sequence[Any], since: Mark | None = None, is_variable: bool = False) -> Form:
-    """Only a variable may be None or unbound on some paths, since only the reading of one is watched."""
+def form_of(values: Sequence[Any], since: Mark | None = None, is_variable: bool = False, is_last: bool = False) -> Form:
+    """Only a variable may be None or unbound on some paths, since only the reading of one is watched.
+
+    So may a part of the `last` value, which the whole function returns, since no traced code will read that.
+    """
     first = values[0]
     if issubclass(type(first), tuple) and all(type(x) is type(first) and len(x) == len(first) for x in values):
         if since is None and all(x is first for x in values):
             return Same(first)
-        forms = tuple(form_of(items, since) for items in zip(*values))
+        forms = tuple(form_of(items, since, is_last, is_last) for items in zip(*values))
         return Same(first) if all(type(form) is Same for form in forms) else Items(type(first), forms)
     if all(_are_same(first, x) for x in values) and not (since and since.precedes_value(first)):
         return Same(first)

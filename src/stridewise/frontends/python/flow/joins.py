@@ -62,11 +62,16 @@ class Merge:
 
 
 def form_for(
-    scope: Scope, slot: Slot, values: Sequence[Any], since: Mark | None = None, may_peel: bool = False
+    scope: Scope,
+    slot: Slot,
+    values: Sequence[Any],
+    since: Mark | None = None,
+    may_peel: bool = False,
+    is_last: bool = False,
 ) -> Form:
     """A variable that can't be merged does no harm until it is read. An attribute may settle after the first turn."""
     try:
-        return form_of(values, since, slot.is_variable)
+        return form_of(values, since, slot.is_variable, is_last)
     except Unmergeable as error:
         if type(slot.owner) is list:
             if source := proxies.capture().effects.source_of(slot.owner):
@@ -87,6 +92,7 @@ class Join:
         self._label, self._result = Name(title), types.CellType()
         self.edges: list[Edge] = []
         self.since: Mark | None = None  # set if the paths come out of a loop
+        self.is_last = False  # whether it is where the whole function returns
         self.cleanups = 0  # the `with` and `finally` blocks that are open there
 
     def edge(self, value: Any = None) -> Edge:
@@ -105,9 +111,9 @@ class Join:
         outside = state.outside()
         states = [outside | edge.state for edge in edges]
         shared = (slot for slot in states[0] if all(slot in each for each in states))
-        merge = Merge(
-            self._scope, {x: form_for(self._scope, x, [each[x] for each in states], self.since) for x in shared}
-        )
+        last = Slot(self._result) if self.is_last else None
+        forms = {x: form_for(self._scope, x, [s[x] for s in states], self.since, is_last=x == last) for x in shared}
+        merge = Merge(self._scope, forms)
         for edge in edges:
             merge.feed(edge)
         # What one path alone knows of, only that path can have brought here.

@@ -44,6 +44,7 @@ class Rolling:
                 merge = Merge(self._scope, forms, is_carried=True)
                 state.restore(merge.state)
                 bottom = self._top.edge() if turn(index.size) else None
+            self._fuse_if_better(count, body)
             wider = self._widened(forms, seen, merge.state, bottom, may_peel)
             if wider == forms:
                 break
@@ -58,7 +59,6 @@ class Rolling:
         for edge in filter(None, (entry, bottom)):
             merge.feed(edge)
         graph.origin = origin
-        self._fuse_if_better(count, body)
         graph.loop(index, count, body)
 
     def _first_form(self, slot: Slot, value: Any) -> Form:

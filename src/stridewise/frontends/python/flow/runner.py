@@ -145,13 +145,14 @@ class Flow:
         self._frames.append(frame := _Frame(Scope(cells, frozenset(own).intersection(cells), given)))
         try:
             with self._join((), (), "return") as frame.returned:
+                frame.returned.is_last = is_last = sys._getframe(2).f_back is current().base
                 ending = self._close(frame.returned, self._run(body))
         finally:
             self._frames.pop()
         if ending is GONE:
             raise foreseen(Gone("every path through this function raises an error", user_line()))
         value = ending and ending.value
-        if type(value) is Lost or (type(value) is Maybe and sys._getframe(2).f_back is not current().base):
+        if type(value) is Lost or (type(value) is Maybe and not is_last):
             value.refuse()
         return value
 
