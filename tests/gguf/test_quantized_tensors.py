@@ -213,6 +213,12 @@ def test_types_that_the_gguf_package_lacks(name, width, levels):
     assert_same(linear(x, sw.Tensor(blocks, w.layout, activations="int8")), rounded(x) @ values.T, rtol=1e-5)
 
 
+def test_one_function_takes_any_number_of_types():
+    """As the layers of a model with mixed types do. A warning that it needs too many traces would be an error."""
+    add_width = sw.jit(lambda x, w: x + w.shape[1])
+    assert all(add_width(np.zeros(2), sample(name, (2, 256))[0]).tolist() == [256, 256] for name in TYPES)
+
+
 def test_a_type_that_nobody_can_read():
     w = sw.Tensor(bytes(292), sw.Layout((1, 256), dtype="q8_K"))
     for use in np.asarray, sw.jit(lambda w: w + 1), lambda w: normal(256) @ w.T:

@@ -80,7 +80,7 @@ class Churn:
     """Notices a function whose traces each fit too few calls. Dtypes and layouts don't count: they are few."""
 
     def __init__(self) -> None:
-        self._asked: dict[str, set[Hashable]] = defaultdict(set)
+        self._asked: dict[Hashable, set[Hashable]] = defaultdict(set)
         self._traces = 0
         self._calls: Counter[Hashable] = Counter()
         self.cause: str | None = None
@@ -92,9 +92,11 @@ class Churn:
         for guard in guards:
             if subject := _subject(guard):
                 subjects[subject].append(guard)
+        # The types of `Tensor`s are like dtypes, and each fixes other things, such as the bytes of a block.
+        types = tuple(_demand(group[0]) for subject, group in subjects.items() if subject.endswith("._encoding"))
         for subject, group in subjects.items():
-            self._asked[subject].add(tuple(map(_demand, group)))
-            if len(self._asked[subject]) >= MOST_VALUES and not self.cause:
+            (asked := self._asked[types, subject]).add(tuple(map(_demand, group)))
+            if len(asked) >= MOST_VALUES and not self.cause:
                 exact = [guard for guard in group if getattr(guard, "relation", "==") == "=="]
                 self.cause = f"the guard `{(exact or group)[-1]}` keeps failing"
         if self._traces >= MOST_TRACES and not self.cause:
