@@ -43,6 +43,7 @@ class Split:
         self.pieces: list[Piece] = []
         self.met_error = False  # whether a trace has raised, which may be the fault of this call's arguments
         self.is_idle = False  # whether the function has no hooks left
+        self.bets = True  # until a piece has lost one
         self.budget = BUDGET
         self._bodies: dict[tuple[int, int], Body | None] = {}
         self._keeps: list[object] = []  # whose ids are in the keys

@@ -11,8 +11,9 @@ from stridewise.compiler.dispatcher import Again, Dispatcher
 from stridewise.compiler.pipeline import compiling
 from stridewise.compiler.report import Report
 from stridewise.errors import TraceError
-from stridewise.frontends.protocol import Frontend, Refusal, Traced
+from stridewise.frontends.protocol import Refusal, Traced
 from stridewise.frontends.python.breaks.outline import Outlined
+from stridewise.frontends.python.frontend import PythonFunction
 from stridewise.frontends.python.liveness import Names
 from stridewise.frontends.python.values import ABSENT, contents
 
@@ -22,15 +23,27 @@ Cells: TypeAlias = tuple[types.CellType, ...]
 class Piece(Dispatcher):
     """Statements or an expression, on the variables of a running function. Where it declines, nothing has happened."""
 
-    def __init__(self, frontend: Frontend, backend: Backend, outlined: Outlined, variables: Sequence[str]) -> None:
+    _frontend: PythonFunction
+
+    def __init__(
+        self,
+        frontend: PythonFunction,
+        backend: Backend,
+        outlined: Outlined,
+        variables: Sequence[str],
+        scope: dict[str, Any],
+    ) -> None:
         super().__init__(frontend, backend, strict=False)
         self.outlined = outlined
         self.trouble: TraceError | None = None  # why it last declined
         self.credit = 32  # calls that it may still decline, beyond those that it has done
+        self.has_lost = False  # a bet that a helper would not print
         number = {name: at for at, name in enumerate(variables)}
         self._given = [number[name] for name in outlined.parameters]
         self._reads = {name: number[name] for name in outlined.reads}
         self._results = [number[name] for name in outlined.results]
+        self._shared = [number[name] for name in outlined.code.co_freevars]
+        self._scope = scope
         self._dead = [number[name] for name in outlined.dead]
 
     def attempt(self, cells: Cells) -> Traced | Refusal:
@@ -51,6 +64,8 @@ class Piece(Dispatcher):
         except ValueError:
             fits = unbound(cells, self._reads) == self.outlined.unbound
             return self(*self._arguments(cells)) if fits else None
+        if self._shared:
+            args.append(self._closure(cells))
         return None if self.outlined.unbound else self(*args)
 
     def run(self, cells: Cells) -> Any:
@@ -72,13 +87,20 @@ class Piece(Dispatcher):
         return way
 
     def _arguments(self, cells: Cells) -> tuple[Any, ...]:
-        return tuple([*contents(cells[at]), ABSENT][0] for at in self._given)
+        given = tuple([*contents(cells[at]), ABSENT][0] for at in self._given)
+        return (*given, self._closure(cells)) if self._shared else given
+
+    def _closure(self, cells: Cells) -> types.FunctionType:
+        """The outlined function, on those of this frame's variables that other functions share."""
+        return types.FunctionType(self.outlined.code, self._scope, closure=tuple([cells[at] for at in self._shared]))
 
     def _fall_back(self, error: TraceError, outcome: str = "") -> None:
         self.trouble = error
 
     def _run_again(self, again: Again, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         super()._run_again(again, args, kwargs)
+        if self._frontend.has_bet:
+            self.credit, self.has_lost = -1, True
         return ()
 
     def _depart(self, departure: TraceError) -> None:

@@ -76,6 +76,8 @@ class Search:
 
     def _search_again(self, cells: Cells) -> Piece | None:
         body, split, found = self._body, self._body.split, None
+        if any(piece.has_lost for piece in self._pieces):
+            split.bets, self._pieces = False, ()
         if self._searches < MOST_SEARCHES and split.budget > 0:
             self._searches += 1
             with suppress(RecursionError):
@@ -95,12 +97,16 @@ class Search:
     def _search(self, cells: Cells) -> Piece | None:
         raise NotImplementedError
 
+    def _lacking(self, statements: Sequence[ast.stmt], cells: Cells) -> liveness.Names:
+        names = self._body.outliner.reads(statements) - self._body.outliner.free(statements)
+        return unbound(cells, {name: self._body.numbers[name] for name in names})
+
     def _attempt(self, outlined: Outlined, cells: Cells) -> tuple[Piece, Traced | Refusal]:
         body, split = self._body, self._body.split
-        part = split.whole.part(types.FunctionType(outlined.code, body.scope))
+        part = split.whole.part(types.FunctionType(outlined.entry or outlined.code, body.scope), split.bets)
         first, last = outlined.lines[0], outlined.lines[-1]
         part.name += f", line {first}" if first == last else f", lines {first} to {last}"
-        piece = Piece(part, split.backend, outlined, body.outliner.variables)
+        piece = Piece(part, split.backend, outlined, body.outliner.variables, body.scope)
         outcome = piece.attempt(cells)
         split.budget -= TRACE + len(outcome.program.guards if isinstance(outcome, Traced) else outcome.guards)
         split.met_error |= isinstance(outcome, Refusal) and outcome.by_error
@@ -162,7 +168,7 @@ class Run(Search):
         body, outliner = self._body, self._body.outliner
         if not has_work(statements):
             return 0
-        lacking = unbound(cells, {name: body.numbers[name] for name in outliner.reads(statements)})
+        lacking = self._lacking(statements, cells)
         for known in self._pieces:
             if (known.outlined.count, known.outlined.unbound) == (len(statements), lacking):
                 return self._culprit(statements, known.trouble, ()) if known.trouble else 0
@@ -194,7 +200,7 @@ class Run(Search):
         outliner = self._body.outliner
         names = sorted(outliner.exposed(statement, self._body.suppresses))
         if names and isinstance(statement, ast.For | ast.While) and not source.suspends([statement]):
-            reason = f"this loop assigns to {names[0]}, which a nested function or the handling of an error may read"
+            reason = f"this loop assigns to {names[0]}, which the handling of an error may read"
             hint = "move the loop into a function of its own"
             self._body.split.blame(TraceError(reason, (outliner.code.co_filename, statement.lineno), hint))
 
@@ -283,7 +289,7 @@ class Turns(Search):
             breaks = any(isinstance(each, ast.Break) for each in jumps_out_of(made.body))
             if breaks or not is_movable(made) or body.outliner.exposed(loop, body.suppresses, made):
                 break
-            lacking = unbound(cells, {name: body.numbers[name] for name in body.outliner.reads(statements)})
+            lacking = self._lacking(statements, cells)
             if (outlined := body.outliner.loop(loop, statements, self._exits, lacking)) is None:
                 return None
             piece, outcome = self._attempt(outlined, cells)

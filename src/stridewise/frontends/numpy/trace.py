@@ -33,6 +33,7 @@ R = TypeVar("R")
 
 Site = tuple[str, int, int]  # a file, a line and a column
 BUDGET = 50_000  # nodes and guards
+OVER_BUDGET = f"the function unrolls to more than {BUDGET:,} operations"
 _PACKAGE = os.path.dirname(errors.__file__) + os.sep
 _NUMPY = os.path.dirname(np.__file__) + os.sep
 _local = threading.local()
@@ -82,6 +83,8 @@ class History:
     plain_lists: set[Site] = field(default_factory=set)  # those that are used in ways that need a real list
     appended: set[str] = field(default_factory=set)  # the lists from outside that grow
     is_whole: bool = True  # whether nothing is compiled unless all is, so that even a long loop is worth unrolling
+    bets: bool = False  # whether a helper that a loop calls is taken not to print, if only some of its paths do
+    has_bet: bool = False
     restarts: int = 0
 
     def restart(self) -> NoReturn:
@@ -144,7 +147,7 @@ class Trace:
 
     def afford(self, operations: float) -> None:
         if operations > BUDGET:
-            abandon(f"the function unrolls to more than {BUDGET:,} operations", "work on whole arrays in long loops")
+            abandon(OVER_BUDGET, "work on whole arrays in long loops")
 
     def turns(self, numbers: range, is_counted: bool = True) -> Iterator[int]:
         """A loop that gives up early if it is plainly heading past the budget, with the loops round it."""

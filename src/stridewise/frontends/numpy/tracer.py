@@ -331,7 +331,11 @@ class Tracer(Symbolic):
     def _escape(self, *_: Any, **__: Any) -> NoReturn:
         abandon("this needs the values in an array, which are not known while tracing")
 
-    __array__ = __dlpack__ = __buffer__ = __str__ = __repr__ = __format__ = __reduce_ex__ = _escape
+    def _text(self, *_: Any) -> NoReturn:
+        abandon("making text of an array or of a number from one is not compiled")
+
+    __array__ = __dlpack__ = __buffer__ = __reduce_ex__ = _escape
+    __str__ = __repr__ = __format__ = _text
 
 
 for _name in ("int", "float", "complex", "index", "contains", "hash"):

@@ -9,7 +9,7 @@ from typing import Any
 from stridewise.errors import TraceError
 from stridewise.frontends.numpy import functions, random
 from stridewise.frontends.numpy.inputs import guard_overlaps
-from stridewise.frontends.numpy.trace import History, Site, Trace, Varies, is_from_signal
+from stridewise.frontends.numpy.trace import OVER_BUDGET, History, Site, Trace, Varies, is_from_signal
 from stridewise.frontends.protocol import Refusal, Traced
 from stridewise.frontends.python import appending, effects, exceptions
 from stridewise.frontends.python.capture import Capture, Inlined, Wrapper
@@ -38,20 +38,25 @@ def trace_call(
 ) -> Traced | Refusal:
     """Where rolled code needs to know what varies, as for ``layers[i]``, loops are unrolled until it does."""
     start = history.unrolled
-    pending, refusals = [start], list[Refusal]()
-    while pending and len(refusals) < MOST_TRIES:
-        history.unrolled = tried = pending.pop()
+    pending: list[tuple[frozenset[Site], Refusal | None]] = [(start, None)]  # each with the refusal that it may cure
+    best: Any = None
+    for _ in range(MOST_TRIES):
+        tried, parent = pending.pop()
+        history.unrolled = tried
         outcome, suspects = _attempt(function, args, kwargs, static_sizes, history, evaluate)
         if isinstance(outcome, Traced):
             return outcome
-        if refusals and not suspects and outcome.error.at == refusals[0].error.at and outcome.error.reason != TOO_LONG:
-            # It is no matter of loops. ``print(f"{i}")`` first fails for want of `i`, and then for what it is.
-            refusals[0] = replace(refusals[0], error=outcome.error)
+        # The cause is what unrolling can't cure: for ``print(f"{i}")``, not the text but the call.
+        is_final = not suspects and outcome.error.reason not in (TOO_LONG, OVER_BUDGET)
+        if parent is best:
+            if not best or is_final or (suspects and outcome.error.at != best.error.at):
+                best = replace(outcome, guards=(best or outcome).guards)
+            outcome = best
+        pending += [(tried.union(sites), outcome) for sites in suspects if not tried.issuperset(sites)]
+        if not pending or (is_final and outcome is best):
             break
-        refusals.append(outcome)
-        pending += [tried.union(sites) for sites in suspects if not tried.issuperset(sites)]
     history.unrolled = start
-    return refusals[0]
+    return best  # type: ignore[no-any-return]
 
 
 def _attempt(

@@ -19,6 +19,7 @@ class BytecodeFacts(NamedTuple):
     handles_errors: bool  # with `except`, `finally` or a context manager of its own
     compared: frozenset[Operand]  # with `is`. None is left out, since nothing stands in for it
     names: frozenset[str]  # of globals and attributes, even in a string such as "{0.dims}"
+    assigned: frozenset[str]  # globals
 
 
 @functools.lru_cache(1024)
@@ -37,6 +38,7 @@ def facts_of(code: types.CodeType) -> BytecodeFacts:
         handles or any(each.handles_errors for each in nested),
         frozenset(compared).union(*(each.compared for each in nested)),
         frozenset(code.co_names).union(fields, *(each.names for each in nested)),
+        frozenset(x.argval for x in instructions if x.opname == "STORE_GLOBAL").union(*(x.assigned for x in nested)),
     )
 
 

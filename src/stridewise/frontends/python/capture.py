@@ -76,7 +76,6 @@ class Capture:
         namespaces.require_unpatched()
         self._history, self._guards = current().history, current().guards.log
         self._shadows: dict[int, tuple[Any, Source, Any]] = {}  # by id: the real thing, where it came from, its shadow
-        self._cells: dict[int, types.CellType] = {}
         self.effects, self.flow = Effects(), Flow()
         self._globals: dict[int, Globals] = {}
         self._items = 0
@@ -178,7 +177,8 @@ class Capture:
             self.effects.freeze(source.label, lambda: [*set.__iter__(shadow)])
             return shadow
         if cls in _PARTS:
-            first, *rest = (self.attribute(real, source, name, argument) for name in _PARTS[cls])
+            parts = (Attribute(source, x, label=f"{source}{f'.{x}' * (x != '__func__')}") for x in _PARTS[cls])
+            first, *rest = (self.shadow(getattr(real, part.name), part, argument) for part in parts)
             if cls is not functools.partial:
                 self.compares_objects |= cls is types.MethodType and not isinstance(source, Known)  # by `__self__`
                 return cls(first, *rest)
@@ -290,20 +290,24 @@ class Capture:
         code = self._code_for(real)
         if id(real.__globals__) not in self._globals:
             self._globals[id(real.__globals__)] = Globals(self, real)
-        closure, shared = real.__closure__ or (), self._cells if pinned else {}
-        fresh = [number for number, cell in enumerate(closure) if id(cell) not in shared]
-        cells = tuple(shared.setdefault(id(cell), types.CellType()) for cell in closure)
-        shadow = types.FunctionType(code, self._globals[id(real.__globals__)], real.__name__, None, cells)
+        closure, fresh = Attribute(source, "__closure__"), []
+        for number, (name, cell) in enumerate(zip(code.co_freevars, real.__closure__ or ())):
+            place = Known(cell, label=name) if pinned else Item(closure, number, label=name)
+            if id(cell) not in self._shadows:
+                fresh.append((cell, place, self._remember(cell, place, types.CellType())))
+            elif not (pinned and isinstance(self._shadows[id(cell)][1], Known)):
+                self.shadow(cell, place)  # which guards that it is still shared
+        cells = tuple(self._shadows[id(cell)][2] for cell in real.__closure__ or ())
+        shadow = types.FunctionType(code, scope := self._globals[id(real.__globals__)], real.__name__, None, cells)
         self._remember(real, source, shadow)  # it may call itself
-        for number in fresh:
-            name = code.co_freevars[number]
-            cell = Known(closure[number]) if pinned else Item(Attribute(source, "__closure__"), number)
-            for held in contents(closure[number]):
-                place = Attribute(cell, "cell_contents", label=name)
-                cells[number].cell_contents = self.shadow(held, place, not pinned)
-            if not contents(closure[number]):
-                self._guards.append(HasLength(Call(contents, (cell,), label=f"what is bound to {name}"), 0))
-            self.effects.freeze(name, functools.partial(contents, cells[number]))
+        for cell, place, own in fresh:
+            for held in contents(cell):
+                own.cell_contents = self.shadow(held, Attribute(place, "cell_contents", label=place.label), not pinned)
+            if not contents(cell):
+                self._guards.append(HasLength(Call(contents, (place,), label=f"what is bound to {place}"), 0))
+            self.effects.watch(place, own)
+        for name in sorted(facts_of(real.__code__).assigned):
+            scope.watch(name)
         for name in _METADATA:
             if name.endswith("defaults__") and getattr(real, name) is not None:
                 setattr(shadow, name, self.attribute(real, source, name, not pinned))
@@ -392,9 +396,12 @@ class Capture:
         """A dict that holds attributes or globals has two shadows, and neither would see a change to the other."""
         owners = {each.owner for each in assignments}
         holders = [(getattr(real, "__dict__", None), source) for real, source, _ in self._shadows.values()]
-        for held, holder in (*holders, *((scope.real, None) for scope in self._globals.values())):
+        for held, holder in (*holders, *((scope.real, scope.source) for scope in self._globals.values())):
             if id(held) in self._shadows and owners & {holder, source := self._shadows[id(held)][1]}:
                 cannot_repeat(source.label)
+        for scope in self._globals.values():  # and a module's attributes are its globals
+            if any(held is scope.real and {holder, scope.source} & owners for held, holder in holders):
+                cannot_repeat(scope.source.label)
         for each in assignments:
             if not is_a_value(each.key):
                 cannot_repeat(each.owner.label)

@@ -1,4 +1,4 @@
-"""What a function changes besides arrays. Its assignments to attributes and items are made again in each run.
+"""What a function changes besides arrays. Its assignments to attributes, items and variables are made in each run.
 
 So is what it appends to a list. Any other change to a shadow can't be repeated, and the trace is given up.
 """
@@ -9,13 +9,14 @@ import operator
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from types import FrameType
+from types import CellType, FrameType
 from typing import Any, NamedTuple, NoReturn
 
 from stridewise.errors import TraceError
 from stridewise.frontends.numpy.numbers import is_scalar
 from stridewise.frontends.numpy.trace import current, is_library, user_line
 from stridewise.frontends.numpy.veil import is_traced
+from stridewise.frontends.python.values import contents
 from stridewise.graph.nodes import Origin
 from stridewise.graph.sources import Source
 
@@ -29,6 +30,7 @@ class Assignment(NamedTuple):
     key: Any
     value: Any
     old: Any
+    name: str = ""  # if it is of a variable
 
     @property
     def place(self) -> tuple[Source, Any]:
@@ -36,7 +38,7 @@ class Assignment(NamedTuple):
 
     @property
     def label(self) -> str:
-        return f"{self.owner}.{self.key}" if self.setter is setattr else f"{self.owner}[{self.key!r}]"
+        return self.name or f"{self.owner}{f'.{self.key}' if self.setter is setattr else [self.key]}"
 
 
 class Effects:
@@ -53,6 +55,11 @@ class Effects:
         read[name], self._read[owner, name] = value, read
         self._attributes[owner, name] = Assignment(setattr, owner, name, value, earlier.old if earlier else old)
 
+    def watch_global(self, read: dict[str, Any], owner: Source, name: str) -> None:
+        """Python assigns it in `read`, unseen."""
+        self._read[owner, name] = read
+        self._attributes[owner, name] = Assignment(operator.setitem, owner, name, NEW, read.get(name, NEW), name)
+
     # For loops and branches, which go back to earlier states
 
     def attributes(self) -> Iterator[tuple[dict[str, Any], str]]:
@@ -65,8 +72,7 @@ class Effects:
         return default if (old := self._attributes[self._place(read, name)].old) is NEW else old
 
     def reset_attribute(self, read: dict[str, Any], name: str, value: Any = NEW) -> None:
-        place = self._place(read, name)
-        read[name], self._attributes[place] = value, self._attributes[place]._replace(value=value)
+        read[name] = value
         if value is NEW:
             del read[name]
 
@@ -76,9 +82,11 @@ class Effects:
     def originals(self) -> Iterator[tuple[Any, Any]]:
         return ((now, before) for _, now, before in self._containers)
 
-    def watch(self, source: Source, shadow: list[Any] | dict[Any, Any]) -> None:
-        """The function may assign to items of this shadow."""
-        self._containers.append((source, shadow, shadow.copy()))
+    def watch(self, source: Source, shadow: list[Any] | dict[Any, Any] | CellType) -> None:
+        """The function may assign to items of this shadow, or to the variable whose cell it is."""
+        self._containers.append(
+            (source, shadow, CellType(*contents(shadow)) if type(shadow) is CellType else shadow.copy())
+        )
 
     def lend_tail(self, source: Source) -> Any:
         """None if there is none by this label, or another list has it."""
@@ -95,9 +103,9 @@ class Effects:
     def source_of(self, shadow: Any) -> Source | None:
         return next((source for source, now, _ in self._containers if now is shadow), None)
 
-    def freeze(self, label: str, contents: Callable[[], list[Any]]) -> None:
-        """The function may not change what `contents` gives."""
-        self._frozen.append((label, contents, contents()))
+    def freeze(self, label: str, read: Callable[[], list[Any]]) -> None:
+        """The function may not change what `read` gives."""
+        self._frozen.append((label, read, read()))
 
     def exist(self) -> bool:
         return any(self.grown()) or any(self._assignments())
@@ -120,18 +128,27 @@ class Effects:
         return not any(self._thawed()) and all(_only_assigned(now, before) for _, now, before in self._containers)
 
     def _thawed(self) -> Iterator[str]:
-        for label, contents, before in self._frozen:
-            if len(now := contents()) != len(before) or any(map(operator.is_not, now, before)):
+        for label, read, before in self._frozen:
+            if len(now := read()) != len(before) or any(map(operator.is_not, now, before)):
                 yield label
 
     def _assignments(self) -> Iterator[Assignment]:
-        yield from (each for each in self._attributes.values() if each.value is not NEW)
+        for place, each in self._attributes.items():
+            value = self._read[place].get(each.key, NEW)
+            if each.name and value is NEW and each.old is not NEW:
+                cannot_repeat(each.name)
+            if value is not NEW and not (each.name and value is each.old):
+                yield each._replace(value=value)
         for label, source in self._extended.items():
             if type(tail := self.tails[label]) is not list or tail:
                 yield Assignment(_extend, source, None, tail, NEW)
         for source, now, before in self._containers:
             if not _only_assigned(now, before):
                 cannot_repeat(source.label)
+            if type(now) is CellType:
+                new, old = ([*contents(cell), NEW][0] for cell in (now, before))
+                yield from [Assignment(setattr, source, "cell_contents", new, old, source.label)] * (new is not old)
+                continue
             if isinstance(now, dict):
                 pairs = [(key, value, before.get(key, NEW)) for key, value in now.items()]
             else:
@@ -144,6 +161,8 @@ def _extend(items: list[Any], _: None, tail: list[Any]) -> None:
 
 
 def _only_assigned(now: Any, before: Any) -> bool:
+    if type(now) is CellType:
+        return len(contents(now)) >= len(contents(before))
     if isinstance(now, dict):
         return len(now) >= len(before) and all(map(operator.is_, now, before))
     return len(now) == len(before)

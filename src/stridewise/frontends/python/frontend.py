@@ -53,9 +53,15 @@ class PythonFunction:
             return self.function(*args)
         return call(self.function, args, kwargs)
 
-    def part(self, outlined: Callable[..., Any]) -> PythonFunction:
-        """The front end for some statements of this function, or of a helper."""
-        return _Part(outlined, self.static_sizes, self._evaluate)
+    def part(self, outlined: Callable[..., Any], bets: bool) -> PythonFunction:
+        """The front end for some statements of this function, or of a helper. See `History` for `bets`."""
+        part = _Part(outlined, self.static_sizes, self._evaluate)
+        part.bets = bets
+        return part
+
+    @property
+    def has_bet(self) -> bool:
+        return self._history.has_bet
 
     def expects(self, departure: TraceError) -> bool:
         return False
@@ -67,11 +73,13 @@ class PythonFunction:
 class _Part(PythonFunction):
     """Its arguments are a running function's variables, so a tensor among them stays a tensor."""
 
+    bets = False
+
     def run_plain(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         """That function does the statements itself, in its own frame."""
 
     def forget(self) -> None:
-        self._history = History(adopts_tensors=False, is_whole=False)
+        self._history = History(adopts_tensors=False, is_whole=False, bets=self.bets)
 
 
 def call(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

@@ -64,7 +64,7 @@ class Results:
 
     def _updated(self, assignment: Assignment) -> Source:
         """A counter is read again, in case another thread has raised it since the guards."""
-        setter, owner, key, new, old = assignment
+        setter, owner, key, new, old, _ = assignment
         if type(new) is type(old) is Number and new.symbolic is not None and old.symbolic is not None:
             step = new.symbolic - old.symbolic
             if set(sizes.symbols_in(step)).isdisjoint(sizes.symbols_in(old.symbolic)):
@@ -117,7 +117,7 @@ class Results:
             return Call(_instance, (Known(cls), self._tuple(vars(x).items())))
         if proxies.is_proxy(x) and (attributes := proxies.made_attributes(x)) is not None:
             return Call(_instance, (Known(type(proxies.real_of(x))), self._tuple(attributes.items())))
-        abandon(f"a {cls.__name__} can't be handed from compiled code to Python")
+        abandon(f"compiled code can't make an object of the type {cls.__name__}")
 
     def _maybe(self, x: Maybe) -> Source:
         if x.missing is UNBOUND:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import builtins
 import operator
 import types
+from contextlib import suppress
 from typing import Any
 
 from stridewise.frontends.numpy.sequences import range_of
@@ -27,7 +28,16 @@ class Globals(ShadowGlobals):
         self._read[FLOW] = capture.flow
         self._read[survey.UNKNOWN] = survey.Unknown()
         self._read[turns.RANGE] = range_of
+        self.source, self._watched = Known(self.real, label="the globals"), set[str]()
         super().__init__(self._read)
+
+    def watch(self, name: str) -> None:
+        """Some function may assign to this one."""
+        if name not in self._watched and name not in self._builtins:
+            self._watched.add(name)
+            with suppress(KeyError):
+                self[name]
+            self._capture.effects.watch_global(self, self.source, name)
 
     def __missing__(self, name: str) -> Any:
         for title, scope in (("globals()", self.real), ("builtins", self._builtins)):
@@ -52,7 +62,7 @@ class Globals(ShadowGlobals):
         return self._capture.shadow(module, Call(builtins.__import__, tuple(map(Known, args)), label=label))
 
     def changed(self) -> list[str]:
-        names, missing = self.keys() | self._read.keys(), object()
+        names, missing = (self.keys() | self._read.keys()) - self._watched, object()
         return [name for name in names if self.get(name, missing) is not self._read.get(name, missing)]
 
 

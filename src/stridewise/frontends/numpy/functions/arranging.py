@@ -176,7 +176,9 @@ def roll(a: Any, shift: Any, axis: Any = None) -> Any:
         totals[axis_of(each, x.ndim)] += of_size(as_size(amount))
     graph, node = current().graph, x.node
     for each, (total, extent) in enumerate(zip(totals, x.shape)):
-        if cut := total + extent * (total < 0) if -extent < total < extent else total % (extent or 1):
+        is_known = type(total) is not Scalar and type(extent) is not Scalar
+        cut = total + extent * (total < 0) if is_known and -extent < total < extent else total % (extent or 1)
+        if not is_known or cut:
             swap = [each if k == 0 else 0 if k == each else k for k in range(x.ndim)]
             sources = _rolled(x.dims[each], as_size(cut))
             node = graph.transpose(graph.gather(graph.transpose(node, swap), [sources]), swap)

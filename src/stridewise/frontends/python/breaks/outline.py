@@ -56,6 +56,7 @@ class Outlined:
     dead: Names = NONE  # variables that it assigns and nothing reads, whose old values may go
     count: int = 0  # of statements
     lines: range = range(0)
+    entry: types.CodeType | None = None  # if the code has a closure: of a function that is given it last, and calls it
 
 
 class Outliner:
@@ -70,6 +71,8 @@ class Outliner:
         self._shared = captured(body) | set(code.co_freevars)  # other code may read these at any moment
         self._kept = self._shared | self._named_in_text() | set(given[:1] if "super" in code.co_names else ())
         self._first = given[:1]
+        rebound = (name for each in ast.walk(tree) if isinstance(each, ast.Nonlocal) for name in each.names)
+        self._volatile = frozenset({*rebound, *code.co_freevars} - {"__class__"})  # other code may assign these
         loops = [each for each in source.in_scope(body) if isinstance(each, ast.For | ast.While)]
         self.unsteady = frozenset(source.assigned(loops))  # the variables that change from turn to turn
         liveness = Liveness()
@@ -96,12 +99,12 @@ class Outliner:
         return len(statements)
 
     def exposed(self, statement: ast.stmt, suppresses: bool, done: ast.stmt | None = None) -> Names:
-        """Those of the variables that it assigns which a handler or a closure could look at before a run ends.
+        """Those of the variables that it assigns which a handler could look at before a run ends.
 
         If only a part of it is `done`, only that counts.
         """
         exits = self._exits[statement]
-        seen = self._shared | exits.on_error | (exits.if_suppressed if suppresses else NONE)
+        seen = exits.on_error | (exits.if_suppressed if suppresses else NONE)
         return seen & self._own & source.assigned([done or statement])
 
     def reads(self, nodes: Sequence[Any]) -> Names:
@@ -130,7 +133,9 @@ class Outliner:
 
     def _outlined(self, statements: Sequence[ast.stmt], ways: Results, exits: Exits, unbound: Names) -> Outlined | None:
         """Every way out gives a tuple of the same variables, so that the paths of a compiled branch can meet."""
-        assigned, kept = self._own & source.assigned(statements), self._kept | exits.on_error | exits.if_suppressed
+        free = self.free(statements)
+        assigned = (self._own & source.assigned(statements)) - free
+        kept = self._kept | exits.on_error | exits.if_suppressed
         # At a `return`, only a `finally` can still look, and what it reads is `exposed`.
         handed = {RETURN: NONE} | {way: assigned & (live | kept) for way, live in ways.items()}
         results = (*sorted(NONE.union(*handed.values())), RESULT)
@@ -153,25 +158,35 @@ class Outliner:
         needed = self.reads(body := finished(statements))
         if isinstance(loop := body[0], ast.For) and TURNS in assigned:  # which is sure to have a turn
             needed &= Liveness().before(loop.body, Exits(needed, on_continue=needed))
-        code, lines = self._code(body, needed, unbound), lines_of(statements[0], statements[-1])
-        return Outlined(code, tuple(sorted(needed)), self.reads(statements), unbound, results, lines=lines)
+        made = self._function(body, needed - free, free, unbound, lines_of(statements[0], statements[-1]))
+        return replace(made, reads=self.reads(statements) - free, results=results)
+
+    def free(self, nodes: Sequence[ast.AST]) -> Names:
+        """The variables that stay in their cells, since both these and a function that they call may use them."""
+        return self._own & ((self._shared & source.assigned(nodes)) | (self._volatile & reads(nodes)))
 
     def expression(self, node: ast.expr) -> Outlined:
         """Its code gives a tuple of one."""
-        needed = self.reads([node])
+        free = self.free([node])
         body: list[ast.stmt] = [placed(ast.Return(ast.Tuple([node], ast.Load())), node)]
-        return Outlined(self._code(body, needed, NONE), tuple(sorted(needed)), needed, lines=lines_of(node, node))
+        return self._function(body, self.reads([node]) - free, free, NONE, lines_of(node, node))
 
     def _line(self, text: str) -> Any:
         """It stands on the line of the `def`, so that none of the user's statements gets the blame for it."""
         return parsed(text, self.tree)
 
-    def _code(self, body: list[ast.stmt], parameters: Names, unbound: Names) -> types.CodeType:
-        function = self._line(f"def run({', '.join(sorted(parameters))}): pass")
+    def _function(self, body: list[ast.stmt], parameters: Names, free: Names, unbound: Names, lines: range) -> Outlined:
+        given = "".join(f"{name}, " for name in sorted(parameters))
+        function = self._line(f"def run({given}): pass")
         first = [f"global {', '.join(sorted(self._globals))}"] * bool(self._globals)
+        first += [f"nonlocal {name}" for name in sorted(free)]
         first += [f"del {name}" for name in sorted(unbound & parameters)]
         function.body = [*map(self._line, first), *(rebuilt(each, self._standing_alone) for each in body)]
-        return source.compiled(function, self.code, set(), keeps_tree=True)
+        code, entry = source.compiled(function, self.code, set(free), keeps_tree=True), None
+        if free:
+            code = code.replace(co_qualname=f"{code.co_qualname}.<locals>.{code.co_name}")  # it is new in each call
+            entry = source.compiled(self._line(f"def run({given}__run__): return __run__({given})"), self.code, set())
+        return Outlined(code, tuple(sorted(parameters)), parameters, unbound, lines=lines, entry=entry)
 
     def _standing_alone(self, node: ast.AST) -> ast.AST | None:
         match node:

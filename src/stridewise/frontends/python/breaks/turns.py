@@ -113,8 +113,8 @@ def last_branches(loop: Loop) -> list[ast.stmt]:
 def exits_for(loop: Loop, line: int, exits: Sequence[ast.stmt]) -> list[ast.stmt]:
     """What else to leave to Python, so that a line is avoided. At an `if`, its branches may be what can't meet."""
     inner = places(loop)
-    found = [each for each in (*loop.body, *inner) if line in lines_of(each, each)][-1:]
-    for each in found:
+    found = [each for each in (*loop.body, *inner) if line in lines_of(each, each)]
+    for each in (x for x in found if not any(child in found for child in ast.iter_child_nodes(x))):
         blocks = (each.body, each.orelse) if isinstance(each, ast.If) else ()
         starts = [block[0] for block in blocks if block and block[0] not in exits and not isinstance(block[0], ast.If)]
         return starts[:1] or [each] * (each in inner and each not in exits)

@@ -74,7 +74,7 @@ def form_for(
         return form_of(values, since, slot.is_variable, is_last)
     except Unmergeable as error:
         if type(slot.owner) is list:
-            if source := proxies.capture().effects.source_of(slot.owner):
+            if len(set(map(len, values))) > 1 and (source := proxies.capture().effects.source_of(slot.owner)):
                 appending.may_be_appended_to(source)
             lists.let_grow(slot.owner, [item for value in values for item in value])
         if slot.is_variable or may_peel:

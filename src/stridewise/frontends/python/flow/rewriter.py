@@ -23,6 +23,7 @@ from stridewise.frontends.python.identity import CallsForIs
 from stridewise.frontends.python.liveness import Exits, Liveness, Names, captured
 
 FLOW = ".flow"  # a global. No program can have one by this name
+_MESSAGES = frozenset({"print", "warn", "warning", "error", "info", "debug", "write", "exit"})
 _CONSUMERS = frozenset({"sum", "any", "all", "min", "max", "list"})  # which run a generator to its end at once
 
 
@@ -201,6 +202,12 @@ class _Rewriter(ast.NodeTransformer):
     def visit_Raise(self, node: ast.Raise | ast.Assert) -> Any:
         self.generic_visit(node)
         return [*self._run("raising"), node] if self._function.is_split and not self._function.catches else node
+
+    def visit_Expr(self, node: ast.Expr) -> Any:
+        callee = getattr(node.value, "func", None)
+        tells = getattr(callee, "attr", getattr(callee, "id", "")) in _MESSAGES and self._function.is_split
+        self.generic_visit(node)
+        return [*self._run("telling"), node] if tells else node
 
     def visit_Assert(self, node: ast.Assert) -> Any:
         if not self._function.is_split or not __debug__:

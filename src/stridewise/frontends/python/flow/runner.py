@@ -57,6 +57,8 @@ class _Loop:
 @dataclass
 class _Frame:
     scope: Scope
+    is_in_loop: bool = False  # whether a rolled loop called it
+    branches: int = 0  # round that call
     returned: Join | None = None
     loops: list[_Loop] = field(default_factory=list)
 
@@ -129,6 +131,17 @@ class Flow:
         """If only some calls come to a `raise`, those are abandoned, and the plain function raises."""
         return self._fail() if current().graph.depth or any(join.edges for join in self._open) else None
 
+    def telling(self) -> Jump | None:
+        """A helper's ``if d == 0: print("singular")`` would keep the loop that calls it in Python. Bet against it."""
+        trace, frame = current(), self._frames[-1]
+        is_conditional = trace.graph.depth - trace.graph.loops > frame.branches or (
+            frame.returned and frame.returned.edges
+        )
+        if not (trace.history.bets and frame.is_in_loop and is_conditional):
+            return None
+        trace.history.has_bet = True
+        return self._fail()
+
     @contextmanager
     def cleanup(self) -> Iterator[None]:
         self._cleanups += 1
@@ -142,7 +155,8 @@ class Flow:
     def call(self, body: Any, own: Collection[str]) -> Any:
         cells = dict(zip(body.__code__.co_freevars, body.__closure__ or ()))
         given = [value for cell in cells.values() for value in contents(cell)]
-        self._frames.append(frame := _Frame(Scope(cells, frozenset(own).intersection(cells), given)))
+        graph, scope = current().graph, Scope(cells, frozenset(own).intersection(cells), given)
+        self._frames.append(frame := _Frame(scope, graph.loops > 0, graph.depth - graph.loops))
         try:
             with self._join((), (), "return") as frame.returned:
                 frame.returned.is_last = is_last = sys._getframe(2).f_back is current().base
