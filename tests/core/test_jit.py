@@ -170,7 +170,7 @@ def halve_until_small(x):
 
 def test_a_fallback_runs_once_and_warns_once_naming_the_line():
     f, line = sw.jit(halve_until_small), halve_until_small.__code__.co_firstlineno + 2
-    with pytest.warns(sw.FallbackWarning, match=rf"test_jit.py:{line}: .*the values in an array") as caught:
+    with pytest.warns(sw.FallbackWarning, match=rf"test_jit.py:{line}: making text of") as caught:
         for _ in range(3):
             assert f(np.array([2.0])) == 0.75
     assert len(caught) == 1

@@ -150,6 +150,7 @@ def check(seed):
     verdicts = itertools.cycle([0, 0, 2] if seed % 3 == 0 else [0])
     with (
         mock.patch.object(gain, "break_even", lambda *_: next(verdicts)),
+        mock.patch.object(gain, "turns_to_gain", lambda *_: 1),
         mock.patch.object(searches, "FEWEST_TURNS", 1),
         warnings.catch_warnings(action="ignore"),
     ):

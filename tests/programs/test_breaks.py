@@ -242,7 +242,7 @@ def in_a_generator(x, log):
 def a_global_is_rebound(x, log):
     global calls
     calls = 1
-    y = x * 2 + calls
+    y = x * 2 + log(calls)
     calls += 1
     return y * calls
 

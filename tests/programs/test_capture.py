@@ -365,7 +365,7 @@ def something_is_printed(jit):
     yield printed.getvalue()
 
 
-@falls_back
+@compiles
 def globals_and_cells_are_rebound(jit):
     globals()["counter"] = calls = 0
 

@@ -54,7 +54,7 @@ np.roll(a, 1, 0) + np.roll(a, -2, 1) * np.roll(np.roll(a, 1, 1), -1, 0), np.roll
 b = np.roll(a, 1, 0); c = np.roll(a, -1, 0); a += 1; c[0] = 5; r = np.roll(b, 1, 1), c, np.roll(a, 1, 0), b
 np.pad(a, 1), np.pad(a, ((0, 2), (1, 0)), constant_values=3), np.pad(a, 2, "edge")
 np.pad(a, 2, "reflect"), np.pad(v, (1, 3), "wrap"), np.pad(a, 1, "symmetric")
-np.triu(a), np.tril(a, -1), np.diagonal(a, 1), np.diag(v), np.diag(v, -2), a[np.triu_indices(4, 1)]
+np.triu(a), np.tril(a, -1), np.diagonal(a, 1), np.diag(v), np.diag(v, -2), np.diagflat(a, 1), a[np.triu_indices(4, 1)]
 np.fill_diagonal(a, 7); v.flat[::2] += 1
 np.lib.stride_tricks.sliding_window_view(a, (2, 3)), np.lib.stride_tricks.sliding_window_view(v, 3).max(-1)
 np.cumsum(a), a.cumsum(0), a.cumsum(1), np.cumprod(a, 1), np.maximum.accumulate(a), np.cumsum(a > 0, 1), i.cumprod()

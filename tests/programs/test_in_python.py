@@ -37,7 +37,7 @@ def train(x, matrix, losses):
         losses.append(np.mean((y - x) ** 2))  # break
         if time.time() < 0:  # break
             return None
-    runs += 1  # break
+    runs += 1
     print(f"{y.mean():.3f}")  # break
     return y
 

@@ -102,7 +102,6 @@ class Body:
         self.split, self.outliner, self.scope = split, outliner, scope
         self.numbers = {name: at for at, name in enumerate(outliner.variables)}
         self.suppresses = False  # whether one of its `with` statements has had a manager that may swallow errors
-        self.has_pieces = False
         self.traceable: set[ast.stmt] = set()  # that are left to Python for their size, and so are no breaks
         self.stops: set[ast.stmt] = set()  # that a trace has ended in, so no run need try to go through them again
         self.callees: set[Body] = set()
@@ -162,7 +161,9 @@ class Body:
         inside = {each for node in nodes if isinstance(node, ast.expr) for each in ast.walk(node)}
         for number, site in enumerate(self.sites):
             match site:
-                case hooks.Run([first, *_]) | hooks.Turns(first) if first in nodes:
+                case hooks.Run([first, *_]) if first in nodes:
+                    self.close(number)
+                case hooks.Turns(loop) if with_callees and loop in nodes:
                     self.close(number)
                 case hooks.Value(node, statement) if statement in nodes or node in inside:
                     self.close(number)
@@ -178,7 +179,8 @@ class Body:
 
     def gains(self, seen: set[Body]) -> bool:
         seen.add(self)
-        return self.has_pieces or any(each not in seen and each.gains(seen) for each in tuple(self.callees))
+        has_pieces = any(isinstance(each, searches.Search) and each.pieces for each in self._handlers)
+        return has_pieces or any(each not in seen and each.gains(seen) for each in tuple(self.callees))
 
 
 def _unchanged(given: Any, cells: Cells = ()) -> Any:
@@ -196,12 +198,12 @@ class _Callee:
 
     def hook(self, callee: Any) -> Any:
         body = self._body
-        if self._calls > IDLE_CALLS:
+        self._calls = calls = self._calls + 1
+        if calls > IDLE_CALLS and calls & (calls - 1):  # it is weighed again ever more seldom, since pieces may go
             return body.split.hooked(callee)
-        self._calls += 1
         made = body.split.hooked(callee, self._used)
         body.callees |= self._used
-        if not self._used or (self._calls > IDLE_CALLS and not any(each.gains(set()) for each in tuple(self._used))):
+        if not self._used or (calls >= IDLE_CALLS and not any(each.gains(set()) for each in tuple(self._used))):
             body.close(self._number)
         return made
 

@@ -154,7 +154,7 @@ class Dispatcher:
         traced = self._probe(args, kwargs)
         if traced is None and self._churn.cause and not self._churn.warned:
             reason = f"each call needs a new trace, because {self._churn.cause}"
-            hint = "a value that is used in range(), as a key or in a branch is part of the trace"
+            hint = "a string, an axis, a key or an index of a list is part of the trace"
             self._fall_back(TraceError(reason, self._frontend.origin, hint), "new cases run in NumPy")
             self._churn.warned = True
             return None

@@ -11,14 +11,15 @@ from typing import Any
 import numpy as np
 
 from stridewise.frontends.protocol import Traced
-from stridewise.graph.nodes import Dot, Gather, Host, Map, Node, Reduce, Scan, Update
+from stridewise.graph.nodes import Dot, Gather, Host, Map, Node, Reduce, Scan, Update, View
 from stridewise.graph.regions import Loop, bodies_of
 from stridewise.symbolic import sizes
 from stridewise.symbolic.sizes import Size
-from stridewise.symbolic.varying import typical
+from stridewise.symbolic.varying import typical, varies
 
 # In nanoseconds.
 ENTRY = 2200  # to hand variables to compiled code and back
+TURNS_ENTRY = 10_000  # more, to find what a loop has left and to move its iterator on
 GUARD = 15
 RESULT = 150  # to make an array for Python
 EXPORT = 4000  # to make a list, or an array whose size varies
@@ -27,24 +28,26 @@ ELEMENT = 0.3  # to write an element of a temporary array, and read it again
 FEW = 16  # elements
 MOST_ITEMS = 32  # of a dict, that are looked at
 THREADED = 1 << 17  # elements, from which one operation gains too, by running on all cores
-OPEN_TURNS = 32  # of a loop whose count is not known
+OPEN_TURNS = 8  # of a loop whose count is not known
 _PASSES = Map, Reduce, Scan, Gather, Update
 
 
-def break_even(traced: Traced, fewest_turns: int = 1) -> float:
+def break_even(traced: Traced) -> float:
     """By what factor the arrays must grow for compiled code to win. It wins now if that is at most 1.
 
     ``a * b + c`` saves two calls of NumPy, which does not pay for the entry, and a temporary, which does from
-    about 5,000 elements on. With 500, the answer is 10. A loop whose count may change has its `fewest_turns`.
+    about 5,000 elements on. With 500, the answer is 10.
+
+    A loop whose count depends on values is taken to be short. If it is not, its turns get a piece of their own.
+
     """
 
     def value(size: Size) -> int:
         return sizes.evaluate(typical(size), traced.values)
 
     def turns(loop: Loop) -> int:
-        if loop.count is None:
-            return OPEN_TURNS
-        return loop.count if isinstance(loop.count, int) else max(value(loop.count), fewest_turns)
+        is_open = loop.count is None or varies(loop.count)
+        return 2 if is_open and loop in traced.program.nodes else _turns(loop, traced)
 
     def elements(node: Node) -> int:
         largest = node.operands[1 if isinstance(node, Update) else 0] if isinstance(node, Reduce | Update) else node
@@ -65,8 +68,12 @@ def break_even(traced: Traced, fewest_turns: int = 1) -> float:
 
 def turns_to_gain(traced: Traced, loop: Loop) -> float:
     """How many turns of a loop pay for the entry, if Python would otherwise run them."""
-    turn = sum(_overhead(node) * times for node, times in _work(loop.body.nodes, lambda _: OPEN_TURNS))
-    return 1 + 2 * _entry(traced) / max(turn, SCALAR_OP)
+    turn = sum(_overhead(node) * times for node, times in _work(loop.body.nodes, lambda x: _turns(x, traced)))
+    return 1 + (TURNS_ENTRY + _entry(traced)) / max(turn, SCALAR_OP)
+
+
+def _turns(loop: Loop, traced: Traced) -> int:
+    return OPEN_TURNS if loop.count is None else sizes.evaluate(typical(loop.count), traced.values)
 
 
 def _entry(traced: Traced) -> float:
@@ -78,7 +85,7 @@ def _entry(traced: Traced) -> float:
 def _work(nodes: Sequence[Node], turns: Callable[[Loop], int], times: float = 1) -> Iterator[tuple[Node, float]]:
     """What would be an operation of Python's, and how often."""
     for node in nodes:
-        if isinstance(node, (*_PASSES, Dot)):
+        if isinstance(node, (*_PASSES, Dot, View)):
             yield node, times
         for _, body in bodies_of(node):
             yield from _work(body.nodes, turns, times * (turns(node) if isinstance(node, Loop) else 0.5))
@@ -93,7 +100,11 @@ def _is_array(node: Node) -> bool:
 
 
 def _overhead(node: Node) -> int:
-    if not _is_array(node) or node.name == "cast":
+    if isinstance(node, View):  # an index or a slice, unless it is only a broadcast
+        return 2 * SCALAR_OP * (node.rank <= node.operands[0].rank)
+    if not _is_array(node):  # most casts, choices and tests are our own, for Python's types and errors
+        return SCALAR_OP * (node.name not in ("cast", "where", "copy") and node.dtype != bool)
+    if node.name == "cast":
         return SCALAR_OP
     return REDUCTION if isinstance(node, Reduce) else ARRAY_OP
 

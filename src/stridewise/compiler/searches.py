@@ -40,6 +40,7 @@ TRACE = 250  # guards that take as long to record as it takes to start a trace
 MOST_SEARCHES = 3  # at one site
 MOST_EXITS = 8  # that are found one by one
 FEWEST_TURNS = 8  # of a loop, for its turns to get a piece
+PATIENCE = 100  # short loops in a row, after which no long one is expected
 BAR_STEPS = 100  # in which a progress bar moves, at the least
 LEEWAY = 8  # the factor by which sizes may change before a verdict on gain is in doubt
 
@@ -57,11 +58,11 @@ class Search:
         raise NotImplementedError
 
     def forget(self) -> None:
-        self._pieces: tuple[Piece, ...] = ()
+        self.pieces: tuple[Piece, ...] = ()
         self._searches = 0
 
     def enter(self, cells: Cells) -> Any:
-        do, pieces = self.do, self._pieces
+        do, pieces = self.do, self.pieces
         for piece in pieces:
             if done := do(piece, cells):
                 piece.credit += 1
@@ -70,28 +71,28 @@ class Search:
             if done is not None and piece.credit >= 0:  # most likely Python is about to raise an error
                 return 0
         with lock:
-            found = self._search_again(cells) if pieces is self._pieces else None
-            changed = pieces is not self._pieces
-        return (do(found, cells) if found else changed and self._pieces and self.enter(cells)) or 0
+            found = self._search_again(cells) if pieces is self.pieces else None
+            changed = pieces is not self.pieces
+        return (do(found, cells) if found else changed and self.pieces and self.enter(cells)) or 0
 
     def _search_again(self, cells: Cells) -> Piece | None:
-        body, split, found = self._body, self._body.split, None
-        if any(piece.has_lost for piece in self._pieces):
-            split.bets, self._pieces = False, ()
+        split, found = self._body.split, None
+        if any(piece.has_lost for piece in self.pieces):
+            split.bets, self.pieces = False, ()
         if self._searches < MOST_SEARCHES and split.budget > 0:
             self._searches += 1
             with suppress(RecursionError):
                 found = self._search(cells)
         if found:
-            self._pieces, body.has_pieces = (*self._pieces, found), True
+            self.pieces += (found,)
             split.pieces.append(found)
-        if spent := [piece for piece in self._pieces if piece.credit < 0]:
-            self._pieces = tuple(piece for piece in self._pieces if piece not in spent)
+        if spent := [piece for piece in self.pieces if piece.credit < 0]:
+            self.pieces = tuple(piece for piece in self.pieces if piece not in spent)
         self._close_if_spent()
         return found
 
     def _close_if_spent(self) -> None:
-        if not self._pieces:
+        if not self.pieces:
             self._body.close(self._number)
 
     def _search(self, cells: Cells) -> Piece | None:
@@ -113,16 +114,13 @@ class Search:
         return piece, outcome
 
     def _if_it_gains(self, piece: Piece, traced: Traced, nodes: Sequence[ast.AST]) -> Piece | None:
-        loops = [each for each in source.in_scope(nodes) if isinstance(each, ast.For | ast.comprehension)]
-        # The next count may be far from this one, as in a triangular nest.
-        is_unsteady = liveness.reads(each.iter for each in loops) & self._body.outliner.unsteady & piece.outlined.reads
-        factor = gain.break_even(traced, gain.OPEN_TURNS if is_unsteady else 1)
-        has_loop = bool(loops) or any(isinstance(each, Loop) for each in traced.program.nodes)
+        factor = gain.break_even(traced)
+        has_loop = any(isinstance(each, ast.For | ast.While | ast.comprehension) for each in source.in_scope(nodes))
         self._body.split.note_verdict(min(factor, LEEWAY) if has_loop else factor)  # more turns are more work too
         if factor <= 1:
             return piece
         self._body.traceable.update(each for node in nodes for each in ast.walk(node) if isinstance(each, ast.stmt))
-        if not self._pieces and not gain.is_mostly_guards(traced):  # or else a part of it might gain
+        if not self.pieces and not gain.is_mostly_guards(traced):  # or else a part of it might gain
             self._body.leave_to_python(nodes)
         return None
 
@@ -131,7 +129,7 @@ class Value(Search):
     do = staticmethod(Piece.value)  # type: ignore[assignment]
 
     def _search(self, cells: Cells) -> Piece | None:
-        if self._pieces:
+        if self.pieces:
             return None
         piece, outcome = self._attempt(self._body.outliner.expression(self._site.node), cells)
         return self._if_it_gains(piece, outcome, [self._site.node]) if isinstance(outcome, Traced) else None
@@ -143,7 +141,7 @@ class Run(Search):
     def _search(self, cells: Cells) -> Piece | None:
         """A refusal tells which statement to stop before. If it does not, bisect."""
         outliner, statements = self._body.outliner, self._site.statements
-        if not self._pieces and self._body.is_housekeeping(statements[0], cells):
+        if not self.pieces and self._body.is_housekeeping(statements[0], cells):
             self._body.split.note_verdict(LEEWAY if self._body.split.scale < gain.FEW**2 else math.inf)
             self._body.leave_to_python([each for each in ast.walk(statements[0]) if isinstance(each, ast.stmt)], True)
             return None
@@ -169,7 +167,7 @@ class Run(Search):
         if not has_work(statements):
             return 0
         lacking = self._lacking(statements, cells)
-        for known in self._pieces:
+        for known in self.pieces:
             if (known.outlined.count, known.outlined.unbound) == (len(statements), lacking):
                 return self._culprit(statements, known.trouble, ()) if known.trouble else 0
         if (outlined := outliner.statements(statements, lacking)) is None:
@@ -214,6 +212,7 @@ class Turns(Search):
         self._exits = turns.last_branches(site.loop)
         self._item = ""  # the expression for an item, which all its pieces share
         self._plans: dict[Piece, tuple[list[turns.Path], float]] = {}  # its exits, and the turns that pay for a call
+        self._fewest, self._patience = FEWEST_TURNS, PATIENCE
         self._idle = self._backoff = 0  # turns to leave to Python, after a piece has declined
         self.hook = self._test if isinstance(site.loop, ast.While) else self._iterable
 
@@ -221,22 +220,30 @@ class Turns(Search):
         return self._try(cells) and (bool(cells[self._resume].cell_contents),)
 
     def _iterable(self, iterable: Any, cells: Cells) -> Any:
+        if type(iterable) is range and not iterable[self._fewest - 1 :]:
+            return self._too_short(iterable)
         if not (iterators := turns.iterators_of(iterable)):
             self._body.close(self._number)
             return iterable
         rest = turns.rest_of(iterators[-1])
-        if rest and rest.count >= FEWEST_TURNS and self._item in ("", rest.item):
-            self._item = rest.item
-            return self._items_for_python(iterators, max(rest.count // BAR_STEPS, FEWEST_TURNS), cells)
-        if not self._pieces:
-            self._body.split.note_verdict(LEEWAY)
-            self._body.close(self._number)
-        return iterators[0]
+        if not rest or rest.count < self._fewest or self._item not in ("", rest.item):
+            return self._too_short(iterators[0])
+        self._item, self._patience = rest.item, PATIENCE
+        return self._items_for_python(iterators, rest, cells)
 
-    def _items_for_python(self, iterators: list[Iterator[Any]], bar_step: int, cells: Cells) -> Iterator[Any]:
+    def _too_short(self, iterable: Any) -> Any:
+        """The next may be longer, as in a triangular nest."""
+        self._patience -= 1
+        if self._patience < 0 or (not self.pieces and not self._body.outliner.may_vary(self._site.loop)):
+            self._body.split.note_verdict(LEEWAY)
+            self._give_up()
+        return iterable
+
+    def _items_for_python(self, iterators: list[Iterator[Any]], rest: Any, cells: Cells) -> Iterator[Any]:
         """For a turn that is resumed, any will do."""
-        while self._is_open and (rest := turns.rest_of(iterators[-1])) and rest.count > 0:
-            cells[self._items].cell_contents = min(rest.count, bar_step) if iterators[1:] else rest.count, *rest.parts
+        most = max(rest.count // BAR_STEPS, self._fewest) if iterators[1:] else math.inf
+        while self._is_open and rest and rest.count > 0:
+            cells[self._items].cell_contents = min(rest.count, most), *rest.parts
             begun = self._try(cells)
             del cells[self._items].cell_contents
             for iterator in iterators[not begun :]:
@@ -245,11 +252,14 @@ class Turns(Search):
                 yield from islice(iterators[0], 1)
             elif cells[self._resume].cell_contents:
                 yield None
+            elif begun == rest.count:
+                break
+            rest = turns.rest_of(iterators[-1])
         yield from islice(iterators[0], None)
 
     @property
     def _is_open(self) -> bool:
-        return bool(self._pieces) or self._searches < MOST_SEARCHES
+        return bool(self.pieces) or self._searches < MOST_SEARCHES
 
     def _try(self, cells: Cells) -> Any:
         """A piece that was undone may be so again, a turn later. So each wait is twice as long as the last."""
@@ -274,7 +284,7 @@ class Turns(Search):
         return begun or 1
 
     def _give_up(self) -> None:
-        self._pieces, self._searches = (), MOST_SEARCHES
+        self.pieces, self._searches = (), MOST_SEARCHES
         self._body.close(self._number)
 
     def _close_if_spent(self) -> None:
@@ -297,7 +307,9 @@ class Turns(Search):
                 rolled = [x for x in outcome.program.nodes if isinstance(x, Loop) and x.origin == self._line(loop)]
                 if not rolled:
                     break
-                self._plans[piece] = [places[x] for x in self._exits], gain.turns_to_gain(outcome, rolled[-1])
+                least = gain.turns_to_gain(outcome, rolled[-1])
+                self._plans[piece] = [places[x] for x in self._exits], least
+                self._fewest = math.ceil(least)
                 return piece
             lines = [line for file, line in outcome.stack if file == self._line(loop)[0]]
             if not (line := next((x for x in lines[::-1] if x > loop.lineno and x in lines_of(loop, loop)), None)):

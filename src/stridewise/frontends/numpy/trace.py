@@ -81,9 +81,10 @@ class History:
     fused: set[Site] = field(default_factory=set)  # and those that are quicker unrolled
     growing: dict[Site, Any] = field(default_factory=dict)  # the form of the items of each list that is kept in arrays
     plain_lists: set[Site] = field(default_factory=set)  # those that are used in ways that need a real list
+    texts: set[str] = field(default_factory=set)  # the strings that are kept in arrays, unless `unpacked`
     appended: set[str] = field(default_factory=set)  # the lists from outside that grow
     is_whole: bool = True  # whether nothing is compiled unless all is, so that even a long loop is worth unrolling
-    bets: bool = False  # whether a helper that a loop calls is taken not to print, if only some of its paths do
+    bets: bool = False  # whether a helper that a loop calls is taken not to print or give None, if only some paths do
     has_bet: bool = False
     restarts: int = 0
 
@@ -147,7 +148,7 @@ class Trace:
 
     def afford(self, operations: float) -> None:
         if operations > BUDGET:
-            abandon(OVER_BUDGET, "work on whole arrays in long loops")
+            abandon(OVER_BUDGET)
 
     def turns(self, numbers: range, is_counted: bool = True) -> Iterator[int]:
         """A loop that gives up early if it is plainly heading past the budget, with the loops round it."""

@@ -102,6 +102,9 @@ class Cell:
         return self._value
 
 
+_CONDITIONS = "such a test is compiled in the `if`, `while`, `and` and `or` of a function whose source can be found"
+
+
 def is_plain_dtype(dtype: DType) -> bool:
     """NumPy passes metadata on by rules of its own, and ``==`` does not see it."""
     return bool(kind(dtype)) and dtype.metadata is None and dtype.names is None
@@ -326,7 +329,7 @@ class Tracer(Symbolic):
         return array[()] if self.is_scalar else array
 
     def __bool__(self) -> bool:
-        return bool(self.concrete("this condition", "it is compiled only in a function whose source can be found"))
+        return bool(self.concrete("this condition", _CONDITIONS))
 
     def _escape(self, *_: Any, **__: Any) -> NoReturn:
         abandon("this needs the values in an array, which are not known while tracing")

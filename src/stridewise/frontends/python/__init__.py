@@ -84,7 +84,9 @@ def _attempt(
                 trace.fail(error)
         if (failure := trace.failure) is not None and is_from_signal(failure):
             raise failure
-        if history.restarts == restarts and (locates or not isinstance(failure, effects.Unrepeatable)):
+        if failure and not isinstance(failure, TraceError) and not history.texts <= history.unpacked:
+            history.unpacked |= history.texts  # most likely a C function wanted a real string
+        elif history.restarts == restarts and (locates or not isinstance(failure, effects.Unrepeatable)):
             break
         locates |= isinstance(failure, effects.Unrepeatable)
     if failure is None:

@@ -24,7 +24,7 @@ from stridewise.frontends.numpy.sequences import Exporter
 from stridewise.frontends.numpy.trace import abandon, current, is_library
 from stridewise.frontends.numpy.tracer import Tracer, is_plain_dtype
 from stridewise.frontends.numpy.veil import instances_have, veiling
-from stridewise.frontends.python import appending, containers, exceptions, identity, namespaces, values
+from stridewise.frontends.python import appending, containers, exceptions, identity, namespaces, texts, values
 from stridewise.frontends.python.bytecode import facts_of
 from stridewise.frontends.python.effects import Assignment, Effects, cannot_repeat
 from stridewise.frontends.python.flow.rewriter import rewritten
@@ -94,6 +94,10 @@ class Capture:
         if real is None or real is ... or real is NotImplemented or values.is_plain_enum(real):
             values.guard_members(real)
             return self._pinned(real, source)
+        if type(real) is str and argument and texts.is_deferred(real, source):
+            text = texts.Text(real, source)
+            self.sources[id(text)] = text, source
+            return text
         if type(real) is not tuple and is_a_value(real):
             self._values[id(real)].append((real, source))
             if numbers.is_scalar(real):
@@ -130,6 +134,9 @@ class Capture:
         if not isinstance(source, Known):
             self._guards.append(Is(source, real))
         return real
+
+    def places_of(self, value: Any) -> list[Source]:
+        return [source for _, source in self._values.get(id(value), ())]
 
     def pin(self, value: Any) -> bool:
         """If a value was read from somewhere, guard it to be the very same object, and not just an equal one."""

@@ -13,9 +13,19 @@ from stridewise.frontends.numpy.functions.grouping import repeated
 from stridewise.frontends.numpy.functions.indexing import ALL, at
 from stridewise.frontends.numpy.functions.pointwise import where
 from stridewise.frontends.numpy.functions.ranges import eye
-from stridewise.frontends.numpy.functions.shapes import broadcast_to, concatenate, expand_dims, pick, sequence, swapaxes
+from stridewise.frontends.numpy.functions.shapes import (
+    broadcast_to,
+    concatenate,
+    end_to_end,
+    expand_dims,
+    pick,
+    sequence,
+    stacked,
+    swapaxes,
+)
 from stridewise.frontends.numpy.numbers import Scalar, as_size, fixed, is_scalar, mapped, of_size
 from stridewise.frontends.numpy.operands import axes_of, axis_of, lift, sample, shape_of
+from stridewise.frontends.numpy.scalars import is_number
 from stridewise.frontends.numpy.trace import abandon, current, implements
 from stridewise.frontends.numpy.tracer import Tracer
 from stridewise.graph import ops
@@ -107,7 +117,13 @@ def hstack(tup: Any, **options: Any) -> Any:
     return concatenate(parts, int(parts[0].ndim > 1), **options)
 
 
-implements(np.vstack)(lambda tup, **options: concatenate([_raised(2, x) for x in sequence(tup)], 0, **options))
+@implements(np.vstack)
+def vstack(tup: Any, **options: Any) -> Any:
+    if not options and (rows := stacked(tup)) is not None:
+        return rows[:, None].copy() if rows.ndim == 1 else rows if rows.ndim == 2 else end_to_end(rows)
+    return concatenate([_raised(2, x) for x in sequence(tup)], 0, **options)
+
+
 implements(np.dstack)(lambda tup: concatenate([_raised(3, x) for x in sequence(tup)], 2))
 implements(np.column_stack)(
     lambda tup: concatenate([x if x.ndim > 1 else _raised(2, x).T for x in map(asarray, sequence(tup))], 1)
@@ -168,7 +184,7 @@ def roll(a: Any, shift: Any, axis: Any = None) -> Any:
     x = asarray(a)
     if axis is None:
         return roll(x.ravel(), shift, 0).reshape(x.shape)
-    shifts, axes = _listed(shift), _listed(axis)
+    shifts, axes = [shift] if is_number(shift) else _listed(shift), _listed(axis)
     totals = [0] * x.ndim
     for amount, each in zip(
         shifts * len(axes) ** (len(shifts) == 1), axes * len(shifts) ** (len(axes) == 1), strict=True
@@ -278,6 +294,9 @@ def diag(v: Any, k: Any = 0) -> Any:
     result[...] = 0
     _diagonal(result, k, 0, 1)[...] = x
     return result
+
+
+implements(np.diagflat)(lambda v, k=0: diag(asarray(v).ravel(), k))
 
 
 @implements(np.fill_diagonal)

@@ -23,6 +23,7 @@ from stridewise.frontends.numpy.operands import (
     shape_of,
 )
 from stridewise.frontends.numpy.scalars import require
+from stridewise.frontends.numpy.sequences import Deferred
 from stridewise.frontends.numpy.trace import abandon, current, implements
 from stridewise.frontends.numpy.tracer import Tracer
 from stridewise.symbolic import sizes
@@ -231,10 +232,25 @@ def sequence(arrays: Any) -> Any:
     return arrays
 
 
+def stacked(arrays: Any) -> Any:
+    """A list that a loop has built, or a long one of numbers, as the new array that ``np.stack`` makes of it."""
+    if not (isinstance(arrays, Deferred) and arrays.__class__ is list):
+        return None
+    require(at_least(as_size(arrays.length()), 1))
+    return arrays.as_array()
+
+
+def end_to_end(rows: Any) -> Any:
+    count, length, *rest = rows.shape
+    return reshape(rows, (count * length, *rest)).copy()
+
+
 @implements(np.concatenate)
 def concatenate(arrays: Any, axis: Any = 0, out: Any = None, *, dtype: Any = None, casting: Any = "same_kind") -> Any:
     if out is not None and dtype is not None:
         raise TypeError("concatenate() only takes `out` or `dtype` as an argument, but both were provided.")
+    if type(axis) is int and not axis and dtype is out is None and (rows := stacked(arrays)) is not None:
+        return end_to_end(rows)
     parts = [lift(x) for x in sequence(arrays)]
     if axis is None:
         if any(x.is_scalar for x in parts):
@@ -264,4 +280,6 @@ def concatenate(arrays: Any, axis: Any = 0, out: Any = None, *, dtype: Any = Non
 
 @implements(np.stack)
 def stack(arrays: Any, axis: Any = 0, out: Any = None, **options: Any) -> Any:
+    if type(axis) is int and not (axis or options) and out is None and (rows := stacked(arrays)) is not None:
+        return rows
     return concatenate([expand_dims(x, axis) for x in sequence(arrays)], axis, out, **options)

@@ -94,7 +94,14 @@ def with_hooks(outliner: Outliner, closed: Container[int] = ()) -> tuple[types.C
         cells = f"__cells__ = (lambda: ({', '.join(outliner.variables)},)).__closure__"
         ours = f"if False: {ITEMS} = {TURNS} = 0"
         function.body[:0] = [parsed(line, tree) for line in (f"{RESULT} = __done__ = 0", f"{RESUME} = []", ours, cells)]
-    return source.compiled(function, outliner.code, {*outliner.code.co_freevars, HOOKS}), writer.sites
+    code = source.compiled(function, outliner.code, {*outliner.code.co_freevars, HOOKS})
+    return _sharing(code, {each: each for each in source.nested(outliner.code)}), writer.sites
+
+
+def _sharing(code: types.CodeType, originals: dict[types.CodeType, types.CodeType]) -> types.CodeType:
+    """Inner functions keep their very code, by which guards and hooks know them."""
+    inner = (originals.get(x) or _sharing(x, originals) if type(x) is types.CodeType else x for x in code.co_consts)
+    return code.replace(co_consts=tuple(inner))
 
 
 class _Writer:

@@ -73,8 +73,6 @@ class Outliner:
         self._first = given[:1]
         rebound = (name for each in ast.walk(tree) if isinstance(each, ast.Nonlocal) for name in each.names)
         self._volatile = frozenset({*rebound, *code.co_freevars} - {"__class__"})  # other code may assign these
-        loops = [each for each in source.in_scope(body) if isinstance(each, ast.For | ast.While)]
-        self.unsteady = frozenset(source.assigned(loops))  # the variables that change from turn to turn
         liveness = Liveness()
         liveness.before(body, Exits())
         self._exits = liveness.exits
@@ -85,6 +83,11 @@ class Outliner:
             return self._own
         texts = [each for each in self.code.co_consts[1:] if type(each) is str]
         return frozenset(name for text in texts for name in re.findall(r"[@$]\{?(\w+)", text))
+
+    def may_vary(self, loop: ast.For) -> bool:
+        """Whether a loop round this one assigns to a variable that its count comes from."""
+        loops = (x for x in source.in_scope(self.tree.body) if isinstance(x, ast.For | ast.While) and x is not loop)
+        return bool(reads([loop.iter]) & source.assigned([x for x in loops if loop in source.in_scope([x])]))
 
     def longest(self, statements: Sequence[ast.stmt], suppresses: bool) -> int:
         """How many of these may be done in one call. `suppresses` says that a `with` may swallow an error."""

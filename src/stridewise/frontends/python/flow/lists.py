@@ -269,7 +269,7 @@ class Indexed:
         self._items = items
 
     @staticmethod
-    def _varies(key: Any) -> bool:
+    def is_open(key: Any) -> bool:
         return type(key) is Scalar or (type(key) is Tracer and key.is_scalar and not key.is_constant())
 
     @traced
@@ -290,10 +290,10 @@ class Indexed:
         return choose(list(zip(flags, items)))
 
     def __getitem__(self, key: Any) -> Any:
-        return self._chosen(key) if self._varies(key) else self._items[key]
+        return self._chosen(key) if self.is_open(key) else self._items[key]
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        if self._varies(key) and type(self._items) is list:
+        if self.is_open(key) and type(self._items) is list:
             let_grow(self._items, [*self._items, value])
         self._items[key] = value
 

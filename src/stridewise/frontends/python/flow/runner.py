@@ -20,6 +20,7 @@ from stridewise.frontends.numpy.trace import Site, abandon, current, is_from_sig
 from stridewise.frontends.numpy.tracer import Tracer
 from stridewise.frontends.numpy.turns import SHORT, Turns
 from stridewise.frontends.numpy.veil import foreseen
+from stridewise.frontends.python import texts
 from stridewise.frontends.python.flow import iterables, lists, state
 from stridewise.frontends.python.flow.forms import Lost, Mark, Maybe
 from stridewise.frontends.python.flow.joins import GONE, Block, Join, Jump, Scope
@@ -166,6 +167,8 @@ class Flow:
         if ending is GONE:
             raise foreseen(Gone("every path through this function raises an error", user_line()))
         value = ending and ending.value
+        if type(value) is Maybe and frame.is_in_loop and current().history.bets:  # None is how it says that it failed
+            current().history.has_bet, value = True, self.read(value)
         if type(value) is Lost or (type(value) is Maybe and not is_last):
             value.refuse()
         return value
@@ -413,7 +416,7 @@ class Flow:
 
     @staticmethod
     def indexed(x: Any) -> Any:
-        return lists.Indexed(x) if type(x) in (list, tuple) else x
+        return lists.Indexed(x) if type(x) in (list, tuple) else texts.Indexed(x) if type(x) is str else x
 
     def collect(self, site: Site, produce: Callable[[Block], Any]) -> Any:
         self._produce(produce, (items := lists.made(site, [])).append)
