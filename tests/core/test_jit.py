@@ -175,7 +175,7 @@ def test_a_fallback_runs_once_and_warns_once_naming_the_line():
             assert f(np.array([2.0])) == 0.75
     assert len(caught) == 1
     x = np.array([2.0])
-    with pytest.raises(sw.Error, match="the values in an array"):
+    with pytest.raises(sw.Error, match="making text of"):
         sw.jit(halve_until_small, strict=True)(x)
     assert x == 2
 

@@ -226,7 +226,7 @@ class Turns(Search):
             self._body.close(self._number)
             return iterable
         rest = turns.rest_of(iterators[-1])
-        if not rest or rest.count < self._fewest or self._item not in ("", rest.item):
+        if not rest or rest.left < self._fewest or self._item not in ("", rest.item):
             return self._too_short(iterators[0])
         self._item, self._patience = rest.item, PATIENCE
         return self._items_for_python(iterators, rest, cells)
@@ -241,9 +241,9 @@ class Turns(Search):
 
     def _items_for_python(self, iterators: list[Iterator[Any]], rest: Any, cells: Cells) -> Iterator[Any]:
         """For a turn that is resumed, any will do."""
-        most = max(rest.count // BAR_STEPS, self._fewest) if iterators[1:] else math.inf
-        while self._is_open and rest and rest.count > 0:
-            cells[self._items].cell_contents = min(rest.count, most), *rest.parts
+        most = max(rest.left // BAR_STEPS, self._fewest) if iterators[1:] else math.inf
+        while self._is_open and rest and rest.left > 0:
+            cells[self._items].cell_contents = min(rest.left, most), *rest.parts
             begun = self._try(cells)
             del cells[self._items].cell_contents
             for iterator in iterators[not begun :]:
@@ -252,7 +252,7 @@ class Turns(Search):
                 yield from islice(iterators[0], 1)
             elif cells[self._resume].cell_contents:
                 yield None
-            elif begun == rest.count:
+            elif begun == rest.left:
                 break
             rest = turns.rest_of(iterators[-1])
         yield from islice(iterators[0], None)
@@ -295,7 +295,8 @@ class Turns(Search):
     def _search(self, cells: Cells) -> Piece | None:
         body, loop, places = self._body, self._site.loop, turns.places(self._site.loop)
         for _ in range(MOST_EXITS):
-            *_, made = statements = turns.statements_of(loop, self._item, self._exits)
+            statements = turns.statements_of(loop, self._item, self._exits)
+            made: Any = statements[-1]
             breaks = any(isinstance(each, ast.Break) for each in jumps_out_of(made.body))
             if breaks or not is_movable(made) or body.outliner.exposed(loop, body.suppresses, made):
                 break

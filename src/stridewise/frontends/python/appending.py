@@ -75,7 +75,7 @@ class Appended(Deferred):
             raise IndexError("list index out of range")
         return self._shadow(self._real[index], place)
 
-    def plain(self, *_: Any) -> NoReturn:
+    def plain(self, *_: Any, **__: Any) -> NoReturn:
         can = f"append, extend, len and reading one of the last {LAST} items are"
         abandon(f"this use of {self._source}, a list that grows, is not compiled", can)
 

@@ -192,7 +192,7 @@ def roll(a: Any, shift: Any, axis: Any = None) -> Any:
         totals[axis_of(each, x.ndim)] += of_size(as_size(amount))
     graph, node = current().graph, x.node
     for each, (total, extent) in enumerate(zip(totals, x.shape)):
-        is_known = type(total) is not Scalar and type(extent) is not Scalar
+        is_known = Scalar not in map(type, (total, extent))
         cut = total + extent * (total < 0) if is_known and -extent < total < extent else total % (extent or 1)
         if not is_known or cut:
             swap = [each if k == 0 else 0 if k == each else k for k in range(x.ndim)]

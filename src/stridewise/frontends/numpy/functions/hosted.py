@@ -126,7 +126,7 @@ def _from_values(*_: Any, **__: Any) -> list[tuple[Any, ...]]:
 
 def run_in_numpy(function: Any, rule: Rule | None, /, *args: Any, **kwargs: Any) -> Any:
     """Without a rule for the shapes of the results, the sizes of the operands are fixed."""
-    if args and isinstance(args[0], Deferred) and args[0].__class__ is list:
+    if args and isinstance(args[0], Deferred) and isinstance(args[0], list):
         args = (args[0].as_array(), *args[1:])
     if rule is None:
         rest, kwargs = mapped((args[1:], kwargs), _unless_it_shapes)

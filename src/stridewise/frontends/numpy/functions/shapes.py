@@ -234,7 +234,7 @@ def sequence(arrays: Any) -> Any:
 
 def stacked(arrays: Any) -> Any:
     """A list that a loop has built, or a long one of numbers, as the new array that ``np.stack`` makes of it."""
-    if not (isinstance(arrays, Deferred) and arrays.__class__ is list):
+    if not (isinstance(arrays, list) and isinstance(arrays, Deferred)):
         return None
     require(at_least(as_size(arrays.length()), 1))
     return arrays.as_array()

@@ -29,14 +29,14 @@ Path: TypeAlias = tuple[int, ...]
 
 RANGE = "__range__"  # a global of traced code, since the function may have a `range` of its own
 _SEQUENCES = range, list, tuple, np.ndarray
-_SIMPLE = tuple(type(iter(x)) for x in (range(0), [], (), np.empty(0)))
+_SIMPLE = type(iter(range(0))), type(iter([])), type(iter(())), type(iter(np.empty(0)))
 _COUNTED = frozenset({*_SEQUENCES, *_SIMPLE, enumerate, zip})
 
 
 class Rest(NamedTuple):
     """What an iterator has left. `item` is an expression for the item of a turn, which reads the `parts` in `ITEMS`."""
 
-    count: int
+    left: int
     item: str
     parts: tuple[Any, ...]
 
