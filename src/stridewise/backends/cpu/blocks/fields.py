@@ -8,6 +8,7 @@ from stridewise.codegen import Builder, Vec, concatenate, where
 from stridewise.codegen.convert import cast
 from stridewise.codegen.target import Target
 from stridewise.codegen.vec import type_of
+from stridewise.layout import codebooks
 from stridewise.layout.dtypes import BOOL, F16, F32, I8, I32, I64, U8, U16, U32, DType, integer
 from stridewise.layout.fields import Coefficients, Half, Integers, Lookup, Plane, Quants, Signed, Stepped, Trits
 
@@ -36,6 +37,10 @@ class Fields:
                     [quants.powers[n] for n in part], U8
                 )
                 return (moved > 85).to(I8) + (moved > 170).to(I8) + (excess - 1)
+            case Signed() if quants.signs.codebook is codebooks.SIGNS:  # a bit for each, so they need no table
+                [plane], magnitudes = quants.signs.indices.planes, self.quants(quants.magnitudes, part)
+                signs = Plane(1, tuple(start + bit for start in plane.starts for bit in range(8)))
+                return where(self.is_set(signs, part, I8), excess - magnitudes, magnitudes + excess)
             case Signed():
                 return _with_signs(self.quants(quants.magnitudes, part), self.quants(quants.signs, part)) + excess
             case Lookup() if is_nibble_lookup(quants) and _shuffles_bytes(self._k.target):
@@ -43,8 +48,16 @@ class Fields:
                 return _shuffled(table, self.integers(quants.indices, part, I8))
             case Lookup():
                 table, word = self._table(quants, excess), integer(quants.run)
-                indices = (self._integer(quants.indices, number // quants.run) for number in part[:: quants.run])
+                indices = self._indices(quants.indices, [number // quants.run for number in part[:: quants.run]])
                 return concatenate([self._k.load(table, index * quants.run, word) for index in indices]).view(I8)
+
+    def _indices(self, integers: Integers, part: Part) -> list[Vec]:
+        """As scalars. Eight that have their bits in several planes are joined in one vector, and read back."""
+        if len(integers.planes) == 1 or len(part) < 8:
+            return [self._integer(integers, number) for number in part]
+        k, slot = self._k, self._k.stack(len(part) * I32.itemsize)
+        k.store(self.integers(integers, part, I32), slot)
+        return [k.load(slot, number * I32.itemsize, U32).to(I64) for number in range(len(part))]
 
     def coefficients(self, field: Coefficients, lanes: int) -> Vec:
         """All of them, or the only one in each of `lanes`."""
