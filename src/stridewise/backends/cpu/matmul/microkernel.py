@@ -14,6 +14,9 @@ from stridewise.codegen import Builder, Module, Var, Vec, minimum, where
 from stridewise.layout.dtypes import I64
 from stridewise.runtime import link
 
+TURNS = 8  # steps along K in which each row gets a prefetch: a cache line of float64
+PAGE = 4096  # bytes
+
 
 class Indirect(NamedTuple):
     """Rows of A wherever they lie: word `w` of row `r` is at ``starts[r] + offsets[w]``. Both are tables of int64.
@@ -67,8 +70,12 @@ def define(name: str, arithmetic: Arithmetic, module: Module, kind: type[Packed 
         starts = [k.load(a.starts, number * 8) for number in numbers]
     else:
         starts = [a.line(number) for number in numbers]
-        # If rows follow one another, the next tile's are prefetched: the hardware loses track of short ones.
-        below, rate = a.line(tiles.rows), where(a.pitch <= (words + 2 * SIDE) * size, k.const(tiles.rows), 0)
+        # The hardware is slow to start on a new row, so the next tile's are prefetched, one in each step by turns.
+        # Long rows that follow one another are a single stream.
+        is_stream = (a.pitch <= (words + 2 * SIDE) * size) & (a.pitch >= PAGE)
+        below, rate = k.stack(8 * TURNS), where(is_stream, k.const(tiles.rows), 1)
+        for turn in range(TURNS):
+            k.store(a.line(where(is_stream, k.const(0), turn % tiles.rows) + tiles.rows), below, 8 * turn)
 
     def tile(height: int, vectors: int, number: Vec) -> None:
         sums = [[k.var(k.const(0, dtype, lanes)) for _ in range(vectors)] for _ in range(height)]
@@ -79,7 +86,7 @@ def define(name: str, arithmetic: Arithmetic, module: Module, kind: type[Packed 
                 place = k.load(a.offsets, offset * (8 // size))
                 k.prefetch(first + a.ahead, offset * a.rate, locality=2)
             elif arithmetic.group == 1:  # narrow integers have just been packed, and have no load slot to spare
-                k.prefetch(below, offset * rate)
+                k.prefetch(k.load(below, (offset & (TURNS - 1) * size) * (8 // size)), offset * rate)
             right = [k.load(first + offset * panel, vector * width, dtype, lanes) for vector in range(vectors)]
             for start, totals in zip(starts, sums):
                 left = k.load(start, place, dtype).splat(lanes)
