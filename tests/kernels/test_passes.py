@@ -148,3 +148,45 @@ def test_a_complex_matrix_is_read_in_place():
     a = rng.random((300, 300)) * 1j
     for function in COMPLEX["rows"], COMPLEX["columns"], COMPLEX["transposes"]:
         assert temporary_bytes(function, a, a) < a.nbytes // 4
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda a, b: (a * b + 2).reshape(-1, 4).sum(axis=1),
+        lambda a, b: np.diff((a - b).ravel()),
+        lambda a, b: (a.astype(np.int64) * b[0, 0]).reshape(15, 2, 20, 2, 3).max(axis=(1, 3)),
+    ],
+)
+def test_a_reshape_of_a_result_fuses(function):
+    judge(function, *(args := rng.integers(-99, 99, (2, 30, 40, 3), np.int32)))
+    assert temporary_bytes(function, *args) == 0
+    judge(function, args[0][::-1], args[1])
+
+
+def test_a_reshaped_result_keeps_the_values_that_its_operands_had():
+    def f(a, b):
+        c = a + 1
+        a += b
+        return (c * a).reshape(-1, 4)[1:] + 1, ((d := b * 2).ravel()[1:] + 1, d.sum())
+
+    judge(f, *rng.integers(-99, 99, (2, 6, 10)))
+
+
+@pytest.mark.parametrize(
+    ("function", "shape"),
+    [
+        (lambda x: (x * x).sum(axis=(0, 2)), (40, 33, 50)),
+        (lambda x: x.T.max(axis=(0, 2), keepdims=True), (9, 31, 7, 20)),
+        (lambda x: x - x.min(axis=(0, 2, 3), keepdims=True), (32, 25, 7, 7)),
+        (lambda x: (x > 97).any(axis=(0, 2, 4)), (3, 5, 4, 70, 11)),
+    ],
+)
+def test_a_reduction_of_short_runs_goes_in_stages(function, shape):
+    judge(function, x := rng.integers(-99, 99, shape, np.int32))
+    assert schedule_of(function, x).startswith(("across", "pointwise")) and temporary_bytes(function, x) > 0
+
+
+def test_a_scan_is_stored_in_its_result():
+    judge(function := lambda x: x.cumsum(axis=1), x := rng.random((30, 40)))
+    assert temporary_bytes(function, x) == 0

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from stridewise.graph import ops
-from stridewise.graph.nodes import Const, Dot, Gather, Iota, Map, Node, Op, Origin, Reduce, Reshape, Update, View
+from stridewise.graph.nodes import Const, Dot, Gather, Iota, Map, Node, Op, Origin, Reduce, Reshape, Scan, Update, View
 from stridewise.layout.dtypes import F32, F64, I64, DType, holds_every
 from stridewise.symbolic.indexing import IndexMap
 from stridewise.symbolic.sizes import Shape, Size, dot, product
@@ -70,7 +70,7 @@ class Graph:
 
     def copy(self, x: Node) -> Node:
         """The values that `x` has now, whatever is written to its memory later."""
-        return x if isinstance(x, Map | Reduce | Dot | Const | Iota) else self.map(ops.COPY, x.dtype, x)
+        return x if isinstance(x, Map | Reduce | Scan | Dot | Const | Iota) else self.map(ops.COPY, x.dtype, x)
 
     def view(self, x: Node, index: IndexMap) -> Node:
         if isinstance(x, View):

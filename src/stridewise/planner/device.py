@@ -26,6 +26,7 @@ class Tuning:
     kept_row: int  # the longest row that stays in cache from one pass over it to the next
     kept_column: int  # the same, for the height of a tile of columns
     cached: int  # the largest array that is read as fast in tiles of columns as in whole rows
+    short_run: int = 0  # the longest run of memory that is too short to be worth reading by itself
 
 
 class Device(Protocol):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from stridewise import settings
@@ -14,14 +15,16 @@ from stridewise.graph.verify import verify_graph
 from stridewise.loopir.complex import as_pairs
 from stridewise.loopir.kernel import Kernel
 from stridewise.loopir.verify import verify_kernel
-from stridewise.planner.complex import with_real_products
 from stridewise.planner.device import Device
 from stridewise.planner.fusion import Fusion
 from stridewise.planner.group import Group
 from stridewise.planner.lower import Lowering
 from stridewise.planner.partition import partition
-from stridewise.planner.pieces import in_pieces
-from stridewise.planner.sharing import sharing_operands
+from stridewise.planner.rewrites.complex import with_real_products
+from stridewise.planner.rewrites.merges import with_merges_first
+from stridewise.planner.rewrites.pieces import in_pieces
+from stridewise.planner.rewrites.sharing import sharing_operands
+from stridewise.planner.rewrites.stages import in_stages
 from stridewise.planner.steps import HostCall, Launch, Plan, Step
 from stridewise.planner.storage import Array, Buffer, assign_arena
 from stridewise.planner.survey import survey
@@ -62,9 +65,17 @@ def lower_nodes(
     nodes: Sequence[Node], device: Device, guards: Guards
 ) -> tuple[list[Lowered | HostCall], dict[Node, Array]]:
     _verify(nodes, "the front end")
-    nodes, real = with_real_products(nodes, guards)
-    nodes, became = partition(nodes, device)
-    _verify(nodes, "partitioning")
+    became = {node: node for node in nodes}
+    for rewrite in (
+        partial(with_real_products, guards=guards),
+        partial(partition, device=device),
+        partial(with_merges_first),
+        partial(in_stages, device=device, guards=guards),
+    ):
+        rewritten, changes = rewrite(nodes)
+        if rewritten is not nodes:
+            nodes, became = rewritten, {old: changes[new] for old, new in became.items() if new in changes}
+            _verify(nodes, rewrite.func.__name__)
     facts, arrays = survey(nodes, device, guards)
     results: dict[Node, list[Result]] = {}
     for node in nodes:
@@ -77,7 +88,7 @@ def lower_nodes(
         else:
             assert isinstance(step, Host | Check)
             steps.append(_host_call(step, results.get(step, []), arrays))
-    return steps, {old: arrays[became[new]] for old, new in real.items() if became[new] in arrays}
+    return steps, {old: arrays[new] for old, new in became.items() if new in arrays}
 
 
 def _verify(nodes: Sequence[Node], after: str) -> None:

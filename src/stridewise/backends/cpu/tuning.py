@@ -16,4 +16,5 @@ TUNING = Tuning(
     kept_row=KEPT_ROW,
     kept_column=KEPT_COLUMN,
     cached=1 << 21,  # 8 MB of float32, in the last-level cache
+    short_run=128,
 )

@@ -79,7 +79,7 @@ class Scope:
 class TermEmitter:
     def __init__(self, frame: Frame, kernel: Kernel) -> None:
         self.frame, self.k, self.kernel = frame, frame.k, kernel
-        rows = [_row_of(at) for at in kernel.affines()]
+        rows = [row_of(at) for at in kernel.affines()]
         sizes = [*kernel.extents, *(s for at in rows for s in (at.base, *dict(at.strides).values()))]
         self._sizes = {size: frame.size(size) for size in dict.fromkeys(sizes)}
         self._readers = {term: BlockReader(self.k, term.type) for term in kernel.terms if isinstance(term, Decode)}
@@ -99,7 +99,7 @@ class TermEmitter:
 
     def address(self, at: Affine, scope: Scope) -> Vec:
         """The affine at the scope's indices, taking zero for every loop that has none."""
-        row, offset = scope.rows.get(shared := _row_of(at)), at.offset + constant_of(at.base)
+        row, offset = scope.rows.get(shared := row_of(at)), at.offset + constant_of(at.base)
         if row is None:
             row = self._sizes[shared.base]
             for loop, _ in at.strides:
@@ -111,7 +111,7 @@ class TermEmitter:
         """A scope for a vector loop, with the addresses that the terms need worked out before it starts."""
         cone = [self.kernel.terms[number] for number in self.kernel.cone(terms, scope.knows)]
         affines = [*also, *(term.at for term in cone if isinstance(term, Load | Index))]
-        rows = {at: self.address(at, scope) for at in dict.fromkeys(map(_row_of, affines))}
+        rows = {at: self.address(at, scope) for at in dict.fromkeys(map(row_of, affines))}
         return scope.inner(lane=lane, rows=rows)
 
     # Terms
@@ -253,7 +253,7 @@ class TermEmitter:
         return origin, scope.index[buffer.loop] * buffer.stored.itemsize, 1
 
 
-def _row_of(at: Affine) -> Affine:
+def row_of(at: Affine) -> Affine:
     """Without its constant, which can be part of an instruction."""
     constant = constant_of(at.base)
     return Affine(at.base - constant, at.strides) if constant or at.offset else at

@@ -7,7 +7,7 @@ from contextlib import nullcontext
 from dataclasses import replace
 
 from stridewise.backends.cpu.loops.access import Span
-from stridewise.backends.cpu.loops.terms import Scope, TermEmitter
+from stridewise.backends.cpu.loops.terms import Scope, TermEmitter, row_of
 from stridewise.codegen import Vec, maximum, minimum, where
 from stridewise.codegen.vmath.integers import leading_zeros
 from stridewise.loopir.kernel import Affine, Kernel, Load, Term
@@ -90,7 +90,7 @@ class Traffic:
                 for at in short
             ]
         outer = next(reversed(self._scope.index), None)
-        rows = [at for at in dict.fromkeys(replace(at, offset=0) for at in places) if outer in dict(at.strides)]
+        rows = [*{row_of(at): replace(at, offset=0) for at in places if outer in dict(at.strides)}.values()]
         targets = []
         for at in (at for at in rows if self._step(at) and len(rows) <= MOST_STREAMS):
             step = self._step(at)
