@@ -155,7 +155,7 @@ def test_a_complex_matrix_is_read_in_place():
     [
         lambda a, b: (a * b + 2).reshape(-1, 4).sum(axis=1),
         lambda a, b: np.diff((a - b).ravel()),
-        lambda a, b: (a.astype(np.int64) * b[0, 0]).reshape(15, 2, 20, 2, 3).max(axis=(1, 3)),
+        lambda a, b: (a.astype(np.int64) * b[0, 0, 0]).reshape(15, 2, 20, 2, 3).max(axis=(1, 3)),
     ],
 )
 def test_a_reshape_of_a_result_fuses(function):

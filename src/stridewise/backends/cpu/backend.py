@@ -91,7 +91,10 @@ class Cpu:
             before, joined = result[-1] if result else None, None
             if isinstance(before, Launch) and isinstance(step, Launch):
                 joined = as_one_move(before, step) or with_matrix_read_once(before, step, guards)
-            result[len(result) - bool(joined) :] = joined or [step]
+            if joined:
+                result[-1:] = joined
+            else:
+                result.append(step)
         return chained(result, kept, guards)
 
 
