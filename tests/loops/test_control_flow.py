@@ -3,7 +3,7 @@
 import itertools
 import math
 import pickle
-import warnings
+import runpy
 
 import numpy as np
 import pytest
@@ -100,6 +100,19 @@ def on_a_ring(x, n):
     return [x[(i + 1) % len(x)] - x[(i - n) % len(x)] + (i - 1) % (n + 1) for i in range(len(x))]
 
 
+def rolling(x, n):
+    out = np.zeros((len(x), len(x)))
+    for i, shift in enumerate(x.astype(int) * n):
+        out[i] = np.roll(x, shift) + np.median(x[max(i - 2, 0) : i + 2])
+    return out
+
+
+def listing(x, n):
+    found = list(np.flatnonzero(x > n - 4))
+    found.extend(np.flatnonzero(x < 0))
+    return found, x[x < n].tolist()
+
+
 class Filter:
     def __init__(self):
         self.level, self.seen = 0.0, 0
@@ -121,7 +134,7 @@ PROGRAMS = stepped, searching, paired, builtins, type_changes, may_be_none, stac
 
 
 @pytest.mark.parametrize("backend", ["cpu", "reference"])
-@pytest.mark.parametrize("program", [*PROGRAMS, converging, with_helpers])
+@pytest.mark.parametrize("program", [*PROGRAMS, converging, rolling, listing, with_helpers])
 def test_compiled_whole(program, backend):
     compiled = sw.jit(program, strict=True, backend=backend)
     for n in (3, 8, 0):
@@ -259,6 +272,13 @@ def deep(x, levels):
     return 0
 
 
-def test_deep_nesting_is_refused():
-    with warnings.catch_warnings(action="error"), pytest.raises(sw.Error, match="nested more than 32 deep"):
+def test_recursion_on_values_is_refused():
+    with pytest.raises(sw.Error, match="how deep this recursion goes"):
         sw.jit(deep, strict=True)(X, 100)
+
+
+def test_deep_nesting_is_refused(tmp_path):
+    ifs = "".join(f"{' ' * level}if x[{level % 9}] < {level + 9}:\n" for level in range(1, 40))
+    (path := tmp_path / "nested.py").write_text(f"def f(x):\n{ifs}{' ' * 40}return x[0]\n")
+    with pytest.raises(sw.Error, match="nested more than 32 deep"):
+        sw.jit(runpy.run_path(str(path))["f"], strict=True)(X)

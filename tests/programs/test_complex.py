@@ -111,3 +111,9 @@ def test_products_and_sizes_of_scalars_round_as_numpys_do(dtype):
     compiled = sw.jit(f, strict=True)
     for z in np.random.default_rng(0).standard_normal((40, 6)).view(complex).astype(dtype):
         judge(f, z, compiled=compiled)
+
+
+def test_the_order_of_complex_numbers():
+    parts = np.array([-1.0, 0, 1, np.nan])
+    z = np.stack(np.meshgrid(parts, parts), -1).view(complex).ravel()
+    judge(lambda a, b: (a < b, a <= b, a > b, a >= b), z[:, None], z)

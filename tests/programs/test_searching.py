@@ -75,3 +75,12 @@ def test_convolutions(mode):
     for n, width in (50, 7), (50, 8), (9, 9), (20, 2), (20, 1):
         judge(f, rng.integers(-99, 99, n, np.int8), rng.integers(-99, 99, width, np.int8), compiled=compiled)
     judge(f, rng.random(40, np.float32), np.array([np.inf, 1, 2, 3, 4]), rtol=1e-15)
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8", "u1"])
+@pytest.mark.parametrize("axis", [0, 2, (1, 2)])
+def test_the_median_of_a_few(dtype, axis):
+    x = np.random.default_rng(0).integers(0, 9, (6, 3, 5)).astype(dtype)
+    if dtype != "u1":
+        x[0, 0, :3], x[1, 1], x[2, 2] = (np.nan, np.inf, -np.inf), -0.0, np.finfo(dtype).max
+    judge(lambda x: (np.median(x, axis), np.median(x[3, :, 1:], keepdims=True)), x)

@@ -97,6 +97,12 @@ def _absolute_fuses(part: DType) -> bool:
     return not np.array_equal(abs(1 + 1j * ratios), np.sqrt(ratios * ratios + 1))
 
 
+def _ordered(relation: str, a: Real, b: Real, c: Real, d: Real) -> Parts:
+    """By the real parts, and then by the imaginary ones. A NaN in either makes it false."""
+    first = a.test(relation.removesuffix("_equal"), c) & b.test("equal", b) & d.test("equal", d)
+    return [first | (a.test("equal", c) & b.test(relation, d))]
+
+
 def _divide(a: Real, b: Real, c: Real, d: Real) -> Parts:
     """Smith's method, which does not overflow on the way. A zero divisor divides each part, as in NumPy."""
     flat, zero = abs(c).test("greater_equal", abs(d)), c.test("equal", 0) & d.test("equal", 0)
@@ -222,6 +228,7 @@ RULES: dict[str, tuple[Callable[..., Parts], int]] = {
     "where": (lambda pick, a, b, c, d: (pick.choose(a, c), pick.choose(b, d)), 2),
     "equal": (lambda a, b, c, d: (a.test("equal", c) & b.test("equal", d),), 3),
     "not_equal": (lambda a, b, c, d: (a.test("not_equal", c) | b.test("not_equal", d),), 3),
+    **{name: (partial(_ordered, name), 7) for name in ("less", "less_equal", "greater", "greater_equal")},
     "isnan": (lambda a, b: (a.test("isnan") | b.test("isnan"),), 3),
     "isinf": (lambda a, b: (a.test("isinf") | b.test("isinf"),), 5),
     "isfinite": (lambda a, b: (a.test("isfinite") & b.test("isfinite"),), 5),

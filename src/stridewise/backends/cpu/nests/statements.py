@@ -17,7 +17,7 @@ from stridewise.codegen import Vec, minimum, ops, where
 from stridewise.codegen.convert import decode, encode, storage
 from stridewise.graph.regions import Name
 from stridewise.layout.dtypes import U64
-from stridewise.loopir.kernel import Apply
+from stridewise.loopir.kernel import Apply, Constant
 from stridewise.loopir.statements import (
     Allocate,
     Bind,
@@ -148,7 +148,9 @@ class Statements:
             for x in items
         )
         arithmetic = [x for x in branch.then + branch.otherwise if isinstance(self.nest.item(x), Apply)]
-        return is_pure and FailIf in map(type, items) and own_work(self.nest, arithmetic) <= SHORT_ARMS
+        checks = [self.nest.terms[x.flag] for x in items if isinstance(x, FailIf)]
+        is_open = bool(checks) and Constant not in map(type, checks)  # LLVM must see that nothing follows a `raise`
+        return is_pure and is_open and own_work(self.nest, arithmetic) <= SHORT_ARMS
 
     def _flatten(self, branch: When) -> None:
         values, flag = self.values, self.values[branch.flag]

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import itertools
+import operator
 from functools import partial
 from typing import Any
 
 import numpy as np
 
+from stridewise.frontends.numpy.functions.arithmetic import extreme
 from stridewise.frontends.numpy.functions.creation import array, asarray, uninitialised
 from stridewise.frontends.numpy.functions.grouping import repeated
 from stridewise.frontends.numpy.functions.indexing import ALL, at
@@ -35,10 +37,13 @@ from stridewise.symbolic import sizes
 from stridewise.symbolic.guards import at_least
 from stridewise.symbolic.indexing import IndexMap, unit
 from stridewise.symbolic.sizes import Shape, Size
+from stridewise.symbolic.varying import varies
 
 
 def _plain(x: Any) -> Any:
     """An argument that says how to arrange an array, as numbers in lists."""
+    if type(x) is Tracer and x.is_scalar and x.dtype.kind in "iu" and not x.is_constant():
+        return of_size(as_size(x))
     if type(x) is Tracer:
         x = x.concrete("the shape of this result")
     if type(x) is Scalar:
@@ -192,9 +197,11 @@ def roll(a: Any, shift: Any, axis: Any = None) -> Any:
         totals[axis_of(each, x.ndim)] += of_size(as_size(amount))
     graph, node = current().graph, x.node
     for each, (total, extent) in enumerate(zip(totals, x.shape)):
-        is_known = Scalar not in map(type, (total, extent))
-        cut = total + extent * (total < 0) if is_known and -extent < total < extent else total % (extent or 1)
-        if not is_known or cut:
+        if varies(as_size(total), as_size(extent)):
+            cut = total % extreme(operator.gt, extent, 1)
+        else:
+            cut = total + extent * (total < 0) if -extent < total < extent else total % (extent or 1)
+        if type(cut) is Scalar or cut:
             swap = [each if k == 0 else 0 if k == each else k for k in range(x.ndim)]
             sources = _rolled(x.dims[each], as_size(cut))
             node = graph.transpose(graph.gather(graph.transpose(node, swap), [sources]), swap)

@@ -9,7 +9,7 @@ import numpy as np
 
 from stridewise.frontends.numpy.functions.arithmetic import converted
 from stridewise.frontends.numpy.numbers import Limited, Scalar, is_scalar, of_size
-from stridewise.frontends.numpy.trace import abandon, current, implements
+from stridewise.frontends.numpy.trace import abandon, current, implements, user_line
 from stridewise.frontends.numpy.tracer import Tracer
 from stridewise.symbolic.varying import varies
 
@@ -82,4 +82,12 @@ def item(a: Tracer, *args: Any) -> Any:
     return converted(type(np.zeros((), a.dtype).item()), element)
 
 
-implements("tolist")(lambda a: a.concrete().tolist() if a.ndim else item(a))
+@implements("tolist")
+def tolist(a: Tracer) -> Any:
+    if not a.ndim:
+        return item(a)
+    if a.ndim > 1 or a.is_constant():
+        return a.concrete().tolist()
+    current().want_regions()
+    flow, site = current().surroundings.flow, (*user_line(), -3)
+    return flow.collect(site, lambda take: flow.each(site, a, lambda element: take(item(element))))

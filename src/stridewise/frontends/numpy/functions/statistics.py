@@ -10,7 +10,7 @@ import numpy as np
 from stridewise.frontends.numpy.functions.creation import array, asarray
 from stridewise.frontends.numpy.functions.pointwise import call, copyto, where
 from stridewise.frontends.numpy.functions.shapes import expand_dims
-from stridewise.frontends.numpy.numbers import fixed
+from stridewise.frontends.numpy.numbers import fixed, of_size
 from stridewise.frontends.numpy.operands import (
     axes_of,
     axis_of,
@@ -18,8 +18,13 @@ from stridewise.frontends.numpy.operands import (
     raise_if,
     scalar_if_bare,
 )
-from stridewise.frontends.numpy.trace import abandon, implements
-from stridewise.layout.dtypes import BOOL, F64, I64, kind
+from stridewise.frontends.numpy.scalars import require
+from stridewise.frontends.numpy.trace import abandon, current, implements
+from stridewise.layout.dtypes import BOOL, F32, F64, I64, kind
+from stridewise.symbolic.guards import at_least
+from stridewise.symbolic.sizes import product
+
+FEW, FEW_IN_A_LOOP = 16, 128  # elements whose median is found by comparing each pair. NumPy takes 10 µs for a call
 
 implements(np.ptp)(
     lambda a, axis=None, *, keepdims=False: lift(a).max(axis, keepdims=keepdims) - lift(a).min(axis, keepdims=keepdims)
@@ -44,6 +49,31 @@ def average(a: Any, axis: Any = None, weights: Any = None, *, keepdims: Any = Fa
     scale = w.sum(axis, dtype, keepdims=keepdims)
     raise_if(scale == 0, lambda: ZeroDivisionError("Weights sum to zero, can't be normalized"))
     return call(np.multiply, x, w, dtype=dtype).sum(axis, keepdims=keepdims) / scale
+
+
+@implements(np.median)
+def median(a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
+    """Of a few elements, with no sort: the one of rank `k` is the largest that has at most `k` below it."""
+    trace, x = current(), asarray(a)
+    axes = axes_of(axis, x.ndim)
+    count, dtype = product(x.dims[each] for each in axes), x.dtype if x.dtype.kind == "f" else F64
+    is_few = trace.guards.proves(at_least(FEW_IN_A_LOOP if trace.graph.loops else FEW, count))
+    if not (is_few and axes and 0 not in x.dims and x.is_contiguous() | (len(axes) == x.ndim)):
+        abandon("np.median is compiled only for a few elements")
+    if dtype not in (F32, F64) or x.dtype.kind not in "biuf":
+        abandon(f"np.median is not compiled for {x.dtype}")
+    require(at_least(count, 1))
+    values, ends = x.astype(dtype), tuple(range(x.ndim, x.ndim + len(axes)))
+    others = expand_dims(values, ends)
+    for each, end in zip(axes, ends):
+        others = others.swapaxes(each, end)
+    below = (others < expand_dims(values, ends)).sum(ends)
+    lower, upper = (
+        where(below <= of_size(rank), values, -np.inf).max(axes, keepdims=keepdims)
+        for rank in ((count - 1) // 2, count // 2)
+    )
+    middle = where(of_size(count) % 2 == 1, lower + 0, (lower + upper + 0) / 2)  # as a sum, it is never -0.0
+    return scalar_if_bare(where(np.isnan(values).any(axes, keepdims=keepdims), np.nan, middle))
 
 
 def _replacing_nan(x: Any, value: Any) -> Any:

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from stridewise.frontends.numpy.numbers import as_size
-from stridewise.frontends.numpy.operands import broadcast_shapes, lift, shape_of
-from stridewise.frontends.numpy.scalars import narrowed
+from stridewise.frontends.numpy.operands import broadcast_shapes, lift, node_of, shape_of
+from stridewise.frontends.numpy.scalars import is_mixed, narrowed
 from stridewise.frontends.numpy.trace import abandon
 from stridewise.frontends.numpy.tracer import Tracer
 from stridewise.layout.dtypes import F64, I64, DType, native
@@ -84,14 +84,16 @@ def request(name: str, is_legacy: bool, args: tuple[Any, ...], kwargs: dict[str,
         raise TypeError("a flag must be a bool")
     size = given.pop("size", None)
     may_be_none = {"choice": "p", "integers": "high", "randint": "high"}.get(name)
-    operands = {key: _operand(x) for key, x in given.items() if x is not None or key != may_be_none}
+    operands = {key: _operand(x, name) for key, x in given.items() if x is not None or key != may_be_none}
     made = Request(name, operands, options, None if size is None else shape_of(size))
     (_items if name in ("choice", "permutation") else _numbers)(made, is_legacy)
     return made
 
 
-def _operand(x: Any) -> Any:
+def _operand(x: Any, name: str) -> Any:
     """A Python number keeps its class, which decides what ``choice(5)`` means."""
+    if is_mixed(x) and name not in ("choice", "permutation", "integers", "randint", "binomial", "multinomial"):
+        return Tracer.new(node_of(x, np.result_type(*x.flags)), scalar=True)
     x = narrowed(x)
     return x if x.__class__ in (bool, int, float) else lift(x)
 

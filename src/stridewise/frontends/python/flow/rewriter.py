@@ -329,6 +329,9 @@ class _Rewriter(ast.NodeTransformer):
     def visit_Call(self, node: ast.Call) -> ast.AST:
         if _is_consumed(node) and _is_eager(node.args[0]):
             return _flow("consume", self._site(node), self.visit(node.func), self._producer(node.args[0]))
+        match node:
+            case ast.Call(ast.Name("list"), [items], []) if not isinstance(items, ast.Starred):
+                return _flow("listed", self._site(node), self.visit(node.func), self.visit(items))
         if getattr(node.func, "id", "") == "super" and not node.args and self._function.first:
             node.args = [_name("__class__"), _name(self._function.first)]
         return self.generic_visit(node)

@@ -16,6 +16,7 @@ from stridewise.frontends.numpy.functions.arithmetic import extreme, truth
 from stridewise.frontends.numpy.numbers import Scalar, of_size
 from stridewise.frontends.numpy.operands import weak_type
 from stridewise.frontends.numpy.scalars import choose, is_number, only_node, test
+from stridewise.frontends.numpy.sequences import Deferred
 from stridewise.frontends.numpy.trace import Site, abandon, current, is_from_signal, stop_rolling, traced, user_line
 from stridewise.frontends.numpy.tracer import Tracer
 from stridewise.frontends.numpy.turns import SHORT, Turns
@@ -36,6 +37,7 @@ from stridewise.symbolic.sizes import Size
 from stridewise.symbolic.varying import varies
 
 DEEPEST = 32  # regions inside one another
+DEEPEST_RECURSION = 3  # each level is traced, on every path
 MOST_PEELED = 2
 Names = Collection[str] | None
 # Raised while tracing one path, these mean that a call which takes it raises too.
@@ -60,6 +62,7 @@ class _Frame:
     scope: Scope
     is_in_loop: bool = False  # whether a rolled loop called it
     branches: int = 0  # round that call
+    code: types.CodeType | None = None  # if only some calls come to it
     returned: Join | None = None
     loops: list[_Loop] = field(default_factory=list)
 
@@ -130,7 +133,11 @@ class Flow:
 
     def raising(self) -> Jump | None:
         """If only some calls come to a `raise`, those are abandoned, and the plain function raises."""
-        return self._fail() if current().graph.depth or any(join.edges for join in self._open) else None
+        return self._fail() if self._is_chosen() else None
+
+    def _is_chosen(self) -> bool:
+        """Whether only some calls come here."""
+        return bool(current().graph.depth) or any(join.edges for join in self._open)
 
     def telling(self) -> Jump | None:
         """A helper's ``if d == 0: print("singular")`` would keep the loop that calls it in Python. Bet against it."""
@@ -156,8 +163,11 @@ class Flow:
     def call(self, body: Any, own: Collection[str]) -> Any:
         cells = dict(zip(body.__code__.co_freevars, body.__closure__ or ()))
         given = [value for cell in cells.values() for value in contents(cell)]
+        code = body.__code__ if self._is_chosen() else None
+        if code and sum(each.code is code for each in self._frames) >= DEEPEST_RECURSION:
+            abandon("how deep this recursion goes depends on the values in an array", "keep a stack in a list")
         graph, scope = current().graph, Scope(cells, frozenset(own).intersection(cells), given)
-        self._frames.append(frame := _Frame(scope, graph.loops > 0, graph.depth - graph.loops))
+        self._frames.append(frame := _Frame(scope, graph.loops > 0, graph.depth - graph.loops, code))
         try:
             with self._join((), (), "return") as frame.returned:
                 frame.returned.is_last = is_last = sys._getframe(2).f_back is current().base
@@ -421,6 +431,12 @@ class Flow:
     def collect(self, site: Site, produce: Callable[[Block], Any]) -> Any:
         self._produce(produce, (items := lists.made(site, [])).append)
         return items
+
+    def listed(self, site: Site, function: Any, items: Any) -> Any:
+        """``list(items)``."""
+        if function is list and (type(items) is Tracer or isinstance(items, Deferred)):
+            return self.collect(site, lambda take: self.each(site, items, take))
+        return function(items)
 
     def _produce(self, produce: Callable[[Block], Any], take: Block) -> None:
         if produce(take) is GONE:
