@@ -70,6 +70,13 @@ def converging(x, n):
     return None, -1
 
 
+def on_one_path(x, n):
+    if x[0] < n:
+        return x[1] * 2
+    for t in x:
+        x[2] += t
+
+
 def stack(x, n):
     pending, spans = [], []
     for i, t in enumerate(x):
@@ -134,7 +141,7 @@ PROGRAMS = stepped, searching, paired, builtins, type_changes, may_be_none, stac
 
 
 @pytest.mark.parametrize("backend", ["cpu", "reference"])
-@pytest.mark.parametrize("program", [*PROGRAMS, converging, rolling, listing, with_helpers])
+@pytest.mark.parametrize("program", [*PROGRAMS, converging, on_one_path, rolling, listing, with_helpers])
 def test_compiled_whole(program, backend):
     compiled = sw.jit(program, strict=True, backend=backend)
     for n in (3, 8, 0):

@@ -256,7 +256,7 @@ def form_of(values: Sequence[Any], since: Mark | None = None, is_variable: bool 
     missing = {id(x): x for x in gaps if x is None or x is UNBOUND or x is ABSENT}
     if len(missing) == 1 and (is_variable or id(ABSENT) in missing):
         present = [x.value if type(x) is Maybe else x for x in values if id(x) not in missing]
-        return Optional(form_of(present, since or Mark(-1, -1)), *missing.values())
+        return Optional(form_of(present, Mark(-1, -1)), *missing.values())  # even a lone value needs its phis
     if all(map(is_number, values)):
         return Numbers.of(itertools.chain(*map(classes_of, values)))
     if all(type(x) is Tracer and not x.is_scalar for x in values):
