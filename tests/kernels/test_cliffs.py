@@ -9,6 +9,7 @@ from numpy.lib.stride_tricks import sliding_window_view as windows
 from schedules import code_of, schedule_of, scheduled, widest
 
 import stridewise as sw
+from stridewise.backends import reference
 from stridewise.symbolic import sizes
 
 rng = np.random.default_rng(2)
@@ -177,7 +178,7 @@ def test_short_loops_are_unrolled_until_a_long_one_is_innermost():
         assert "pointwise unrolled" in schedule_of(function, image)
 
 
-@pytest.mark.parametrize(("dtype", "depth"), [(np.float32, 7), (np.float32, 32), (np.float64, 13), (np.int16, 21)])
+@pytest.mark.parametrize(("dtype", "depth"), [(np.float32, 7), (np.float32, 16), (np.float64, 8), (np.int16, 21)])
 def test_a_tall_matrix_times_a_vector(dtype, depth):
     def f(a, x):
         return a @ x + 1, a[:-1].reshape(3, -1, depth)[:, 1:] @ x
@@ -193,3 +194,35 @@ def test_clipped_and_wrapped_indices_need_no_check():
 
     judge(f, *(args := (rng.random(9), rng.integers(-30, 30, 50))))
     assert len(scheduled(f, *args).plan.steps) == 1
+
+
+@pytest.mark.parametrize("share", [0, 0.02, 0.7])
+@pytest.mark.parametrize("dtype", [np.uint8, np.float64])
+def test_columns_that_a_mask_leaves_out_are_skipped(share, dtype):
+    def f(a, mask, level):
+        a[..., mask] = 1
+        a[1:, :, level > 1 - share] += 2
+
+    compiled = sw.jit(f, strict=True)
+    for shape in (3, 5, 7), (3, 90, 333):
+        a, level = rng.integers(0, 99, shape).astype(dtype), rng.random(shape[-1])
+        judge(f, a, level < share, level, compiled=compiled)
+    assert "<64 x i1>" in code_of(f, a, level < share, level)
+
+
+@pytest.mark.filterwarnings("ignore:.*gammaln")
+@pytest.mark.parametrize("share", [0, 0.01, 0.9])
+def test_a_library_call_under_a_mask_gets_only_what_is_selected(share, monkeypatch):
+    special, seen, evaluate = pytest.importorskip("scipy.special"), [], reference.evaluate
+    monkeypatch.setattr(reference, "evaluate", lambda node, args: seen.append(args[0].size) or evaluate(node, args))
+
+    def f(x, mask):
+        return np.where(mask, special.gammaln(x) + 1, x)
+
+    def also_unmasked(x, mask):
+        return np.where(mask, y := special.gammaln(x), x) + y
+
+    x, mask = rng.random((50, 70)), rng.random((50, 70)) < share
+    for function in f, also_unmasked:
+        np.testing.assert_array_equal(sw.jit(function)(x, mask), function(x, mask))
+    assert seen == [mask.sum() if share < 0.5 else x.size, x.size]

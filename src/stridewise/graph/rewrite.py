@@ -88,7 +88,7 @@ def finish(
             earlier[old], became[old] = operands[0], graph.copy(operands[2])
         elif isinstance(old, Input) and groups and old in groups:
             became[old] = graph.add(resolved(replace(old, group=groups[old]), operands, resolve))
-        elif _is_needless_copy(old, replaced):
+        elif is_needless_copy(old, replaced):
             became[old] = operands[0]
         else:
             became[old] = _simplified(graph, resolved(old, operands, resolve))
@@ -100,7 +100,7 @@ def finish(
     return tuple(live(graph.nodes, [became[x] for x in (*written, *outputs)])), {x: became[x] for x in outputs}
 
 
-def _is_needless_copy(node: Node, replaced: set[Node]) -> bool:
+def is_needless_copy(node: Node, replaced: set[Node]) -> bool:
     """Whether it copies from memory that stays as it is."""
     if not (isinstance(node, Map) and node.op is ops.COPY):
         return False

@@ -132,6 +132,9 @@ def _host_call(node: Host | Check, results: list[Result], arrays: dict[Node, Arr
             if returned[number] is not out:
                 out[...] = returned[number]
 
+    def call_for_one(out: Any, *args: Any) -> None:
+        out[...] = function(*args)[0]
+
     filled = tuple(arrays[result] for result in results)
-    located = at_line(call, node.origin)
+    located = at_line(call_for_one if numbers == [0] and not fills else call, node.origin)
     return HostCall(located, (*filled, *operands), node.sizes, node=node, objects=node.objects, results=len(filled))

@@ -55,6 +55,12 @@ def mask_of_stores(kernel: Kernel) -> int | None:
     return _mask(kernel, [(store.args[0], Load(store.stored, store.at)) for store in kernel.stores])
 
 
+def picks_columns(kernel: Kernel, mask: int | None, rows: int, columns: int) -> bool:
+    """Whether the mask of the stores is the same for every row, as in ``a[:, mask] = 0``, so columns can be skipped."""
+    is_plain = mask is not None and kernel.across is None and not (kernel.folds or kernel.scalar)
+    return is_plain and kernel.free[mask or 0] & {rows, columns} == {columns}
+
+
 def mask_of_folds(kernel: Kernel, group: Sequence[Fold]) -> int | None:
     """The condition without which no fold would change, as in ``a[mask].sum(axis=0)``."""
     if any(fold.at or fold.arity > 1 for fold in group):

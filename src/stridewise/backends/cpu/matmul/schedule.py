@@ -39,7 +39,7 @@ from stridewise.symbolic.sizes import Size, maximum, minimum, round_up
 
 FEW_ROWS = 16  # the most rows for which B is not worth packing
 FEW_COLUMNS = 7  # the most that would leave vectors so empty that the factors should trade places
-SHORT_VECTORS = 4  # along K, up to which adding up the lanes of a sum costs as much as its products
+SHORT_VECTORS = 2  # along K, up to which adding up the lanes of a sum costs as much as its products
 DEPTH_PER_ROW = 32  # words of K for each row after the first, from which dot products pay
 
 

@@ -63,9 +63,14 @@ class _Call:
         self.arrays.append(x)
         return _Hole(len(self.arrays) - 1, x.is_scalar)
 
+    def on_arrays(self) -> Callable[..., Any]:
+        """As a function of its arrays. Most often they are all of its arguments, and small ones should not wait."""
+        if not self._holes_lead:
+            return lambda *arrays, **more: self(arrays, **more)
+        function, rest, options = self.function, self._args[len(self.arrays) :], self._kwargs
+        return (lambda *arrays, **more: function(*arrays, *rest, **options, **more)) if rest or options else function
+
     def __call__(self, arrays: Sequence[Any], **more: Any) -> Any:
-        if self._holes_lead:  # the usual case, kept quick for small arrays
-            return self.function(*arrays, *self._args[len(arrays) :], **self._kwargs, **more)
         args, kwargs = mapped((self._args, self._kwargs), lambda x: x.fill(arrays) if type(x) is _Hole else x)
         return self.function(*args, **kwargs, **more)
 
@@ -97,12 +102,15 @@ def _trial(call: _Call) -> Any:
 
 def _runner(call: _Call) -> Callable[..., Sequence[Any]]:
     """Takes the arrays, then the extents that the results must have."""
-    count, call.arrays = len(call.arrays), []  # the plan outlives the trace
+    function, count, call.arrays = call.on_arrays(), len(call.arrays), []  # the plan outlives the trace
 
     def run(*given: Any, out: Any = None) -> Sequence[Any]:
         if out is not None:
-            return [call(given[:count], out=out)]
-        return _checked(call, _parts(call(given[:count])), given[count:])
+            return [function(*given[:count], out=out)]
+        result = function(*given[:count])
+        if type(result) is np.ndarray and result.shape == given[count:]:
+            return [result]
+        return _checked(call, _parts(result), given[count:])
 
     return run
 
@@ -166,11 +174,12 @@ def _agrees(shape: tuple[Any, ...], part: Any) -> bool:
 
 def _measured(call: _Call, operands: tuple[Node, ...], shapes: list[Any], guess: Size) -> tuple[Node, list[Any]]:
     """One step makes the call and gives the extents. Once there is room for the results, a second hands them over."""
-    trace, graph, key, call.arrays = current(), current().graph, object(), []  # the plan outlives the trace
+    function, call.arrays = call.on_arrays(), []  # the plan outlives the trace
+    trace, graph, key = current(), current().graph, object()
     foreseen, notes = sum(shapes, ()), (trace.notes_id,)
 
     def measure(*given: Any) -> Sequence[Any]:
-        given[-1][key] = parts = _parts(call(given[:-1]))
+        given[-1][key] = parts = _parts(function(*given[:-1]))
         return [np.int64(n) for part in parts for n in part.shape]
 
     def hand_over(*given: Any) -> Sequence[Any]:
