@@ -9,6 +9,7 @@ from __future__ import annotations
 import ast
 import functools
 import math
+import sys
 import types
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -191,6 +192,14 @@ def _declined(cells: Cells) -> int:
     return 0
 
 
+def _is_deep(frame: types.FrameType, scale: int) -> bool:
+    """Whether a recursion that halves its work has come down to calls that are too small to gain, as in a sort."""
+    levels, caller = 1, frame.f_back
+    while caller and caller.f_code.co_qualname == frame.f_code.co_qualname:
+        levels, caller = levels + 1, caller.f_back
+    return scale >> levels < gain.FEW**2
+
+
 class _Callee:
     def __init__(self, body: Body, number: int, site: hooks.Callee) -> None:
         self._body, self._number, self._calls = body, number, 0
@@ -198,6 +207,8 @@ class _Callee:
 
     def hook(self, callee: Any) -> Any:
         body = self._body
+        if getattr(callee, "__code__", None) is body.outliner.code and _is_deep(sys._getframe(1), body.split.scale):
+            return callee
         self._calls = calls = self._calls + 1
         if calls > IDLE_CALLS and calls & (calls - 1):  # it is weighed again ever more seldom, since pieces may go
             return body.split.hooked(callee)
