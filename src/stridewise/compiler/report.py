@@ -159,6 +159,7 @@ class Report:
             if step.node is None:
                 return "NumPy: the reference back end evaluates the whole graph"
             title = f"NumPy: {step.node.name}, because {step.node.reason}" if isinstance(step.node, Host) else _CHECK
+            title = "hands over a result" if isinstance(step.node, Host) and not step.node.reason else title
             return "\n".join([title, *_source([step.node.origin])])
         job = scheduled.jobs[step]
         tasks = _some(sizes.evaluate(job.tasks, scheduled.plan.guards.values), "task")

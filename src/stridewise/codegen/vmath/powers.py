@@ -75,17 +75,16 @@ def _whole_power(x: Vec, n: int) -> Vec:
     return where(is_ordinary, result.high + result.low, result.high)
 
 
-def by_products(x: Vec, y: Vec) -> Vec | None:
-    """For a constant exponent that needs no logarithm."""
-    if y.number in _PRODUCTS:
-        return _PRODUCTS[y.number](x)
-    is_whole = y.number is not None and abs(y.number) <= MOST_FACTORS and y.number % 1 == 0
-    return _whole_power(x, int(y.number or 0)) if is_whole and x.k.target.fma else None
+def is_a_product(exponent: float | None) -> bool:
+    """Whether a power with this constant exponent needs no logarithm."""
+    return exponent in _PRODUCTS or exponent in range(-MOST_FACTORS, MOST_FACTORS + 1)
 
 
 def power(x: Vec, y: Vec) -> Vec:
-    if (product := by_products(x, y)) is not None:
-        return product
+    if y.number in _PRODUCTS:
+        return _PRODUCTS[y.number](x)
+    if is_a_product(y.number) and x.k.target.fma:
+        return _whole_power(x, int(y.number or 0))
     m, e = decompose(abs(x))
     ordinary = abs(e) < inf
     product = _long_log(m, e) * clamp(y, 2.0**70)  # by then any base but 1 has overflowed, and the exponent is even

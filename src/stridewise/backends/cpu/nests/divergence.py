@@ -36,14 +36,14 @@ def escapes(statements: Sequence[Statement]) -> set[Name]:
 class Divergence:
     """`differing` has terms, symbols and variables. `masked` has the statements that some lanes may skip."""
 
-    def __init__(self, nest: Nest, loop: For) -> None:
+    def __init__(self, nest: Nest, loop: For, is_masked: bool = False) -> None:
         assert loop.index is not None
         self._nest, self._loop, self._index = nest, loop, loop.index
         self.differing: set[object] = {loop.index}
         self.masked: set[Statement] = set()
         while True:
             before = len(self.differing) + len(self.masked)
-            self._visit(loop.body, False)
+            self._visit(loop.body, is_masked)
             if len(self.differing) + len(self.masked) == before:
                 break
 

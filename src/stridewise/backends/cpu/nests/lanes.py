@@ -37,15 +37,16 @@ WORTH_SKIPPING = 12  # rough instructions
 class Lanes:
     """Code runs only while some lane is in the mask, so what is the same in all lanes is computed once, and safely."""
 
-    def __init__(self, outer: Values, loop: For, first: Vec) -> None:
+    def __init__(self, outer: Values, loop: For, first: Vec, stop: Vec | None = None) -> None:
+        """With a `stop`, only the turns before it are run."""
         self._k, self._nest, self._function, self._loop = outer.k, outer.nest, outer.function, loop
-        self._lanes, self._divergence = loop.lanes, Divergence(outer.nest, loop)
+        self._lanes, self._divergence = loop.lanes, Divergence(outer.nest, loop, is_masked=stop is not None)
         self._values = Values(outer.function, outer)
         self._values.known[loop.index] = first + self._k.const(range(loop.lanes))
         self._firsts = Values(outer.function, self._values)  # as the first lane has them
         self._firsts.known[loop.index] = first
         self._all = self._k.const(True, BOOL, loop.lanes)
-        self._mask = self._k.var(self._all)
+        self._mask = self._k.var(self._all if stop is None else self._values[loop.index] < stop)
         self._waiting: dict[Name, Var] = {}  # the lanes that have jumped to each label
 
     def run(self) -> None:

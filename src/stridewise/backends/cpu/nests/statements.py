@@ -10,7 +10,7 @@ from stridewise.backends.cpu.nests import calls, tasks
 from stridewise.backends.cpu.nests.compaction import compact
 from stridewise.backends.cpu.nests.draws import draw
 from stridewise.backends.cpu.nests.lanes import Lanes
-from stridewise.backends.cpu.nests.scalar_maths import from_c_library
+from stridewise.backends.cpu.nests.scalar_maths import from_c_library, is_in_c_library
 from stridewise.backends.cpu.nests.values import Values
 from stridewise.backends.cpu.nests.work import own_work
 from stridewise.codegen import Vec, minimum, ops, where
@@ -49,7 +49,6 @@ class Statements:
         """If the caller's arrays are `is_saved`, writes to them need no record."""
         self.values, self.function, self.k, self.nest = values, values.function, values.k, values.nest
         self._is_saved = is_saved
-        self._follows_lanes = False  # the turns that are left over from whole vectors must round as the others do
         self._labels: dict[Name, str] = {}
 
     def block(self, statements: Sequence[Statement]) -> None:
@@ -76,8 +75,11 @@ class Statements:
                 return draw(k, term.function, term.dtype, values.size(term.bitgen), *(values[x] for x in term.args))
         assert isinstance(term, Apply)
         args = [values[arg] for arg in term.args]
-        result = None if self._follows_lanes else from_c_library(k, term.op, *args)
-        return ops.apply(term.op, term.dtype, *args) if result is None else result
+        return (
+            from_c_library(k, term.op, *args)
+            if is_in_c_library(self.nest, term)
+            else ops.apply(term.op, term.dtype, *args)
+        )
 
     def _statement(self, statement: Statement) -> None:
         k, values, function = self.k, self.values, self.function
@@ -218,26 +220,32 @@ class Statements:
             self.function.spend(own_work(self.nest, loop.body))
 
     def turns(self, loop: For, start: Vec, stop: Vec) -> None:
-        outside = self._is_saved, self._follows_lanes
-        self._is_saved, self._follows_lanes = (flag or loop.lanes > 1 for flag in outside)
-
         def one(index: Vec) -> None:
             self.values.known[loop.index] = index
             self.block(loop.body)
 
-        if loop.lanes > 1:
-            whole = start + ((stop - start) & -loop.lanes)
-            self._count(loop, start, whole, loop.lanes, lambda index: Lanes(self.values, loop, index).run())
-            start = where(stop > start, whole, stop)
-        self._count(loop, start, stop, 1, one)
-        self._is_saved, self._follows_lanes = outside
+        if loop.lanes == 1:
+            return self._count(loop, start, stop, 1, one)
+        whole = start + ((stop - start) & -loop.lanes)
+        self._count(loop, start, whole, loop.lanes, lambda index: Lanes(self.values, loop, index).run())
+        if isinstance(loop.count, int) and not loop.count % loop.lanes:
+            return
+        # A mask slows a store that the next turn reads. But a costly function gains, and must round as in other turns.
+        if any(is_in_c_library(self.nest, term) for term in self.nest.items(loop.body)):
+            with self.k.when((start < stop) & (whole < stop)):
+                Lanes(self.values, loop, whole, stop).run()
+        else:
+            was_saved, self._is_saved = self._is_saved, True
+            with self.k.loop(where(stop > start, whole, stop), stop) as index:
+                one(index)
+            self._is_saved = was_saved
 
     def _count(self, loop: For, start: Vec, stop: Vec, step: int, turn: Callable[[Vec], None]) -> None:
         """An innermost loop goes in strips, so that the turns themselves make no call."""
         k, work = self.k, own_work(self.nest, loop.body)
         is_innermost = not any(isinstance(each, For | Run) for each in walk(loop.body))
         is_short = isinstance(loop.count, int) and loop.count * work <= STRIP
-        if not is_innermost or is_short or (loop.lanes > step):
+        if not is_innermost or is_short:
             with k.loop(start, stop, step) as index:
                 turn(index)
                 if not is_innermost:

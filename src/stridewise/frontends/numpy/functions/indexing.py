@@ -18,6 +18,7 @@ from stridewise.frontends.numpy.operands import (
     deliver,
     dims_of,
     holds_symbols,
+    index_node,
     lift,
     node_of,
     raise_if,
@@ -65,6 +66,8 @@ def _items(key: Any) -> list[Any]:
     """The parts of an index, each None, an ellipsis, a slice, an integer, or a tracer of integers or bools."""
     items: list[Any] = []
     for item in key if issubclass(type(key), tuple) else [key]:
+        if type(item) is Tracer and _is_integer(item):
+            item = int(item) if item.is_constant() else Scalar.of(int, index_node(item))
         if item is None or item is ... or type(item) is slice or _is_integer(item):
             items.append(item)
             continue
