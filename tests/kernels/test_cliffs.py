@@ -226,3 +226,11 @@ def test_a_library_call_under_a_mask_gets_only_what_is_selected(share, monkeypat
     for function in f, also_unmasked:
         np.testing.assert_array_equal(sw.jit(function)(x, mask), function(x, mask))
     assert seen == [mask.sum() if share < 0.5 else x.size, x.size]
+
+
+def test_gathered_rows_are_summed_across():
+    def f(a, rows):
+        return a[rows].sum(axis=0)
+
+    judge(f, *(args := (rng.integers(0, 99, (90, 301)), rng.integers(-90, 90, 77))))
+    assert schedule_of(f, *args).endswith("across")

@@ -20,6 +20,7 @@ UNROLL_LIMIT = 400  # terms
 TAPS = 9  # iterations of a fold across results that are still unrolled
 SHORT_ROWS_WORK = 512  # elements
 TRANSPOSED, SINGLY = 3, 8  # the effort of filling a vector in these ways, if a plain load's is 1
+GATHERED = 6  # and of a lane at a time by indices that are data, which often stay within one row
 MISSING = 32  # and of a lane at a time, if each lane misses the cache
 DEEP = 1 << 14  # terms in each sum of a product, from which it may be cut in chunks
 LONGEST = 1 << 24  # terms in a chunk, since Ctrl-C is seen only between tasks
@@ -69,7 +70,7 @@ def _is_a_few_taps(loop: int, kernel: Kernel, guards: Guards) -> bool:
     if [fold.loops for fold in kernel.folds.values()] != [(loop,)] or not kernel.loops or loop in kernel.loops:
         return False
     loads = (term for term in kernel.terms if isinstance(term, Load))
-    is_plain = all(not load.args and _effort(load, kernel.loops[-1], guards) <= 1 for load in loads)
+    is_plain = all(not load.args and _effort(load, kernel.loops[-1], kernel, guards) <= 1 for load in loads)
     is_light = cost_of(kernel, range(len(kernel.terms))) * TAPS <= UNROLL_LIMIT // 2
     return is_plain and is_light and _is_small(kernel.extents[loop], TAPS, kernel, guards)
 
@@ -120,7 +121,9 @@ def _folds_a_transpose(kernel: Kernel, split: tuple[int, ...], guards: Guards) -
     if len(nests) != 1 or len(nest := nests.pop()) < 2 or not set(nest) <= set(split):
         return False
     loads = (term for term in kernel.terms if isinstance(term, Load))
-    is_crossed = any(_effort(x, nest[-1], guards) == SINGLY and _effort(x, nest[0], guards) == 1 for x in loads)
+    is_crossed = any(
+        _effort(x, nest[-1], kernel, guards) == SINGLY and _effort(x, nest[0], kernel, guards) == 1 for x in loads
+    )
     return is_crossed and _is_wide((nest[0], nest[-1]), kernel, guards)
 
 
@@ -183,7 +186,7 @@ def _with_lanes(kernel: Kernel, guards: Guards) -> Kernel:
         levels = (0, *kernel.depths)
     elif len(kernel.loops) > 1 and _is_narrow(last := kernel.loops[-1], kernel, guards):
         kernel = replace(kernel, narrow=(last,))
-        reads = [(x, last) for x in kernel.terms if isinstance(x, Load) and _effort(x, last, guards) == SINGLY]
+        reads = [(x, last) for x in kernel.terms if isinstance(x, Load) and _effort(x, last, kernel, guards) == SINGLY]
         levels = (0, len(kernel.loops) - 1)
     else:
         return kernel
@@ -193,19 +196,19 @@ def _with_lanes(kernel: Kernel, guards: Guards) -> Kernel:
     def along(load: Load, loop: int) -> int:
         if any(is_crossed(load, loop, lanes) for lanes in candidates):
             return MISSING
-        return max(_effort(load, loop, guards), TRANSPOSED + 1 if loop in narrow else 0)
+        return max(_effort(load, loop, kernel, guards), TRANSPOSED + 1 if loop in narrow else 0)
 
     def is_crossed(load: Load, loop: int, lanes: int) -> bool:
         """Whether it runs across the results, and another load along a long fold, as in ``(a * b.T).sum(1)``."""
 
         def efforts(x: Load) -> tuple[int, int]:
-            return _effort(x, loop, guards), _effort(x, lanes, guards)
+            return _effort(x, loop, kernel, guards), _effort(x, lanes, kernel, guards)
 
         disagrees = efforts(load) == (SINGLY, 1) and any(efforts(x) == (1, SINGLY) for x, _ in reads)
         return bool(folds) and disagrees and _is_wide((loop, lanes), kernel, guards)
 
     def across(load: Load, loop: int, lanes: int) -> int:
-        effort, count = _effort(load, lanes, guards), guards.value(kernel.extents[lanes])
+        effort, count = _effort(load, lanes, kernel, guards), guards.value(kernel.extents[lanes])
         may_turn = loop in narrow or any(is_crossed(x, loop, lanes) for x, own in reads if own == loop)
         turns = may_turn and load.at.stride(loop) == load.stored.itemsize and count >= NARROW
         return min(effort, TRANSPOSED) if turns else effort
@@ -241,8 +244,10 @@ def _reads(kernel: Kernel, fold: Fold) -> list[Load]:
     return [term for term in terms if isinstance(term, Load)]
 
 
-def _effort(load: Load, loop: int, guards: Guards) -> int:
+def _effort(load: Load, loop: int, kernel: Kernel, guards: Guards) -> int:
     """Of filling a vector along the loop: a splat, a load, a few loads and a shuffle, or a load for each lane."""
+    if any(isinstance(kernel.terms[n], Load) and loop in kernel.free[n] for n in kernel.cone(load.args)):
+        return GATHERED
     step = abs(guards.value(load.at.stride(loop))) / load.stored.itemsize
     return 0 if step == 0 else 1 if step == 1 else 2 if step <= SHORT else SINGLY
 

@@ -60,7 +60,7 @@ def unrolling(
     unless each address comes from the load before, as in a binary search.
     """
     loads = [term for term in map(kernel.terms.__getitem__, cone) if isinstance(term, Load)]
-    gathers = any(arg not in hoisted for load in loads for arg in load.args)
+    gathers = any(loop in kernel.free[arg] and arg not in hoisted for load in loads for arg in load.args)
     strided = any(not is_quick(load.at.stride(loop), load.stored.itemsize) for load in loads)
     if gathers and _longest_chase(kernel, cone) > CHASE:
         return 4
