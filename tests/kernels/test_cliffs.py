@@ -234,3 +234,11 @@ def test_gathered_rows_are_summed_across():
 
     judge(f, *(args := (rng.integers(0, 99, (90, 301)), rng.integers(-90, 90, 77))))
     assert schedule_of(f, *args).endswith("across")
+
+
+def test_an_update_by_its_own_row_and_column_stages_only_those():
+    def eliminate(a):
+        a[1:] -= np.outer(a[1:, 0] / a[0, 0], a[0] + a[2])
+
+    judge(eliminate, a := rng.random((90, 70)))
+    assert temporary_bytes(eliminate, a) < a.nbytes / 10

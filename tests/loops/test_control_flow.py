@@ -77,6 +77,11 @@ def on_one_path(x, n):
         x[2] += t
 
 
+def extremes(x, n):
+    x = np.where(x > n - 5, np.nan, np.where(x < 0, -np.inf, x))
+    return [(x[i : i + 3].argmax(), x[:i].argmin()) for i in range(1, len(x))]
+
+
 def stack(x, n):
     pending, spans = [], []
     for i, t in enumerate(x):
@@ -141,7 +146,7 @@ PROGRAMS = stepped, searching, paired, builtins, type_changes, may_be_none, stac
 
 
 @pytest.mark.parametrize("backend", ["cpu", "reference"])
-@pytest.mark.parametrize("program", [*PROGRAMS, converging, on_one_path, rolling, listing, with_helpers])
+@pytest.mark.parametrize("program", [*PROGRAMS, converging, extremes, on_one_path, rolling, listing, with_helpers])
 def test_compiled_whole(program, backend):
     compiled = sw.jit(program, strict=True, backend=backend)
     for n in (3, 8, 0):

@@ -126,12 +126,15 @@ class _Inliner:
         dtype = F64 if is_sum and fold.dtype == F32 and not fold.at else fold.dtype
         first = -0.0 if is_sum and fold.at and kind(dtype) == "f" else ops.identity(fold.op, dtype)
         state = [Variable(dtype), Variable(I64)][: 1 + fold.op.startswith("arg")]
-        writer.set(state, tuple(writer.number(x, each.dtype) for x, each in zip((first, np.iinfo(I64).max), state)))
+        outer = {loop: index for loop, index in indices.items() if loop not in fold.loops}
+        start = self._first_position(fold, outer)
+        position = writer.number(np.iinfo(I64).max, I64) if start is None else writer.integer(start)
+        writer.set(state, (writer.number(first, dtype), position)[: len(state)])
 
         def take(indices: Indices, known: Known) -> None:
             so_far, args = writer.get(state), [known[arg][0] for arg in fold.args]
             if len(state) == 2:
-                return writer.set(state, self._better(fold, so_far, args))
+                return writer.set(state, self._better(fold, so_far, args, is_in_order=start is not None))
             [value] = [writer.apply("multiply", fold.dtype, *args)] if fold.op == "dot" else args
             value = value if dtype == fold.dtype else writer.apply("cast", dtype, value)
             writer.set(state, total := (writer.apply("add" if is_sum else fold.op, dtype, *so_far, value),))
@@ -139,24 +142,34 @@ class _Inliner:
                 memory, offset = self._place(fold.at, indices)
                 writer.put(memory, dtype, offset, total)
 
-        outer = {loop: index for loop, index in indices.items() if loop not in fold.loops}
         valid = {number: parts for number, parts in known.items() if self._kernel.free[number].isdisjoint(fold.loops)}
         self._nest(fold.loops, fold.args, outer, valid, take)
-        result, *position = writer.get(state)
-        return (result if dtype == fold.dtype else writer.apply("cast", fold.dtype, result)), *position
+        result, *found = writer.get(state)
+        return (result if dtype == fold.dtype else writer.apply("cast", fold.dtype, result)), *found
 
-    def _better(self, fold: Fold, old: Sequence[int], new: Sequence[int]) -> tuple[int, ...]:
+    def _first_position(self, fold: Fold, outer: Indices) -> Size | None:
+        """For an argmax that meets its positions in rising order."""
+        term = self._kernel.terms[fold.args[-1]]
+        if not (fold.op.startswith("arg") and isinstance(term, Index) and len(fold.loops) == 1):
+            return None
+        return _at(term.at, {**outer, fold.loops[0]: 0}) if dict(term.at.strides).get(fold.loops[0]) == 1 else None
+
+    def _better(self, fold: Fold, old: Sequence[int], new: Sequence[int], is_in_order: bool) -> tuple[int, ...]:
         """Of two (value, index) pairs. A NaN wins, and of equals the earlier."""
 
         def test(op: str, *args: int) -> int:
             return self._writer.apply(op, BOOL, *args)
 
         (x, i), (y, j) = old, new
-        earlier = test("less", j, i)
-        beats = test("greater" if fold.op == "argmax" else "less", y, x)
-        wins = test("logical_or", beats, test("logical_and", test("equal", y, x), earlier))
-        is_first_nan = test("logical_and", test("isnan", y), test("logical_or", test("equal", x, x), earlier))
-        wins = test("logical_or", wins, is_first_nan)
+        if is_in_order:
+            loses = test("less_equal" if fold.op == "argmax" else "greater_equal", y, x)
+            wins = test("logical_and", test("logical_not", loses), test("equal", x, x))
+        else:
+            earlier = test("less", j, i)
+            beats = test("greater" if fold.op == "argmax" else "less", y, x)
+            wins = test("logical_or", beats, test("logical_and", test("equal", y, x), earlier))
+            is_first_nan = test("logical_and", test("isnan", y), test("logical_or", test("equal", x, x), earlier))
+            wins = test("logical_or", wins, is_first_nan)
         return self._writer.apply("where", fold.dtype, wins, y, x), self._writer.apply("where", I64, wins, j, i)
 
 

@@ -24,6 +24,7 @@ from stridewise.planner.rewrites.complex import with_real_products
 from stridewise.planner.rewrites.merges import with_merges_first
 from stridewise.planner.rewrites.pieces import in_pieces
 from stridewise.planner.rewrites.sharing import sharing_operands
+from stridewise.planner.rewrites.snapshots import with_snapshots
 from stridewise.planner.rewrites.stages import in_stages
 from stridewise.planner.steps import HostCall, Launch, Plan, Step
 from stridewise.planner.storage import Array, Buffer, assign_arena
@@ -70,6 +71,7 @@ def lower_nodes(
         partial(with_real_products, guards=guards),
         partial(partition, device=device),
         partial(with_merges_first),
+        partial(with_snapshots, guards=guards),
         partial(in_stages, device=device, guards=guards),
     ):
         rewritten, changes = rewrite(nodes)
