@@ -24,3 +24,8 @@ def test_bench_does_not_accept_a_wrong_answer():
     x = np.arange(6.0).reshape(2, 3)
     assert agrees(x + 1e-6, x, 1e-4, True)
     assert not any(agrees(y, x, 1e-4, True) for y in (x + 1, x * np.nan, x.astype("f4"), np.asfortranarray(x), x[0]))
+
+
+def test_the_version(capsys):
+    assert main(["--version"]) == 0
+    assert f"NumPy {np.__version__}, LLVM " in capsys.readouterr().out

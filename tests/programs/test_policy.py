@@ -141,3 +141,10 @@ def test_a_result_lends_its_memory_until_it_is_written(function):
     for rows in (5_000, 200_000):
         judge(function, x := np.arange(rows * 8.0).reshape(-1, 8), w, compiled=compiled)
     assert peak_of(compiled, (x, w)) <= peak_of(function, (x, w)) + x.nbytes // 2
+
+
+def test_a_fault_of_the_compiler_leaves_the_call_to_python(monkeypatch):
+    monkeypatch.setenv("STRIDEWISE_VERIFY", "0")
+    monkeypatch.setattr("stridewise.backends.cpu.backend.make_plan", lambda *_: [][0])
+    with pytest.warns(sw.FallbackWarning, match="a fault in stridewise.*IndexError"):
+        assert sw.jit(lambda x: (x + 1).sum())(np.ones(9)) == 18

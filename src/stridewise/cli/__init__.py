@@ -4,6 +4,7 @@ import argparse
 import importlib
 import sys
 from collections.abc import Sequence
+from importlib.metadata import version
 
 from stridewise.errors import Error
 
@@ -17,6 +18,13 @@ COMMANDS = {
 }
 
 
+def _versions() -> str:
+    from stridewise.codegen.emit import LLVM_VERSION
+    from stridewise.codegen.target import host
+
+    return f"stridewise {version('stridewise')}, NumPy {version('numpy')}, LLVM {LLVM_VERSION}, {host().name}"
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     argv = sys.argv[1:] if argv is None else argv
     parser = argparse.ArgumentParser(
@@ -26,6 +34,12 @@ def main(argv: Sequence[str] | None = None) -> int:
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("command", choices=COMMANDS, metavar="COMMAND")
+    parser.add_argument(
+        "--version", action="store_true", help="those of stridewise, NumPy and LLVM, and the instruction set"
+    )
+    if list(argv[:1]) == ["--version"]:
+        print(_versions())
+        return 0
     command = parser.parse_args(argv[:1]).command
     try:
         return int(importlib.import_module(f"stridewise.cli.{command}").main(list(argv[1:])))

@@ -20,6 +20,7 @@ from stridewise.codegen.builder import Module
 from stridewise.codegen.target import GENERIC, Target, available
 from stridewise.errors import Error
 
+LLVM_VERSION = ".".join(map(str, llvm.llvm_version_info))
 PASSES = "sroa", "simplify_cfg"  # the IR is already vectorised and hoisted, so few passes pay for their time
 MOST_THREADS = 4  # Python builds kernels no faster than so many compile them
 
@@ -150,7 +151,7 @@ def assembly(module: Module) -> str:
 
 def recipe(module: Module) -> str:
     """All that LLVM is given. So any change in our code that alters a module's object code alters this too."""
-    versions = llvmlite.__version__, llvm.llvm_version_info
+    versions = llvmlite.__version__, LLVM_VERSION
     return f"{versions} {_triple(module.target)} {_options(module.target)} {module.is_scalar or PASSES}\n{module}"
 
 

@@ -25,6 +25,7 @@ from stridewise.runtime.link import lock
 from stridewise.runtime.machine import prepare_runtime, runtime
 
 MOST_ROUTINES = 64  # for one function; the oldest makes way
+_FAULTS = AssertionError, LookupError, RuntimeError, StopIteration, TypeError, ValueError
 _MISS, _PLAIN = object(), object()
 _everything: weakref.WeakSet[Dispatcher] = weakref.WeakSet()
 
@@ -47,6 +48,8 @@ class Again(NamedTuple):
 
 class Dispatcher:
     """Call it from any number of threads. Under `strict`, whatever would leave compiled code raises instead."""
+
+    _has_plain_function = False  # which can do a call that we fail to compile
 
     def __init__(self, frontend: Frontend, backend: Backend, strict: bool) -> None:
         self._frontend, self._backend, self._strict = frontend, backend, strict
@@ -161,13 +164,23 @@ class Dispatcher:
         outcome = traced or self._trace(args, kwargs)
         if isinstance(outcome, Refusal):
             return outcome
-        scheduled = self._backend.schedule(outcome.program, outcome.values)
+        try:
+            routine = self._routine_for(outcome)
+        except _FAULTS as error:
+            if not self._has_plain_function or self._strict or settings.verifying() or is_from_signal(error):
+                raise
+            reason = f"a fault in stridewise stopped it compiling this ({type(error).__name__}: {error!s:.80})"
+            return Refusal(outcome.program.guards, TraceError(reason, self._frontend.origin, "please report it"), False)
+        self._plans = (routine, *self._plans)[:MOST_ROUTINES]
+        self._routines = self._plans + self._refusals
+        return routine
+
+    def _routine_for(self, traced: Traced) -> Routine:
+        scheduled = self._backend.schedule(traced.program, traced.values)
         for departure in scheduled.departures:
             if not self._frontend.expects(departure):
                 self._depart(departure)
-        self._plans = (self._backend.assemble(scheduled), *self._plans)[:MOST_ROUTINES]
-        self._routines = self._plans + self._refusals
-        return self._plans[0]
+        return self._backend.assemble(scheduled)
 
     def _refused(self, refusal: Refusal, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         # If the fault is the caller's, this raises NumPy's own error, and nothing is remembered.

@@ -24,6 +24,7 @@ class Piece(Dispatcher):
     """Statements or an expression, on the variables of a running function. Where it declines, nothing has happened."""
 
     _frontend: PythonFunction
+    _has_plain_function = True
 
     def __init__(
         self,

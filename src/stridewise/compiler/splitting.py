@@ -25,6 +25,7 @@ MOST_SCALES = 6  # for one kind of call
 
 class SplittingDispatcher(Dispatcher):
     _frontend: PythonFunction
+    _has_plain_function = True
 
     def _sibling(self, backend: Backend) -> Dispatcher:
         return SplittingDispatcher(self._frontend, backend, self._strict)

@@ -173,7 +173,7 @@ class TraceGuards(Guards):
 
     def running_sum(self, total: Size, size: Size) -> Size:
         """A long sum gets a symbol of its own. The n partial sums of n lengths would otherwise have n * n / 2 terms."""
-        if len(terms_of(total := total + size)) < LONGEST_SUM:
+        if len(terms_of(total := total + size)) < LONGEST_SUM or varies(total):
             return total
         symbol = Symbol(f"sum{len(self.values)}", lower_bound(total), total)
         self.values[symbol] = self.value(total)

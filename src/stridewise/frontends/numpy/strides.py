@@ -2,10 +2,17 @@
 
 from __future__ import annotations
 
+import functools
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from stridewise.frontends.numpy.trace import current
+from stridewise.graph import ops
+from stridewise.graph.nodes import Node
+from stridewise.layout.dtypes import BOOL
 from stridewise.symbolic import sizes
 from stridewise.symbolic.guards import at_least, equal
 from stridewise.symbolic.sizes import Shape, Size
@@ -36,6 +43,22 @@ def is_contiguous(shape: Shape, strides: Shape, itemsize: int, order: str) -> bo
             return False
         expected *= extent
     return True
+
+
+def doubt(shape: Shape, strides: Shape) -> Node | None:
+    """If sizes vary, when the array may be more contiguous than it looks. ``a[:, :k]`` is, if `k` is 1 or all."""
+    graph, axes = current().graph, [(n, step) for n, step in zip(shape, strides) if n != 1]
+    zeros = [n - k for n, _ in axes for k in (0, 1)] + [a - b * n for (_, a), (n, b) in itertools.permutations(axes, 2)]
+    flags = [graph.map(ops.of(np.equal), BOOL, graph.size(each), graph.size(0)) for each in zeros if varies(each)]
+    return functools.reduce(functools.partial(graph.map, ops.of(np.logical_or), BOOL), flags) if flags else None
+
+
+def is_fortran(shape: Shape, strides: Shape, itemsize: int) -> bool:
+    """Whether it is contiguous in F order alone. If that may depend on sizes that vary, the call bets on them."""
+    may_be = varies(*shape, *strides) and common_order([strides], len(shape)) != named_order("C", len(shape))
+    if may_be and (flag := doubt(shape, strides)):
+        current().fail_if(flag)
+    return is_contiguous(shape, strides, itemsize, "F") and not is_contiguous(shape, strides, itemsize, "C")
 
 
 def common_order(operands: Sequence[Shape], rank: int, outermost_first: bool = False) -> Order:
@@ -72,6 +95,8 @@ def order_like(shape: Shape, strides: Shape, itemsize: int, order: Any) -> Order
     rank = len(shape)
     if order not in ("K", "k", "A", "a"):
         return named_order(order, rank)
+    if order in ("A", "a"):
+        return named_order("F" if is_fortran(shape, strides, itemsize) else "C", rank)
     if rank <= 1 or is_contiguous(shape, strides, itemsize, "C"):
         return named_order("C", rank)
     if is_contiguous(shape, strides, itemsize, "F"):
@@ -79,7 +104,7 @@ def order_like(shape: Shape, strides: Shape, itemsize: int, order: Any) -> Order
     axes: list[int] = []
     for axis in range(rank):
         place = len(axes)
-        while order in ("K", "k") and place and _is_longer(strides[axis], strides[axes[place - 1]]):
+        while place and _is_longer(strides[axis], strides[axes[place - 1]]):
             place -= 1
         axes.insert(place, axis)
     return tuple(axes)

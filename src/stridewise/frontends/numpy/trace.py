@@ -127,6 +127,7 @@ class Trace:
         self.generators: list[Source] = []  # the caller's, that it draws from
         self.unrolled_turns = 0
         self.pointers = 0  # how many arrays are in one of several buffers
+        self.writes = 0  # to any array
         self.epoch = 0  # goes up with each write that one of them might see
         self.listed: list[tuple[Node, Node]] = []  # buffers, each with the copy of it that a list holds
         self._case: Node | None = None

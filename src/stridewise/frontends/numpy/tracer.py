@@ -74,6 +74,7 @@ class Cell:
         self.is_pointer = self.is_pointed_at = False
         self.sources: list[Tracer] = []  # of a pointer: the arrays that paths bring to it
         self.offset: Size = 0  # and where it starts in its buffer
+        self.doubt: tuple[Node, int] | None = None  # see `Tracer.unless_a_view_of`
         self.born, self.loops = len(trace.graph.nodes), trace.graph.loops
         self._seen = trace.graph.stretch, trace.epoch
 
@@ -81,6 +82,8 @@ class Cell:
     def value(self) -> Node:
         trace = current()
         graph, (stretch, epoch) = trace.graph, self._seen
+        if self.doubt and (stretch is not graph.stretch or self.doubt[1] != trace.writes):
+            self.settle_doubt()
         if not self.is_fixed and (stretch is not graph.stretch or (self.pinned and epoch != trace.epoch)):
             with graph.at(stretch):
                 first = root_of(self._stored())
@@ -91,7 +94,12 @@ class Cell:
     def value(self, node: Node) -> None:
         self._value, self._seen = node, (current().graph.stretch, current().epoch)
 
+    def settle_doubt(self) -> None:
+        if self.doubt:
+            current().fail_if(self.doubt[0])
+
     def memory(self) -> Node:
+        self.settle_doubt()
         self.value = self.value
         return self._stored()
 
@@ -164,6 +172,18 @@ class Tracer(Symbolic):
     def order(self, letter: Any = "K") -> rules.Order:
         return rules.order_like(self.dims, self.steps, self.dtype.itemsize, letter)
 
+    def is_fortran(self) -> bool:
+        return rules.is_fortran(self.dims, self.steps, self.dtype.itemsize)
+
+    def unless_a_view_of(self, source: Tracer) -> Tracer:
+        """This copy, where NumPy gives a view for some values of the sizes that vary, as in ``a[:, :k].ravel()``.
+
+        The two differ only once something is written, or the copy is kept. From then on, those sizes fail the call.
+        """
+        if flag := rules.doubt(source.dims, source.steps):
+            self.cell.doubt = flag, current().writes
+        return self
+
     # Reading and writing
 
     @property
@@ -218,6 +238,8 @@ class Tracer(Symbolic):
             stop_rolling("this changes an array after it was put in a list")
         if (value is self.node and not op) or 0 in self.dims:
             return
+        cell.settle_doubt()
+        trace.writes += 1
         if path and isinstance(last := path[-1], Retyping) and last.write and not op:
             value = last.write(_follow(cell.value, path := path[:-1]), value)
         if any(isinstance(step, Retyping) for step in path):

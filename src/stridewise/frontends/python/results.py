@@ -161,7 +161,7 @@ class Results:
         return Item(trace.notes, key)
 
     def _array(self, x: Tracer) -> Source:
-        cell = x.cell
+        (cell := x.cell).settle_doubt()
         if x.path and isinstance(pick := x.path[-1], Pick) and x.writeable == pick.source.writeable:
             indices = self._tuple(Tracer.new(index, scalar=True) for index in pick.indices)
             return Call(operator.getitem, (self._array(pick.source), indices))

@@ -18,6 +18,7 @@ from stridewise.loopir.kernel import Kernel, Load
 from stridewise.symbolic import sizes
 from stridewise.symbolic.guards import Guards, at_least
 from stridewise.symbolic.sizes import Size, Symbol
+from stridewise.symbolic.varying import varies
 
 TASK_COST = 1 << 19  # elements times their cost: about ten microseconds, well above the price of handing a task over
 SHARE = 1 << 14  # elements that earn a core of their own, in a plan of several kernels
@@ -111,7 +112,7 @@ def schedule(kernel: Kernel, guards: Guards, static: bool, team: int = 0) -> Job
 
 def _times(a: Size, b: Size) -> Size:
     """Multiplied out, a product of n counts such as ``k // 8 + 1`` would have 2**n terms."""
-    return a * b if len(sizes.terms_of(a)) < 8 else Symbol("tasks", 1, a).size * b
+    return a * b if len(sizes.terms_of(a)) < 8 or varies(a) else Symbol("tasks", 1, a).size * b
 
 
 def _repeated_loops(kernel: Kernel) -> tuple[int, ...]:

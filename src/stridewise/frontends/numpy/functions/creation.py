@@ -95,7 +95,8 @@ def astype(
         return a
     if is_narrow(dtype):
         return Narrow.of(a, dtype, order)  # type: ignore[return-value]
-    return Tracer.new(node_of(a, dtype), a.order(order), dtype, a.is_scalar)
+    made = Tracer.new(node_of(a, dtype), a.order(order), dtype, a.is_scalar)
+    return made if copy or dtype != a.dtype else made.unless_a_view_of(a)
 
 
 implements(np.astype)(lambda x, dtype, copy=True: astype(x, dtype, copy=copy))
@@ -117,7 +118,7 @@ def array(
         unchanged = dtype == object.dtype and _satisfies(object, "K" if order in ("A", "a") else order)
         if copy is False and not unchanged:
             raise ValueError("Unable to avoid copy while creating an array as requested.")
-        x = object if unchanged and not copy else astype(object, dtype, order or "K")
+        x = object if unchanged and not copy else astype(object, dtype, order or "K", copy=bool(copy))
     elif copy is False:
         raise ValueError("Unable to avoid copy while creating an array as requested.")
     elif isinstance(object, Deferred):

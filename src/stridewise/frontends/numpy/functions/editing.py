@@ -54,7 +54,7 @@ def insert(arr: Any, obj: Any, values: Any, axis: Any = None) -> Any:
 
 
 def _joined(like: Tracer, axis: int, *parts: Any) -> Any:
-    order = "F" if like.is_contiguous("F") and not like.is_contiguous("C") else "C"
+    order = "F" if like.is_fortran() else "C"
     return concatenate(parts, axis).astype(like.dtype, order, copy=False)
 
 

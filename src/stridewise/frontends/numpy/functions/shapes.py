@@ -124,7 +124,7 @@ def reshape(a: Any, shape: Any, order: Any = "C", *, copy: bool | None = None) -
     x = lift(a)
     shape = list(shape) if isinstance(shape, tuple | list) else [shape]
     if order in ("A", "a"):
-        order = "F" if x.is_contiguous("F") and not x.is_contiguous("C") else "C"
+        order = "F" if x.is_fortran() else "C"
     if rules.named_order(order, 2) != (0, 1):
         return transpose(reshape(transpose(x), shape[::-1], copy=copy))
     if x.is_scalar and not shape:
@@ -137,7 +137,8 @@ def reshape(a: Any, shape: Any, order: Any = "C", *, copy: bool | None = None) -
             return view
     if copy is False:
         raise ValueError("Unable to avoid creating a copy while reshaping.")
-    return reshape(Tracer.new(x.node, dtype=x.dtype), [of_size(n) for n in dims])
+    dense = Tracer.new(x.node, dtype=x.dtype)
+    return reshape(dense if copy else dense.unless_a_view_of(x), [of_size(n) for n in dims])
 
 
 implements("reshape")(lambda a, *shape, **options: reshape(a, _one_or_many(shape) if shape else None, **options))
@@ -183,7 +184,7 @@ def _reshaped(x: Tracer, dims: Shape, exact: bool) -> Tracer | None:
     runs = list(itertools.pairwise([*ends, (len(old), len(new))])) if old else []
     steps = x.steps
     if not all(
-        guards.decide(equal(steps[k], steps[k + 1] * old[k + 1]))
+        (guards.proves if varies(*old, *steps) else guards.decide)(equal(steps[k], steps[k + 1] * old[k + 1]))
         for (i, _), (stop, _) in runs
         for k in range(i, stop - 1)
     ):
@@ -218,9 +219,7 @@ def ravel(a: Any, order: Any = "C") -> Tracer:
     ordered = pick(x, x.order(order) if order not in ("K", "k") else _walking_order(x))
     if ordered.is_contiguous():
         return reshape(ordered, -1)
-    for extent in filter(varies, x.dims):  # or else NumPy might give a view after all
-        require(at_least(extent, 2))
-    return flatten(ordered)
+    return flatten(ordered).unless_a_view_of(x)
 
 
 # Joining
