@@ -164,7 +164,7 @@ class Body:
             match site:
                 case hooks.Run([first, *_]) if first in nodes:
                     self.close(number)
-                case hooks.Turns(loop) if with_callees and loop in nodes:
+                case hooks.Turns(loop) if loop in nodes and authors.is_installed(self.outliner.code.co_filename):
                     self.close(number)
                 case hooks.Value(node, statement) if statement in nodes or node in inside:
                     self.close(number)

@@ -333,7 +333,7 @@ class Capture:
             if facts.has_while:
                 current().want_regions()
             if facts.compared:
-                facts = facts_of(code := identity.with_calls_for_is(code))
+                facts = facts_of(code := identity.with_calls_for_is(code, code.co_filename))
             if not all(identity.has_one_shadow(real, operand) for operand in facts.compared):
                 reason = f"{real.__qualname__} compares with `is` where its source can't be rewritten"
                 abandon(reason, "use ==, or define it in a file")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import abc
 import ast
 import enum
+import functools
 import operator
 import types
 from typing import Any
@@ -40,8 +41,9 @@ class CallsForIs(ast.NodeTransformer):
         return node
 
 
-def with_calls_for_is(code: types.CodeType) -> types.CodeType:
-    """The code as it is, if it has no source."""
+@functools.lru_cache(256)
+def with_calls_for_is(code: types.CodeType, filename: str) -> types.CodeType:
+    """The code as it is, if it has no source. Equal codes may come from two files."""
     tree = tree_of(code)
     return compiled(CallsForIs().visit(tree), code, set(code.co_freevars)) if tree else code
 

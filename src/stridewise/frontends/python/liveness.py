@@ -39,14 +39,14 @@ def reads(nodes: Iterable[ast.AST | None]) -> Names:
                 found.update(names)
             case ast.ListComp() | ast.SetComp() | ast.DictComp() | ast.GeneratorExp():
                 own = binds(each.target for each in node.generators)
-                found |= (reads(ast.iter_child_nodes(node)) - own) | reads([node.generators[0].iter])
+                found |= (reads(source.children(node)) - own) | reads([node.generators[0].iter])
             case ast.FunctionDef() | ast.Lambda():
                 body = node.body if isinstance(node.body, list) else [node.body]
                 local = {each.arg for each in source.parameters(node.args)} | source.assigned(body)
                 local -= source.declared(body, ast.Nonlocal)  # type: ignore[arg-type]
-                found |= (reads(body) - local) | reads(each for each in ast.iter_child_nodes(node) if each not in body)
+                found |= (reads(body) - local) | reads(each for each in source.children(node) if each not in body)
             case _:
-                found |= reads(ast.iter_child_nodes(node))
+                found |= reads(source.children(node))
     return frozenset(found)
 
 
@@ -82,11 +82,11 @@ def _closures(nodes: Iterable[ast.AST]) -> Iterator[ast.AST]:
     for node in nodes:
         match node:
             case ast.Call(ast.Name(name), [ast.GeneratorExp() as generator], []) if name in _EXHAUST:
-                yield from _closures(ast.iter_child_nodes(generator))
+                yield from _closures(source.children(generator))
             case _ if isinstance(node, (*source.SCOPES, ast.GeneratorExp)):
                 yield node
             case _:
-                yield from _closures(ast.iter_child_nodes(node))
+                yield from _closures(source.children(node))
 
 
 class Liveness:

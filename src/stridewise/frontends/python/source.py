@@ -32,12 +32,23 @@ def with_parts(node: N, change: Callable[[Any], Any]) -> N:
     """A copy of a node, with what `change` gives for each of its children."""
     made = ast.AST.__new__(type(node))
     vars(made).update(vars(node))
-    for name, value in ast.iter_fields(node):
-        if isinstance(value, ast.AST):
-            setattr(made, name, change(value))
-        elif isinstance(value, list):
+    for name, value in vars(node).items():
+        if type(value) is list:
             setattr(made, name, [change(each) if isinstance(each, ast.AST) else each for each in value])
+        elif isinstance(value, ast.AST) and name != "ctx":
+            setattr(made, name, change(value))
     return made
+
+
+def children(node: ast.AST) -> list[ast.AST]:
+    """As `ast.iter_child_nodes`, in half the time, and with no `Load` or `Store`."""
+    found: list[ast.AST] = []
+    for name in node._fields:
+        if type(value := getattr(node, name, None)) is list:
+            found += [each for each in value if isinstance(each, ast.AST)]
+        elif isinstance(value, ast.AST) and name != "ctx":
+            found.append(value)
+    return found
 
 
 def _copied(node: N) -> N:
@@ -146,20 +157,22 @@ def in_scope(nodes: Any) -> Iterator[ast.AST]:
     pending = list(nodes)
     while pending:
         yield (node := pending.pop())
+        if type(node) in (ast.Name, ast.Constant):
+            continue
         if isinstance(node, ast.comprehension):
             pending += [node.iter, *node.ifs]
-        elif isinstance(node, ast.FunctionDef | ast.Lambda):
+        elif isinstance(node, (ast.FunctionDef, ast.Lambda)):
             pending += [*node.args.defaults, *filter(None, node.args.kw_defaults), *getattr(node, "decorator_list", ())]
         elif not isinstance(node, SCOPES):
-            pending += ast.iter_child_nodes(node)
+            pending += children(node)
 
 
 def assigned(nodes: Any) -> set[str]:
     """The names that these statements bind or delete."""
     names: set[str | None] = set()
     for node in in_scope(nodes):
-        if isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Load):
-            names.add(node.id)
+        if isinstance(node, ast.expr):
+            names.add(node.id if type(node) is ast.Name and type(node.ctx) is not ast.Load else None)
         elif isinstance(node, ast.alias):
             names.add(node.asname or node.name.partition(".")[0])
         elif isinstance(node, ast.MatchMapping):
