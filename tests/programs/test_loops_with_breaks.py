@@ -258,3 +258,21 @@ def test_an_attribute_may_get_its_first_array_in_a_loop():
     sw.jit(fit, strict=True)(ours, x), fit(theirs, x)
     assert ours.batch.__array_interface__ == theirs.batch.__array_interface__
     assert_same(ours.output, theirs.output)
+
+
+@pytest.mark.parametrize("before", [False, True])
+@pytest.mark.parametrize("rate", [0.5, 1.0])
+def test_an_array_is_returned_beside_the_list_that_it_may_end(before, rate):
+    def descend(x):
+        x, path = x + 0, []
+        for _ in range(9):
+            if before:
+                path.append(x)
+            x = x * rate
+            if not before:
+                path.append(x)
+        return x, path
+
+    (x, path), (want, wanted) = sw.jit(descend, strict=rate < 1)(np.ones(3)), descend(np.ones(3))
+    assert_same(np.array([x, *path]), np.array([want, *wanted]))
+    assert [each is x for each in path] == [each is want for each in wanted]

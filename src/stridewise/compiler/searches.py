@@ -15,7 +15,7 @@ from stridewise.compiler import gain
 from stridewise.compiler.pieces import Cells, Piece, unbound
 from stridewise.errors import TraceError
 from stridewise.frontends.protocol import Refusal, Traced
-from stridewise.frontends.python import authors, liveness, source
+from stridewise.frontends.python import OnlyLibraryCalls, authors, liveness, source
 from stridewise.frontends.python.breaks import turns
 from stridewise.frontends.python.breaks.outline import (
     END,
@@ -178,7 +178,7 @@ class Run(Search):
         return self._culprit(statements, authors.at_users_line(outcome, body.split.whole.home), outcome.stack)
 
     def _culprit(self, statements: Sequence[ast.stmt], error: TraceError, stack: Sequence[Origin]) -> int | None:
-        file = self._body.outliner.code.co_filename
+        file, is_break = self._body.outliner.code.co_filename, not isinstance(error, OnlyLibraryCalls)
         lines = [line for name, line in (*stack, error.at or ("", 0)) if name == file]
         spans = [lines_of(each, each) for each in statements]
         found = next((at for line in lines for at, span in enumerate(spans) if line in span), None)
@@ -190,7 +190,7 @@ class Run(Search):
             error = TraceError(error.reason, (file, statements[found or 0].lineno), error.hint)
         if found is not None:
             self._body.stops.add(statements[found])
-        if found == 0 and statements[0] not in self._body.traceable:
+        if found == 0 and statements[0] not in self._body.traceable and is_break:
             self._body.split.blame(error)
         return found
 

@@ -13,7 +13,7 @@ from stridewise.frontends.numpy.constants import constant
 from stridewise.frontends.numpy.numbers import Limited, Scalar, are_numbers, derive, fixed, leaves, mapped
 from stridewise.frontends.numpy.operands import holds_symbols, lift, sample
 from stridewise.frontends.numpy.sequences import Deferred
-from stridewise.frontends.numpy.trace import IMPLEMENTATIONS, abandon, current, public_name, traced
+from stridewise.frontends.numpy.trace import IMPLEMENTATIONS, Varies, abandon, current, public_name, traced
 from stridewise.frontends.numpy.tracer import Tracer
 from stridewise.layout.dtypes import kind
 
@@ -84,7 +84,12 @@ def through_source(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     trace, source = current(), inspect.unwrap(function)
     if type(source) is types.FunctionType:
         with trace.attempt(TraceError):  # its own reason would name NumPy's internals
-            return trace.surroundings.shadow_of_source(source)(*args, **kwargs)
+            try:
+                return trace.surroundings.shadow_of_source(source)(*args, **kwargs)
+            except Varies:
+                if source not in trace.history.branching:
+                    trace.history.branching.add(source)
+                    trace.history.restart()
     abandon(f"{public_name(function)} is not compiled")
 
 

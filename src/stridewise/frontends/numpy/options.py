@@ -52,7 +52,7 @@ _KINDS: dict[str, Kind] = {
     "initial": lambda x: isinstance(x, int | float | complex | np.generic),
     "order": _one_of(*"CFAKcfak"),
     "casting": _one_of("no", "safe", "same_kind", "unsafe"),  # with "equiv", `ufunc.resolve_dtypes` may crash
-    "device": _one_of("cpu"),
+    "device": lambda x: x is None or _one_of("cpu")(x),
 }
 KINDS = {name: kind for names, kind in _KINDS.items() for name in names.split()}
 

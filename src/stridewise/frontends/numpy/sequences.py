@@ -12,7 +12,8 @@ from stridewise.frontends.numpy.numbers import Number, Scalar, as_size, fixed, o
 from stridewise.frontends.numpy.scalars import require
 from stridewise.frontends.numpy.trace import abandon, current, traced, user_line
 from stridewise.frontends.numpy.tracer import Tracer, is_plain_dtype
-from stridewise.frontends.numpy.turns import SHORT, Turns
+from stridewise.frontends.numpy.turns import Turns
+from stridewise.frontends.numpy.unrolling import SHORT
 from stridewise.frontends.numpy.veil import Veiled, instances_have, no_attribute
 from stridewise.graph.sources import Call, Source
 from stridewise.symbolic import sizes

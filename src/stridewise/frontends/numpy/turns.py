@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from stridewise.frontends.numpy.trace import current, stop_rolling
+from stridewise.frontends.numpy.unrolling import MOST_LAYERS, SHORT, affordable
 from stridewise.symbolic.sizes import Size
-
-SHORT = 4  # turns, up to which a loop with a constant count is unrolled
 
 
 class Turns:
@@ -38,7 +38,8 @@ class Turns:
             if self.owner is not None:
                 self.owner.plain()
             ranges = [range(max(trace.guards.fix(count), 0)) for count in counts]
-            self._rest = itertools.starmap(self.item, _nested(ranges))
+            turns, total = _nested(ranges), math.prod(map(len, ranges))
+            self._rest = itertools.starmap(self.item, affordable(turns, total) if total > MOST_LAYERS else turns)
         return next(self._rest)
 
 

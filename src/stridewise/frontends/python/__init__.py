@@ -10,22 +10,26 @@ from stridewise.errors import TraceError
 from stridewise.frontends.numpy import functions, random
 from stridewise.frontends.numpy.inputs import guard_overlaps
 from stridewise.frontends.numpy.trace import OVER_BUDGET, History, Site, Trace, Varies, is_from_signal
+from stridewise.frontends.numpy.unrolling import TOO_LONG
 from stridewise.frontends.protocol import Refusal, Traced
 from stridewise.frontends.python import appending, effects, exceptions
 from stridewise.frontends.python.capture import Capture, Inlined, Wrapper
 from stridewise.frontends.python.flow.pointers import check_writes
 from stridewise.frontends.python.results import Results
-from stridewise.frontends.python.unrolling import TOO_LONG
 from stridewise.graph.nodes import Alloc, Const, Host, Input, Node, Origin, Result, View
 from stridewise.graph.program import Program, Regions
 from stridewise.graph.regions import Define
 from stridewise.graph.sources import Arguments, Known
 from stridewise.graph.tidy import program_of
 
-__all__ = ["History", "Inlined", "Wrapper", "functions", "start_of", "trace_call"]
+__all__ = ["History", "Inlined", "OnlyLibraryCalls", "Wrapper", "functions", "start_of", "trace_call"]
 
 
 MOST_TRIES = 12  # of unrolling one set of loops or another
+
+
+class OnlyLibraryCalls(TraceError):
+    """They run in Python wherever they stand, so this is no break to warn of."""
 
 
 def trace_call(
@@ -49,7 +53,8 @@ def trace_call(
         # The cause is what unrolling can't cure: for ``print(f"{i}")``, not the text but the call.
         is_final = not suspects and outcome.error.reason not in (TOO_LONG, OVER_BUDGET)
         if parent is best:
-            if not best or is_final or (suspects and outcome.error.at != best.error.at):
+            is_elsewhere = best and outcome.error.at not in (best.error.at, *(site[:2] for site in tried))
+            if not best or is_final or (suspects and is_elsewhere):
                 best = replace(outcome, guards=(best or outcome).guards)
             outcome = best
         pending += [(tried.union(sites), outcome) for sites in suspects if not tried.issuperset(sites)]
@@ -104,7 +109,8 @@ def _refusal(trace: Trace, function: Any, failure: Exception, culprit: Sequence[
         if isinstance(failure, effects.Unrepeatable) and culprit:
             stack, failure.at = tuple(culprit), culprit[-1]
         at = failure.at if failure.at and trace.is_users(failure.at[0]) else start_of(function)
-        return Refusal(guards, TraceError(failure.reason, at, failure.hint), False, stack)
+        kind = OnlyLibraryCalls if isinstance(failure, OnlyLibraryCalls) else TraceError
+        return Refusal(guards, kind(failure.reason, at, failure.hint), False, stack)
     at = stack[-1] if stack else trace.graph.origin or start_of(function)
     return Refusal(guards, TraceError(f"tracing raised {exceptions.summary(failure)}", at), True, stack)
 
@@ -142,4 +148,4 @@ def _require_a_kernel(nodes: Sequence[Node]) -> None:
     if calls and all(
         isinstance(x, Input | Const | View | Alloc | Host | Result | Define) or x.name == "copy" for x in nodes
     ):
-        raise TraceError(calls[0].reason, calls[0].origin)
+        raise OnlyLibraryCalls(calls[0].reason, calls[0].origin)

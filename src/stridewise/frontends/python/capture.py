@@ -23,8 +23,9 @@ from stridewise.frontends.numpy.narrow import Narrow
 from stridewise.frontends.numpy.sequences import Exporter
 from stridewise.frontends.numpy.trace import abandon, current, is_library
 from stridewise.frontends.numpy.tracer import Tracer, is_plain_dtype
+from stridewise.frontends.numpy.unrolling import MOST_LAYERS
 from stridewise.frontends.numpy.veil import instances_have, veiling
-from stridewise.frontends.python import appending, containers, exceptions, identity, namespaces, texts, values
+from stridewise.frontends.python import appending, containers, exceptions, identity, mapping, namespaces, texts, values
 from stridewise.frontends.python.bytecode import facts_of
 from stridewise.frontends.python.effects import Assignment, Effects, cannot_repeat
 from stridewise.frontends.python.flow.rewriter import rewritten
@@ -32,7 +33,6 @@ from stridewise.frontends.python.flow.runner import Flow
 from stridewise.frontends.python.proxies import proxy
 from stridewise.frontends.python.scopes import Globals
 from stridewise.frontends.python.standins import unwrapped
-from stridewise.frontends.python.unrolling import MOST_LAYERS
 from stridewise.frontends.python.values import contents, is_a_key, is_a_value, is_plain_namedtuple
 from stridewise.graph.sources import Attribute, Call, Equals, Guard, HasLength, HasType, Is, Item, Known, Source
 from stridewise.layout import foreign
@@ -205,6 +205,10 @@ class Capture:
             return array
         if foreign.is_buffer(real) and not foreign.is_foreign(real):
             return Exporter(real, source)
+        if cls is np.vectorize:
+            names = "pyfunc", "otypes", "excluded", "cache", "signature"
+            function, otypes, *options = (self.attribute(real, source, name, argument) for name in names)
+            return mapping.Vectorized(function, otypes, *filter(None, options))
         if cls is _CACHED:
             return proxy(self, real, source, argument, call=functools.partial(self._cached, real, source))
         if cls is types.FunctionType and _has_source(real):
@@ -329,6 +333,8 @@ class Capture:
         history = self._history
         code = history.edit(real.__code__)
         facts = facts_of(plain := code)
+        if _is_trusted(real) and facts.compared and history.has_regions:  # a loop needs our `range` and `float`
+            facts = facts_of(code := identity.with_calls_for_is(code, code.co_filename))
         if not _is_trusted(real):
             if facts.has_while:
                 current().want_regions()
@@ -349,7 +355,8 @@ class Capture:
         if (facts.compared or facts.matches_classes) and not history.by_identity:
             history.by_identity = True
             history.restart()
-        return (history.has_regions and not _is_trusted(real) and rewritten(plain, plain.co_filename)) or code
+        is_rewritten = history.has_regions and (real in history.branching or not _is_trusted(real))
+        return (is_rewritten and rewritten(plain, plain.co_filename)) or code
 
     def _lend_attributes(self, real: Any, source: Source, shadow: Any, argument: bool) -> Any:
         """Those that were set on a function or an `OrderedDict` may be read, but not assigned."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ import numpy as np
 from stridewise.errors import TraceError
 from stridewise.frontends.protocol import Refusal, Traced
 from stridewise.frontends.python import History, start_of, trace_call
+from stridewise.frontends.python.breaks.outline import outliner_of
 from stridewise.frontends.python.breaks.survey import Survey
 from stridewise.graph.program import Program
 from stridewise.layout import foreign
@@ -38,7 +40,17 @@ class PythonFunction:
         self.forget()
 
     def trace(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Traced | Refusal:
-        return trace_call(self.function, args, kwargs, self.static_sizes, self._history, self._evaluate)
+        outcome = trace_call(self.function, args, kwargs, self.static_sizes, self._history, self._evaluate)
+        if isinstance(outcome, Traced) or self._history.is_whole or self._has_source():
+            return outcome
+        self._history.is_whole = True  # since it can't be split
+        return self.trace(args, kwargs)
+
+    def _has_source(self) -> bool:
+        code = getattr(self.function, "__code__", None)
+        with suppress(RecursionError):
+            return code is None or outliner_of(code, code.co_filename) is not None
+        return False
 
     def breaks(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[TraceError]:
         """All that would end a trace of this call, as far as that can be told with nothing run."""
@@ -74,6 +86,9 @@ class _Part(PythonFunction):
     """Its arguments are a running function's variables, so a tensor among them stays a tensor."""
 
     bets = False
+
+    def _has_source(self) -> bool:
+        return True
 
     def run_plain(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         """That function does the statements itself, in its own frame."""

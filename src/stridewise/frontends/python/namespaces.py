@@ -36,7 +36,7 @@ from stridewise.frontends.numpy.trace import (
 )
 from stridewise.frontends.numpy.tracer import Tracer
 from stridewise.frontends.numpy.veil import Veiled, no_attribute
-from stridewise.frontends.python import identity, proxies, values
+from stridewise.frontends.python import identity, mapping, proxies, values
 from stridewise.frontends.python.flow import iterables
 from stridewise.frontends.python.standins import StandIn, unwrapped
 from stridewise.graph.sources import Attribute, Is, Known
@@ -159,17 +159,27 @@ def _sum(iterable: Any, /, start: Any = 0) -> Any:
     return sum(itertools.chain(run[1:], rest, items), run[0])
 
 
+def _may_roll(items: Any) -> bool:
+    return type(items) is Tracer or isinstance(items, Deferred) or type(items) is range
+
+
 def _looping(builtin: Any, plain: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """`sum`, `min`, `max`, `any` and `all`. Over what a `for` would roll, they are such a loop."""
     is_one = len(args) == 1 or (builtin is sum and len(args) == 2)
     items = args[0] if is_one else args
+    if builtin in (min, max) and args and kwargs.keys() == {"key"} and kwargs["key"] and _may_roll(items):
+        return proxies.capture().flow.best((*user_line(), -1), builtin, items, kwargs["key"])
     if kwargs or not args:
         return plain(*args, **kwargs)
     if builtin in (min, max) and type(items) in (tuple, list) and items and all(map(is_number, items)):
         wins = operator.lt if builtin is min else operator.gt
         return functools.reduce(functools.partial(traced(arithmetic.extreme), wins), items)
+    is_mapped = type(items) is map and current().history.has_regions and iterables.counted(items)
     if is_one and (
-        type(items) is Tracer or isinstance(items, Deferred) or (builtin in (any, all) and holds_symbols(items))
+        type(items) is Tracer
+        or isinstance(items, Deferred)
+        or is_mapped
+        or (builtin in (any, all) and holds_symbols(items))
     ):
         flow, site = proxies.capture().flow, (*user_line(), -1)
         return flow.consume(site, builtin, lambda take: flow.each(site, items, take), *args[1:])
@@ -194,6 +204,9 @@ _REPLACED: dict[Any, Callable[..., Any]] = {
     hasattr: identity.has_attribute,
     **{builtin: functools.partial(_looping, builtin, builtin) for builtin in (min, max, any, all)},
     sum: functools.partial(_looping, sum, _sum if sys.version_info >= (3, 12) else sum),
+    np.vectorize: mapping.Vectorized,
+    np.apply_along_axis: mapping.apply_along_axis,
+    np.ndenumerate: iterables.ndenumerate,
     np.ndindex: iterables.ndindex,
     itertools.product: iterables.product,
     super: proxies.parent,

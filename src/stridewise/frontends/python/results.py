@@ -15,6 +15,7 @@ import numpy as np
 from stridewise.frontends.numpy.functions.creation import uninitialised
 from stridewise.frontends.numpy.narrow import Narrow
 from stridewise.frontends.numpy.numbers import Limited, Number, Scalar, is_scalar
+from stridewise.frontends.numpy.operands import same_size
 from stridewise.frontends.numpy.random import Random
 from stridewise.frontends.numpy.scalars import cases, holds, only_node, test
 from stridewise.frontends.numpy.sequences import Deferred
@@ -22,7 +23,7 @@ from stridewise.frontends.numpy.trace import abandon, current, stop_rolling
 from stridewise.frontends.numpy.tracer import Cell, Pick, Tracer
 from stridewise.frontends.python import proxies
 from stridewise.frontends.python.effects import NEW, Assignment, perform
-from stridewise.frontends.python.flow.forms import UNBOUND, Maybe
+from stridewise.frontends.python.flow.forms import UNBOUND, Lost, Maybe
 from stridewise.frontends.python.flow.lists import Growing, Rows
 from stridewise.frontends.python.flow.pointers import leaves_of
 from stridewise.frontends.python.standins import StandIn, unwrapped
@@ -44,8 +45,10 @@ class Results:
         self._recipes = dict(sources)  # each keeps its object, so that no id is used twice
         self._given = sources
         self._buffers: dict[Cell, Source] = {}
-        self._holds_copies = self._are_listed = False
+        self._lists: list[Growing] = []  # that hold copies of arrays
+        self._listed: list[Tracer] = []  # the arrays that they may hold copies of
         self._present: Node | None = None  # unless this is true, the pointers that are being read are null
+        self._flags: dict[Cell, Node | None] = {}  # what that was for each
         self.outputs: list[Node] = []
 
     def of_call(self, returned: Any, assignments: list[Assignment], actions: Sequence[Source] = ()) -> Source:
@@ -56,11 +59,36 @@ class Results:
                 swaps.append(Call(each.setter, (each.owner, Known(each.key), self._updated(each))))
             else:
                 actions.append(Call(None, (Known(each.setter), each.owner, Known(each.key), self.recipe(each.value))))
-        if self._holds_copies and self._are_listed:
-            stop_rolling("the function returns an array both by itself and in a list")
+        actions[:0] = [self._shared(*pair) for pair in itertools.product(self._lists, self._listed[:])]
         if swaps:
             result = Call(operator.getitem, (Call(None, (result, *swaps)), Known(0)))
         return Call(perform, (result, *actions)) if actions else result
+
+    def _shared(self, items: Growing, x: Tracer) -> Source:
+        """``return x, path``: an action that puts `x` itself at the end of the list, if that is what was appended last.
+
+        Otherwise the call bets that `x` is not in the list at all, as it can't be if it equals none of the items.
+        """
+        trace, last = current(), items.last.cell_contents
+        if not trace.history.keeps_last:
+            trace.history.keeps_last = True
+            trace.history.restart()
+        last, [rows] = last.value if type(last) is Maybe else last, items.used()
+        arrays = [x, last] if type(last) is Tracer else [x]
+        has_views = any(each.is_view for array in arrays for each in (array, *leaves_of(array.cell)))
+        is_odd = items.is_read or type(last) is Lost or varies(*x.dims)
+        if has_views or is_odd or x.ndim + 1 != rows.ndim or not all(map(same_size, x.dims, rows.dims[1:])):
+            stop_rolling("the function returns an array both by itself and in a list")
+        is_last = _are_one(x.cell, last.cell) if arrays[1:] else trace.graph.const(False, BOOL)
+
+        def require_another() -> None:
+            is_among = ((rows == x) | (rows != rows)).all(axis=tuple(range(1, rows.ndim))).any()
+            trace.fail_if(is_among.node)
+
+        is_other = test(np.logical_not, is_last)
+        is_other = test(np.logical_and, is_other, self._flags[x.cell] or is_other)
+        trace.surroundings.flow.if_(Scalar.of(bool, is_other), require_another, None)
+        return Call(None, (Known(_put_last), self.recipe(items), self._array(x), self._scalar(is_last)))
 
     def _updated(self, assignment: Assignment) -> Source:
         """A counter is read again, in case another thread has raised it since the guards."""
@@ -95,7 +123,7 @@ class Results:
         if cls is Maybe:
             return self._maybe(x)
         if cls is Growing:
-            self._holds_copies |= type(x.form) is Rows
+            self._lists += [x] * (type(x.form) is Rows)
             return self._exported(x.builder(), *x.used())
         if cls is Random:
             return x.source  # type: ignore[no-any-return]
@@ -167,10 +195,11 @@ class Results:
             return Call(operator.getitem, (self._array(pick.source), indices))
         if any(isinstance(step, Pick) for step in x.path):
             abandon("the function returns a view whose place depends on the values in an array", "return a copy")
+        self._flags.setdefault(cell, self._present)
         if not cell.owner and cell not in self._buffers:
             self._buffers[cell] = self._whole(cell, x.is_scalar)
         base = cell.owner.source if cell.owner else self._buffers[cell]
-        self._are_listed |= cell.is_listed or any(each.cell.is_listed for each in leaves_of(cell))
+        self._listed += [x] * (cell.is_listed or any(each.cell.is_listed for each in leaves_of(cell)))
         if not x.is_view and x.writeable:
             return base
         steps = tuple(x.dtype.itemsize if n == 1 else self._size(step) for n, step in zip(x.dims, x.steps))
@@ -240,6 +269,11 @@ def _are_one(a: Cell, b: Cell) -> Node:
 
 def _address(cell: Cell) -> Node:
     return current().graph.add(Address(I64, (), (cell.memory(),)))
+
+
+def _put_last(items: list[Any], array: Any, is_last: bool) -> None:
+    if is_last:
+        items[-1] = array
 
 
 def _note(key: object, function: Callable[..., Any], *args: Any) -> None:

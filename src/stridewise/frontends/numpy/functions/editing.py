@@ -10,13 +10,16 @@ import numpy as np
 from stridewise.frontends.numpy.functions.creation import array, asarray
 from stridewise.frontends.numpy.functions.indexing import at
 from stridewise.frontends.numpy.functions.pointwise import copyto
+from stridewise.frontends.numpy.functions.positions import position
 from stridewise.frontends.numpy.functions.ranges import arange
 from stridewise.frontends.numpy.functions.shapes import broadcast_to, concatenate, moveaxis, ravel, sequence, stack
-from stridewise.frontends.numpy.numbers import Limited, as_size, is_scalar, leaves, of_size
+from stridewise.frontends.numpy.numbers import Limited, Scalar, as_size, is_scalar, leaves, of_size
 from stridewise.frontends.numpy.operands import axis_of, lift, raise_if, shape_of, weak_type
-from stridewise.frontends.numpy.trace import abandon, implements
+from stridewise.frontends.numpy.scalars import is_number, require
+from stridewise.frontends.numpy.trace import abandon, current, implements
 from stridewise.frontends.numpy.tracer import Tracer
 from stridewise.layout.dtypes import BOOL, I64
+from stridewise.symbolic.guards import at_least
 
 FEW_OF_FLAT = 16  # elements that can be copied in the time that it takes to find one by division
 
@@ -28,6 +31,11 @@ def _along(arr: Any, axis: Any) -> tuple[Any, int]:
 
 def _place(index: Any, extent: Any, limit: Any) -> Any:
     place = of_size(as_size(index))
+    if Scalar in map(type, (place, extent)):
+        require(at_least(as_size(limit), as_size(place) + 1))
+        return (
+            place if current().guards.proves(at_least(as_size(place), 0)) else of_size(position(place, as_size(extent)))
+        )
     if not -extent <= place < limit:
         raise IndexError("index is out of bounds")
     return place + extent if place < 0 else place
@@ -36,8 +44,8 @@ def _place(index: Any, extent: Any, limit: Any) -> Any:
 @implements(np.delete)
 def delete(arr: Any, obj: Any, axis: Any = None) -> Any:
     x, axis = _along(arr, axis)
-    if not is_scalar(obj) or isinstance(obj, bool | np.bool):
-        abandon("np.delete is compiled only for one index, which does not come from an array")
+    if not is_number(obj) or isinstance(obj, bool | np.bool):
+        abandon("np.delete is compiled only for one index")
     place = _place(obj, x.shape[axis], x.shape[axis])
     return _joined(x, axis, x[at(axis, slice(place))], x[at(axis, slice(place + 1, None))])
 
@@ -45,8 +53,8 @@ def delete(arr: Any, obj: Any, axis: Any = None) -> Any:
 @implements(np.insert)
 def insert(arr: Any, obj: Any, values: Any, axis: Any = None) -> Any:
     x, axis = _along(arr, axis)
-    if not is_scalar(obj) or isinstance(obj, bool | np.bool):
-        abandon("np.insert is compiled only for one index, which does not come from an array")
+    if not is_number(obj) or isinstance(obj, bool | np.bool):
+        abandon("np.insert is compiled only for one index")
     place = _place(obj, x.shape[axis], x.shape[axis] + 1)
     new = moveaxis(array(values, x.dtype, copy=None, ndmin=x.ndim), 0, axis)
     new = broadcast_to(new, (*x.shape[:axis], new.shape[axis], *x.shape[axis + 1 :]))

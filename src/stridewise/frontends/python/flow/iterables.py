@@ -7,6 +7,7 @@ import itertools
 from collections.abc import Iterator
 from typing import Any
 
+from stridewise.frontends.numpy.functions.creation import asarray
 from stridewise.frontends.numpy.numbers import as_size, of_size
 from stridewise.frontends.numpy.operands import same_size
 from stridewise.frontends.numpy.scalars import require
@@ -19,17 +20,17 @@ from stridewise.symbolic.guards import at_least
 
 
 def counted(iterator: Any) -> tuple[Turns, list[Turns]] | None:
-    """With the iterators that it would use up. `enumerate` and `zip` tell what they hold when asked to pickle."""
+    """With the iterators that it would use up. `zip` and its kin tell what they hold when asked to pickle."""
     if type(iterator) is Turns:
         return (iterator, [iterator]) if iterator.is_fresh else None
     if type(iterator) is type(iter(range(0))):
         state: Any = iterator.__reduce__()
         _, (numbers,), done = state
         return (iter(Range((numbers.start, numbers.stop, numbers.step))), []) if not done else None  # type: ignore[return-value]
-    if type(iterator) not in (enumerate, zip):
+    if type(iterator) not in (enumerate, zip, map):
         return None
     _, held, *strict = iterator.__reduce__()
-    found = [counted(each) for each in (held[:1] if type(iterator) is enumerate else held)]
+    found = [counted(each) for each in {enumerate: held[:1], map: held[1:]}.get(type(iterator), held)]
     parts = [each[0] for each in found if each and len(each[0].counts()) == 1]
     used = [turns for each in found if each for turns in each[1]]
     if not parts or len(parts) < len(found) or len(set(map(id, used))) < len(used):
@@ -40,7 +41,8 @@ def counted(iterator: Any) -> tuple[Turns, list[Turns]] | None:
     if any(strict) and not all(same_size(count, counts[0]) for count in counts):
         return None
     count = functools.reduce(sizes.minimum, counts)
-    return Turns(lambda: [count], lambda turn: tuple(part.item(turn) for part in parts)), used
+    combine = held[0] if type(iterator) is map else lambda *items: items
+    return Turns(lambda: [count], lambda turn: combine(*(part.item(turn) for part in parts))), used
 
 
 @traced
@@ -50,6 +52,12 @@ def ndindex(*shape: Any) -> Iterator[Any]:
     for count in counts:
         require(at_least(count, 0))
     return Turns(lambda: counts, lambda *turns: tuple(map(of_size, turns)))
+
+
+def ndenumerate(arr: Any) -> Iterator[Any]:
+    """Stands for `np.ndenumerate`."""
+    x: Any = asarray(arr)
+    return Turns(lambda: x.dims, lambda *turns: (index := tuple(map(of_size, turns)), x[index]))
 
 
 def product(*iterables: Any, repeat: int = 1) -> Iterator[Any]:

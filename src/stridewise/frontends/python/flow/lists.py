@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from types import CellType
 from typing import Any, NoReturn
 
 import numpy as np
@@ -20,6 +21,7 @@ from stridewise.frontends.numpy.trace import Site, current, stop_rolling, traced
 from stridewise.frontends.numpy.tracer import Tracer
 from stridewise.frontends.numpy.turns import Turns
 from stridewise.frontends.python.flow.forms import Items, Numbers
+from stridewise.frontends.python.values import ABSENT
 from stridewise.graph.nodes import Node, root_of
 from stridewise.layout.dtypes import DType
 from stridewise.symbolic import sizes
@@ -39,6 +41,7 @@ class Rows:
 
     dtype: DType
     ndim: int
+    are_lists: bool = False  # nested ones, which can only be made into an array
 
     def dtypes(self) -> Sequence[DType]:
         return [self.dtype]
@@ -48,8 +51,9 @@ def item_form(items: Sequence[Any], known: Any = None) -> Any:
     """The narrowest that takes in the items and the `known` form; None if there is none."""
     if all(map(is_number, items)) and (known is None or type(known) is Numbers):
         return Numbers.of([*getattr(known, "classes", ()), *(cls for x in items for cls in classes_of(x))])
-    if all(type(x) is Tracer and x.ndim and x.dtype.isnative for x in items):
-        found = {*(Rows(x.dtype, x.ndim) for x in items), *filter(None, [known])}
+    arrays = [x.as_row if type(x) is Growing else x for x in items]
+    if all(type(x) is Tracer and x.ndim and x.dtype.isnative for x in arrays):
+        found = {*(Rows(x.dtype, x.ndim, x is not item) for x, item in zip(arrays, items)), *filter(None, [known])}
         return found.pop() if len(found) == 1 else None
     if all(type(x) is tuple and all(map(is_number, x)) for x in items) and (known is None or type(known) is Items):
         lengths = {*map(len, items), *([len(known.forms)] if known else [])}
@@ -102,6 +106,9 @@ class Growing(Deferred):
     def __init__(self, site: Site, room: Size) -> None:
         self.site, self.form = site, current().history.growing[site]
         self.row: Shape | None = None  # the shape of an item that is an array
+        self.last = CellType(ABSENT)  # the very array that was appended last, if the history `keeps_last`
+        self.is_read = False  # whether a copy of an array has stood for an item
+        self.as_row: Tracer | None = None  # all its items, if nothing but the list that it is an item of can reach it
         columns = tuple(uninitialised((room,), dtype, [0]) for dtype in self.form.dtypes())
         self.state: tuple[Any, tuple[Tracer, ...]] = 0, columns
 
@@ -117,6 +124,11 @@ class Growing(Deferred):
 
     def length(self) -> Any:
         return self.state[0]
+
+    def make_row(self, length: Size) -> None:
+        if type(self.form) is not Items and current().guards.decide(at_least(length, 1)):
+            self.state = of_size(length), self.state[1]
+            self.as_row = self.as_array()
 
     def __len__(self) -> int:
         self.plain()
@@ -141,6 +153,7 @@ class Growing(Deferred):
             history.restart()
         if type(form) is not Rows:
             return form.parts(item)  # type: ignore[no-any-return]
+        item = item.as_row if form.are_lists else item
         self.row = self.row or item.dims
         if varies(*item.dims) or not all(map(same_size, self.row, item.dims)) or not item.is_contiguous():
             self.plain()
@@ -159,6 +172,8 @@ class Growing(Deferred):
         for place, node in zip(self.used(count), parts):
             place.write(node)
         self.state = of_size(count + 1), self.state[1]
+        if current().history.keeps_last and type(self.form) is Rows:
+            self.last.cell_contents = item
 
     def _grow(self, room: Size) -> None:
         columns = tuple(uninitialised((room,), column.dtype, [0]) for column in self.state[1])
@@ -178,10 +193,10 @@ class Growing(Deferred):
     def _item(self, index: Size) -> Any:
         if type(self.form) is not Rows:
             return self.form.build(iter([current().graph.copy(place.node) for place in self.used(index)]))
-        if self.row is None:
+        if self.row is None or self.form.are_lists:
             self.plain()
         copy = Tracer.new(self.used(index)[0].node)
-        copy.cell.is_listed = True
+        copy.cell.is_listed = self.is_read = True
         return copy
 
     def _position(self, index: Any) -> Size:
@@ -189,18 +204,36 @@ class Growing(Deferred):
 
     @traced
     def __getitem__(self, index: Any) -> Any:
-        return self._item(self._position(index))
+        return self._slice(index) if type(index) is slice else self._item(self._position(index))
+
+    def _slice(self, index: slice) -> Growing:
+        if type(self.form) is Rows:
+            self.plain()
+        part, columns = Growing(self.site, 1), tuple(column[index].copy() for column in self.used())
+        part.state = columns[0].shape[0], columns
+        return part
+
+    def copy(self) -> Growing:
+        return self[:]  # type: ignore[no-any-return]
+
+    @traced
+    def index(self, item: Any, *bounds: Any) -> Any:
+        if bounds or type(self.form) is not Numbers or self.form.classes[1:] or classes_of(item) != self.form.classes:
+            self.plain()
+        found = self.used()[0] == item
+        current().fail_if(lift(~found.any()).node)  # a NaN too, which may be found by its identity
+        return found.argmax().item()
 
     @traced
     def __setitem__(self, index: Any, item: Any) -> None:
-        parts = self._parts(item)
+        parts, self.last.cell_contents = self._parts(item), ABSENT
         for place, node in zip(self.used(self._position(index)), parts):
             place.write(node)
 
     @traced
     def pop(self, index: Any = -1, /) -> Any:
         item = self[-1] if type(index) is int and index == -1 else self.plain()
-        self.state = self.length() - 1, self.state[1]
+        self.state, self.last.cell_contents = (self.length() - 1, self.state[1]), ABSENT
         return item
 
     def __iter__(self) -> Iterator[Any]:
@@ -226,6 +259,8 @@ class Growing(Deferred):
 
     def builder(self) -> Callable[..., list[Any]]:
         """It makes the real list from the arrays that `used` gives."""
+        if type(self.form) is Rows and self.form.are_lists:
+            self.plain()
         return functools.partial(_items, self.form)
 
 
@@ -290,6 +325,8 @@ class Indexed:
         return choose(list(zip(flags, items)))
 
     def __getitem__(self, key: Any) -> Any:
+        if type(key) is slice and type(self._items) is list and any(map(self.is_open, (key.start, key.stop))):
+            let_grow(self._items, self._items)
         return self._chosen(key) if self.is_open(key) else self._items[key]
 
     def __setitem__(self, key: Any, value: Any) -> None:

@@ -49,6 +49,13 @@ def _lambda(body: ast.expr, *names: str) -> ast.expr:
     return ast.copy_location(ast.Lambda(arguments, body), body)
 
 
+def _turn(loop: ast.comprehension, body: ast.expr) -> ast.expr:
+    """A function that binds the loop's targets to its argument, and gives the body."""
+    once = ast.comprehension(loop.target, ast.Tuple([_name("__item__")], ast.Load()), [], 0)
+    value = ast.Subscript(ast.ListComp(body, [once]), ast.Constant(0), ast.Load())
+    return _lambda(ast.copy_location(value, loop.iter), "__item__")
+
+
 def _is_movable(*nodes: ast.AST) -> bool:
     """Whether these expressions mean the same inside a lambda."""
     return not source.suspends(nodes) and not source.assigned(nodes)
@@ -336,16 +343,19 @@ class _Rewriter(ast.NodeTransformer):
             node.args = [_name("__class__"), _name(self._function.first)]
         return self.generic_visit(node)
 
+    def _element(self, node: ast.expr) -> Any:
+        match node:
+            case ast.ListComp(item, [ast.comprehension(ifs=[]) as loop]) if _is_eager(node):
+                made = _flow("row", self._site(node), self.visit(loop.iter), _turn(loop, self._element(item)))
+                return ast.copy_location(made, node)
+        return self.visit(node)
+
     def _producer(self, node: Any) -> ast.expr:
         """A function that runs the comprehension, and hands each element to its argument."""
-        body: ast.expr = ast.copy_location(ast.Call(_name("__take__"), [self.visit(node.elt)], []), node.elt)
+        body: ast.expr = ast.copy_location(ast.Call(_name("__take__"), [self._element(node.elt)], []), node.elt)
         for loop in reversed(node.generators):
             for test in reversed(loop.ifs):
                 body = ast.copy_location(_flow("if_", self._truth(test), _lambda(body), None), test)
-            once = ast.comprehension(
-                loop.target, ast.Tuple([_name("__item__")], ast.Load()), [], 0
-            )  # binds the targets
-            turn = ast.copy_location(ast.Subscript(ast.ListComp(body, [once]), ast.Constant(0), ast.Load()), loop.iter)
-            body = _flow("each", self._site(loop.iter), self.visit(loop.iter), _lambda(turn, "__item__"))
+            body = _flow("each", self._site(loop.iter), self.visit(loop.iter), _turn(loop, body))
             ast.copy_location(body, loop.iter)
         return _lambda(body, "__take__")

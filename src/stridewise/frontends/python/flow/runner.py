@@ -19,7 +19,8 @@ from stridewise.frontends.numpy.scalars import choose, is_number, only_node, tes
 from stridewise.frontends.numpy.sequences import Deferred
 from stridewise.frontends.numpy.trace import Site, abandon, current, is_from_signal, stop_rolling, traced, user_line
 from stridewise.frontends.numpy.tracer import Tracer
-from stridewise.frontends.numpy.turns import SHORT, Turns
+from stridewise.frontends.numpy.turns import Turns
+from stridewise.frontends.numpy.unrolling import SHORT, affordable
 from stridewise.frontends.numpy.veil import foreseen
 from stridewise.frontends.python import texts
 from stridewise.frontends.python.flow import iterables, lists, state
@@ -27,7 +28,6 @@ from stridewise.frontends.python.flow.forms import Lost, Mark, Maybe
 from stridewise.frontends.python.flow.joins import GONE, Block, Join, Jump, Scope
 from stridewise.frontends.python.flow.rolling import Rolling, Unsettled
 from stridewise.frontends.python.standins import unwrapped
-from stridewise.frontends.python.unrolling import affordable
 from stridewise.frontends.python.values import contents
 from stridewise.graph import ops
 from stridewise.graph.regions import Body
@@ -274,6 +274,8 @@ class Flow:
         return self.and_(first, lambda: self.compare(relations[1:], right, rest[0](), *rest[1:])) if rest else first
 
     def contains(self, item: Any, items: Any) -> Any:
+        if type(items) is Tracer and items.ndim and is_number(item):
+            return self.truth((items == item).any())
         if type(item) not in (Scalar, Tracer) and type(items) is not lists.Growing:
             return item in items
         if not is_number(item) or not (type(items) is lists.Growing or type(items) in (tuple, list)):
@@ -311,9 +313,9 @@ class Flow:
         self, site: Site, iterable: Any, body: Block, otherwise: Block | None, assigned: Names, *lives: Names
     ) -> Any:
         iterator = iter(iterable)
-        found = None if type(iterable) is range else iterables.counted(iterator)
+        found = None if type(iterable) is range and not iterable[SHORT:] else iterables.counted(iterator)
         with self._loop(lives, [body, otherwise]) as loop:
-            if found and self._rolls(site, counts := found[0].counts()):
+            if found and self._rolls(site, counts := found[0].counts(), found[0].owner is not None):
                 ending = self._over_turns(site, loop, found[0], counts, body, assigned or ())
                 for turns in found[1]:
                     turns.use_up()
@@ -328,9 +330,10 @@ class Flow:
         return self.for_(site, iterable, body, None, (), None, None, None)  # type: ignore[no-any-return]
 
     @staticmethod
-    def _rolls(site: Site, counts: Sequence[Size]) -> bool:
+    def _rolls(site: Site, counts: Sequence[Size], is_of_list: bool) -> bool:
+        """A list that is kept in arrays can't be gone over otherwise, however short it is."""
         history, counts = current().history, [*map(current().guards.resolve, counts)]
-        is_short = all(isinstance(count, int) and count <= SHORT for count in counts)
+        is_short = not is_of_list and all(isinstance(count, int) and count <= SHORT for count in counts)
         return varies(*counts) or not (is_short or site in history.unrolled or site in history.fused)
 
     def _over_turns(
@@ -432,9 +435,18 @@ class Flow:
         self._produce(produce, (items := lists.made(site, [])).append)
         return items
 
+    def row(self, site: Site, iterable: Any, item: Callable[[Any], Any]) -> Any:
+        """``[item(x) for x in iterable]``, as an item of another comprehension. Its length is known beforehand."""
+        found = iterables.counted(iterator := iter(iterable))
+        counts = found[0].counts() if found else ()
+        items = self.collect(site, lambda take: self.each(site, iterator, lambda x: take(item(x))))
+        if type(items) is lists.Growing and len(counts) == 1 and not varies(*counts):
+            items.make_row(counts[0])
+        return items
+
     def listed(self, site: Site, function: Any, items: Any) -> Any:
         """``list(items)``."""
-        if function is list and (type(items) is Tracer or isinstance(items, Deferred)):
+        if function is list and (type(items) in (Tracer, map) or isinstance(items, Deferred)):
             return self.collect(site, lambda take: self.each(site, items, take))
         return function(items)
 
@@ -465,6 +477,25 @@ class Flow:
         if not contents(so_far):
             raise ValueError(f"{real.__name__}() arg is an empty sequence")
         return self.read(so_far.cell_contents)
+
+    def best(self, site: Site, function: Any, items: Any, key: Callable[[Any], Any]) -> Any:
+        """``max(items, key=key)``, or `min`."""
+        so_far, wins = types.CellType(), operator.lt if function is min else operator.gt
+
+        def take(x: Any) -> None:
+            new, [old] = (key(x), x), contents(so_far) or [None]
+            is_first = self.is_none(old)
+
+            def better() -> Any:
+                known = old.value if type(old) is Maybe else old
+                return self.choose(self.truth(wins(new[0], known[0])), lambda: new, lambda: known)
+
+            so_far.cell_contents = self.choose(is_first, lambda: new, better)
+
+        self._produce(lambda take: self.each(site, items, take), take)
+        if not contents(so_far):
+            raise ValueError(f"{function.__name__}() arg is an empty sequence")
+        return self.read(so_far.cell_contents)[1]
 
     def _better(self, wins: Callable[[Any, Any], Any], best: Any, x: Any) -> Any:
         if type(best) is Maybe and is_number(x):

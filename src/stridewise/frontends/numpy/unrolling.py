@@ -6,9 +6,9 @@ from collections.abc import Iterable, Iterator
 from typing import TypeVar
 
 from stridewise.frontends.numpy.trace import Trace, abandon, current
-from stridewise.frontends.numpy.turns import SHORT
 
 T = TypeVar("T")
+SHORT = 4  # turns, up to which a loop with a constant count is unrolled
 MOST_NODES = 1500  # and guards, for one loop: about a second of compiling
 TURN = 0.25  # tracing a turn that adds no node takes as long as this many
 MOST_LAYERS = 128
