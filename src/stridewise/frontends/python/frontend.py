@@ -55,7 +55,7 @@ class PythonFunction:
     def breaks(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[TraceError]:
         """All that would end a trace of this call, as far as that can be told with nothing run."""
         survey = Survey(self.home)
-        history = History(edit=survey.edited, is_whole=self._is_whole)
+        history = History(edit=survey.edited, is_whole=self._history.is_whole)
         return survey.breaks(
             lambda: trace_call(self.function, args, kwargs, self.static_sizes, history, self._evaluate)
         )

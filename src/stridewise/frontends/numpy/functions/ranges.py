@@ -41,7 +41,7 @@ def _arange(*args: Any, **options: Any) -> Any:
     return arange(*args, **options)
 
 
-def arange(start: Any = 0, stop: Any = None, step: Any = None, dtype: Any = None, device: Any = None) -> Any:
+def arange(start: Any = 0, stop: Any = None, step: Any = None, dtype: Any = None, *, device: Any = None) -> Any:
     given = (0, start) if stop is None else (start, stop)
     start, stop, step = (
         x if is_scalar(x) else of_size(as_size(x)) if _is_int(x) else lift(x).concrete()
