@@ -97,6 +97,18 @@ def test_a_recurrence_runs_on_the_cpu():
         sw.jit(smooth, backend="cuda")(x)
     smooth(expected)
     assert_same(x.numpy(), expected)
+    assert str(sw.jit(smooth, backend="cuda").explain(x)).startswith("smooth runs on the CPU")
+
+
+def test_a_launch_in_a_rare_branch_does_not_keep_a_recurrence_on_the_device():
+    def count_up(counts, ids):
+        for i in ids:
+            counts[i] += 1
+            if counts[i] == 100:
+                counts //= 2
+
+    with pytest.raises(sw.Error, match="has no threads for this loop"):
+        sw.jit(count_up, strict=True, backend="cuda")(np.zeros(5000, int), np.arange(99))
 
 
 HALVING = """func.func @main(%x: tensor<500xf32>) -> tensor<500xf32> {

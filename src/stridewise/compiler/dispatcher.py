@@ -111,7 +111,9 @@ class Dispatcher:
         return Report(self._frontend.name, traced.program.guards, self._backend.schedule(traced.program, traced.values))
 
     def _report_refusal(self, refusal: Refusal, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Report:
-        return Report(self._frontend.name, refusal.guards, Breaks([refusal.error]))
+        return Report(
+            self._frontend.name, refusal.guards, Breaks([refusal.error], leaves_device=bool(self._accelerator))
+        )
 
     def _probe(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Traced | None:
         for probe in self._probes:

@@ -50,6 +50,7 @@ class Breaks:
 
     errors: Sequence[TraceError]
     pieces: Sequence[Report] = ()
+    leaves_device: bool = False  # whether the whole call is handed to the cpu back end
 
 
 class Report:
@@ -108,6 +109,10 @@ class Report:
         if isinstance(outcome, Breaks):
             title = f"{self._name} runs in NumPy at {_some(len(outcome.errors), 'line')}"
             breaks = ["\n".join([each.advice, *_source([each.at])]) for each in outcome.errors]
+            if outcome.leaves_device:
+                return "\n".join(
+                    [f"{self._name} runs on the CPU, on copies of its arrays", *_section("because", breaks)]
+                )
             pieces = [piece._text(brief) for piece in outcome.pieces]
             sections = _section("in Python", breaks) + guards * (not brief) + _section("compiled", pieces, most)
             return "\n".join([f"{title}, and the rest is compiled where that gains", *sections])

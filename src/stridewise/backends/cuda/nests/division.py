@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -42,6 +42,22 @@ def _in_a_thread(block: Sequence[Statement]) -> Iterator[Statement]:
             yield from _in_a_thread(inner)
 
 
+def _in_every_turn(block: Sequence[Statement]) -> Iterator[Statement]:
+    """As `walk`, but not into the program's own branches."""
+    for each in block:
+        yield each
+        for inner in () if isinstance(each, When) and not each.is_a_choice else blocks_of(each):
+            yield from _in_every_turn(inner)
+
+
+def _unshared(block: Sequence[Statement], threaded: Container[Statement]) -> Iterator[Statement]:
+    """As `walk`, but not into what many threads would do."""
+    for each in block:
+        yield each
+        for inner in () if each in threaded or (isinstance(each, When) and each.is_a_choice) else blocks_of(each):
+            yield from _unshared(inner, threaded)
+
+
 class Division:
     """`body` is the nest's, with a `Piece` for each part that the device runs.
 
@@ -75,8 +91,13 @@ class Division:
                     continue
             for inner in blocks_of(each):
                 self._choose(inner)
-            if isinstance(each, For) and each.origin and not any(map(self._is_a_launch, walk(each.body))):
+            if isinstance(each, For) and each.origin and not self._is_worth_steering(each):
                 self._object_to(each)
+
+    def _is_worth_steering(self, loop: For) -> bool:
+        """Not if its turns store single elements and only some launch, as when a queue sometimes has to grow."""
+        stores_singly = any(isinstance(x, Put) for x in _unshared(loop.body, self._threaded))
+        return any(map(self._is_a_launch, _in_every_turn(loop.body) if stores_singly else walk(loop.body)))
 
     def _is_a_launch(self, statement: Statement) -> bool:
         return isinstance(statement, Run) or statement in self._threaded
