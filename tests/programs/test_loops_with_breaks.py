@@ -260,6 +260,54 @@ def test_an_attribute_may_get_its_first_array_in_a_loop():
     assert_same(ours.output, theirs.output)
 
 
+def starts_with_the_argument(x):
+    path = [x]
+    for _ in range(9):
+        path.append(x := x * 2)
+    return path
+
+
+def appends_first(x):
+    path = []
+    for _ in range(9):
+        path.append(x)
+        x = x * 2
+    return path
+
+
+def repeats_an_item(x):
+    path = []
+    for i in range(9):
+        if i % 3 == 1:
+            x = x * 2
+        path.append(x)
+    return path
+
+
+def alternates(x):
+    path, x, y = [], x + 0, x + 1
+    for _ in range(9):
+        x, y = y, x
+        path.append(x)
+    return path
+
+
+def appends_views(x):
+    return [x[i : i + 2] for i in range(9)]
+
+
+@pytest.mark.parametrize(
+    "function", [starts_with_the_argument, appends_first, repeats_an_item, alternates, appends_views]
+)
+def test_the_items_of_a_list_share_memory_as_they_would(function):
+    def sharing(items):
+        return [(a.tolist(), a is b, np.shares_memory(a, b)) for a in items for b in (x, *items)]
+
+    x, compiled = np.arange(20.0), sw.jit(function, strict=True)
+    assert sharing(compiled(x)) == sharing(function(x))
+    assert ("turns" in str(compiled.explain(x))) == (function not in (alternates, appends_views))
+
+
 @pytest.mark.parametrize("before", [False, True])
 @pytest.mark.parametrize("rate", [0.5, 1.0])
 def test_an_array_is_returned_beside_the_list_that_it_may_end(before, rate):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 import inspect
 import types
 from typing import Any
@@ -35,7 +36,7 @@ def call_numpy(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     if type(kwargs.get("copy")) is np._CopyMode and function in (np.array, np.asarray):
         kwargs["copy"] = {"ALWAYS": True, "NEVER": False, "IF_NEEDED": None}[kwargs["copy"].name]
     for x in args:
-        if type(x) is Scalar:
+        if type(x) is Scalar or issubclass(type(x), enum.IntEnum | enum.IntFlag):
             if name in _KEEP_WEAK:
                 return getattr(x, name)
         elif isinstance(x, Limited) and name not in _ON_DTYPES:

@@ -83,7 +83,7 @@ class History:
     plain_lists: set[Site] = field(default_factory=set)  # those that are used in ways that need a real list
     texts: set[str] = field(default_factory=set)  # the strings that are kept in arrays, unless `unpacked`
     branching: set[Any] = field(default_factory=set)  # NumPy's functions whose own source must be rewritten too
-    keeps_last: bool = False  # whether a list of arrays is returned beside an array that may be its last item
+    keeps_last: bool = False  # whether lists of arrays must know where their items came from
     appended: set[str] = field(default_factory=set)  # the lists from outside that grow
     is_whole: bool = True  # whether nothing is compiled unless all is, so that even a long loop is worth unrolling
     bets: bool = False  # whether a helper that a loop calls is taken not to print or give None, if only some paths do

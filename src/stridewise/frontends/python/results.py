@@ -24,14 +24,14 @@ from stridewise.frontends.numpy.tracer import Cell, Pick, Tracer
 from stridewise.frontends.python import proxies
 from stridewise.frontends.python.effects import NEW, Assignment, perform
 from stridewise.frontends.python.flow.forms import UNBOUND, Lost, Maybe
-from stridewise.frontends.python.flow.lists import Growing, Rows
+from stridewise.frontends.python.flow.lists import Growing, Rows, keep_last
+from stridewise.frontends.python.flow.origins import are_one, in_graph, restore
 from stridewise.frontends.python.flow.pointers import leaves_of
 from stridewise.frontends.python.standins import StandIn, unwrapped
 from stridewise.frontends.python.values import is_a_value, is_plain_namedtuple
 from stridewise.graph.nodes import Host, Node, Op, root_of
-from stridewise.graph.regions import Address
 from stridewise.graph.sources import Attribute, Buffer, Call, Field, Fits, HasType, Integer, Item, Known, Source, Window
-from stridewise.layout.dtypes import BOOL, I64
+from stridewise.layout.dtypes import BOOL
 from stridewise.symbolic import sizes
 from stridewise.symbolic.guards import equal
 from stridewise.symbolic.sizes import Size, Symbol
@@ -70,16 +70,14 @@ class Results:
         Otherwise the call bets that `x` is not in the list at all, as it can't be if it equals none of the items.
         """
         trace, last = current(), items.last.cell_contents
-        if not trace.history.keeps_last:
-            trace.history.keeps_last = True
-            trace.history.restart()
+        keep_last()
         last, [rows] = last.value if type(last) is Maybe else last, items.used()
         arrays = [x, last] if type(last) is Tracer else [x]
         has_views = any(each.is_view for array in arrays for each in (array, *leaves_of(array.cell)))
         is_odd = items.is_read or type(last) is Lost or varies(*x.dims)
         if has_views or is_odd or x.ndim + 1 != rows.ndim or not all(map(same_size, x.dims, rows.dims[1:])):
             stop_rolling("the function returns an array both by itself and in a list")
-        is_last = _are_one(x.cell, last.cell) if arrays[1:] else trace.graph.const(False, BOOL)
+        is_last = are_one(x.cell, last.cell) if arrays[1:] else trace.graph.const(False, BOOL)
 
         def require_another() -> None:
             is_among = ((rows == x) | (rows != rows)).all(axis=tuple(range(1, rows.ndim))).any()
@@ -123,8 +121,7 @@ class Results:
         if cls is Maybe:
             return self._maybe(x)
         if cls is Growing:
-            self._lists += [x] * (type(x.form) is Rows)
-            return self._exported(x.builder(), *x.used())
+            return self._list(x)
         if cls is Random:
             return x.source  # type: ignore[no-any-return]
         if issubclass(cls, Deferred):
@@ -146,6 +143,18 @@ class Results:
         if proxies.is_proxy(x) and (attributes := proxies.made_attributes(x)) is not None:
             return Call(_instance, (Known(type(proxies.real_of(x))), self._tuple(attributes.items())))
         abandon(f"compiled code can't make an object of the type {cls.__name__}")
+
+    def _list(self, x: Growing) -> Source:
+        made = self._exported(x.builder(), *x.used())
+        if type(x.form) is Rows:
+            own = {each.item.cell for each in in_graph(x.entries) if not each.item.cell.owner}
+            if any(each.item.cell in own for other in self._lists for each in other.entries):
+                x.plain()
+            self._lists.append(x)
+        if x.origins is None:
+            return made
+        given = Call(None, tuple(binding.source for binding in current().bindings))
+        return Call(restore, (made, self.recipe(x.origins), given))
 
     def _maybe(self, x: Maybe) -> Source:
         if x.missing is UNBOUND:
@@ -199,7 +208,8 @@ class Results:
         if not cell.owner and cell not in self._buffers:
             self._buffers[cell] = self._whole(cell, x.is_scalar)
         base = cell.owner.source if cell.owner else self._buffers[cell]
-        self._listed += [x] * (cell.is_listed or any(each.cell.is_listed for each in leaves_of(cell)))
+        is_listed = cell.is_listed or any(each.cell.is_listed for each in leaves_of(cell))
+        self._listed += [x] * (is_listed and not cell.owner)  # a list finds the caller's own arrays by itself
         if not x.is_view and x.writeable:
             return base
         steps = tuple(x.dtype.itemsize if n == 1 else self._size(step) for n, step in zip(x.dims, x.steps))
@@ -235,9 +245,9 @@ class Results:
         leaves, options, trace = leaves_of(pointer), [], current()
         owners = {x.cell: x.cell.owner for x in leaves if x.cell.owner}
         for a, b in itertools.combinations(owners, 2):
-            trace.fail_if(_are_one(a, b))  # their addresses would not tell them apart
+            trace.fail_if(are_one(a, b))  # their addresses would not tell them apart
         for cell, owner in owners.items():
-            flag, source = _are_one(pointer, cell), owner.source
+            flag, source = are_one(pointer, cell), owner.source
             if views := [x for x in leaves if x.is_view and (x.cell is cell or x.cell.is_pointer)]:
                 if any(x.cell is cell and not x.is_view for x in leaves):  # nothing tells `x` from ``x[:]``
                     sized = [holds(equal(a, b)) for a, b in zip(pointer.shape, cell.shape)]
@@ -255,25 +265,17 @@ class Results:
             these, those = ({each, *(x.cell for x in leaves_of(each))} for each in (cell, other))
             if any(not x.owner for x in these & those):
                 if any(x.is_view for x in (*leaves_of(cell), *leaves_of(other))):
-                    current().fail_if(_are_one(cell, other))
+                    current().fail_if(are_one(cell, other))
                 else:
-                    options.append((_are_one(cell, other), source))
+                    options.append((are_one(cell, other), source))
         return options
-
-
-def _are_one(a: Cell, b: Cell) -> Node:
-    """Whether they are in the same buffer. A null pointer is in none."""
-    first = _address(a)
-    return test(np.logical_and, test(np.equal, first, _address(b)), test(np.not_equal, first, 0))
-
-
-def _address(cell: Cell) -> Node:
-    return current().graph.add(Address(I64, (), (cell.memory(),)))
 
 
 def _put_last(items: list[Any], array: Any, is_last: bool) -> None:
     if is_last:
-        items[-1] = array
+        last, place = items[-1], len(items) - 1
+        while place >= 0 and items[place] is last:
+            items[place], place = array, place - 1
 
 
 def _note(key: object, function: Callable[..., Any], *args: Any) -> None:

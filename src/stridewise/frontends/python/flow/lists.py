@@ -20,7 +20,8 @@ from stridewise.frontends.numpy.sequences import Deferred
 from stridewise.frontends.numpy.trace import Site, current, stop_rolling, traced
 from stridewise.frontends.numpy.tracer import Tracer
 from stridewise.frontends.numpy.turns import Turns
-from stridewise.frontends.python.flow.forms import Items, Numbers
+from stridewise.frontends.python.flow import origins
+from stridewise.frontends.python.flow.forms import Items, Maybe, Numbers
 from stridewise.frontends.python.values import ABSENT
 from stridewise.graph.nodes import Node, root_of
 from stridewise.layout.dtypes import DType
@@ -90,6 +91,13 @@ def repeated(site: Site, item: Any, count: Any) -> Any:
     return made(site, result) if type(result) is list and site not in history.growing else result
 
 
+def keep_last() -> None:
+    """Start again, if lists of arrays do not yet know where their items came from."""
+    if not (history := current().history).keeps_last:
+        history.keeps_last = True
+        history.restart()
+
+
 def let_grow(items: list[Any], samples: Sequence[Any]) -> None:
     """Start again, with arrays in place of this list, if it is one that the traced code has made."""
     trace = current()
@@ -103,10 +111,14 @@ def let_grow(items: list[Any], samples: Sequence[Any]) -> None:
 class Growing(Deferred):
     """Its `state` is its length and its arrays, which paths merge as they would any others."""
 
-    def __init__(self, site: Site, room: Size) -> None:
-        self.site, self.form = site, current().history.growing[site]
+    def __init__(self, site: Site, room: Size, form: Any = None) -> None:
+        self.site, self.form = site, form or current().history.growing[site]
         self.row: Shape | None = None  # the shape of an item that is an array
         self.last = CellType(ABSENT)  # the very array that was appended last, if the history `keeps_last`
+        self.entries: list[origins.Entry] = []
+        self.origins: Growing | None = None  # of each array, if the history `keeps_last`
+        if current().history.keeps_last and type(self.form) is Rows and not self.form.are_lists:
+            self.origins = Growing(site, room, Numbers((int,)))
         self.is_read = False  # whether a copy of an array has stood for an item
         self.as_row: Tracer | None = None  # all its items, if nothing but the list that it is an item of can reach it
         columns = tuple(uninitialised((room,), dtype, [0]) for dtype in self.form.dtypes())
@@ -158,6 +170,7 @@ class Growing(Deferred):
         if varies(*item.dims) or not all(map(same_size, self.row, item.dims)) or not item.is_contiguous():
             self.plain()
         node = current().graph.copy(item.node)
+        self.entries.append(origins.Entry(item, current().graph.loops, node))
         item.cell.is_listed = True
         if item.cell.in_memory:
             current().listed.append((root_of(item.cell.value), node))
@@ -172,8 +185,9 @@ class Growing(Deferred):
         for place, node in zip(self.used(count), parts):
             place.write(node)
         self.state = of_size(count + 1), self.state[1]
-        if current().history.keeps_last and type(self.form) is Rows:
-            self.last.cell_contents = item
+        if self.origins is not None:
+            last, self.last.cell_contents = self.last.cell_contents, item
+            self.origins.append(number(int, origins.origin_of(item, last.value if type(last) is Maybe else last)))
 
     def _grow(self, room: Size) -> None:
         columns = tuple(uninitialised((room,), column.dtype, [0]) for column in self.state[1])
@@ -226,15 +240,21 @@ class Growing(Deferred):
 
     @traced
     def __setitem__(self, index: Any, item: Any) -> None:
-        parts, self.last.cell_contents = self._parts(item), ABSENT
+        self._require_no_origins()
+        parts = self._parts(item)
         for place, node in zip(self.used(self._position(index)), parts):
             place.write(node)
 
     @traced
     def pop(self, index: Any = -1, /) -> Any:
         item = self[-1] if type(index) is int and index == -1 else self.plain()
-        self.state, self.last.cell_contents = (self.length() - 1, self.state[1]), ABSENT
+        self._require_no_origins()
+        self.state = self.length() - 1, self.state[1]
         return item
+
+    def _require_no_origins(self) -> None:
+        if self.origins is not None:
+            self.plain()
 
     def __iter__(self) -> Iterator[Any]:
         return Turns(lambda: [as_size(self.length())], self._item, owner=self)
@@ -261,6 +281,10 @@ class Growing(Deferred):
         """It makes the real list from the arrays that `used` gives."""
         if type(self.form) is Rows and self.form.are_lists:
             self.plain()
+        if type(self.form) is Rows and not origins.are_all_new(entries := origins.in_graph(self.entries)):
+            if not origins.can_be_told(entries):
+                self.plain()
+            keep_last()
         return functools.partial(_items, self.form)
 
 

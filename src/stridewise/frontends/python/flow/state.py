@@ -126,7 +126,7 @@ def _held_by(thing: Any) -> Iterable[Any]:
     if cls is types.SimpleNamespace:
         return [vars(thing)]
     if cls is Growing:
-        return [thing.last]
+        return [thing.last, thing.origins]
     if cls is Maybe:
         return [thing.value]
     return [proxies.made_attributes(thing)] if proxies.is_proxy(thing) else ()
