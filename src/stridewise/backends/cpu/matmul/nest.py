@@ -131,7 +131,7 @@ class _ProductEmitter:
                 total, here = k.load(line, span.start * size, self.dtype, span.lanes), inner.inner(span=span)
                 here.values[number] = [cast(total if excess is None else total - excess, fold.dtype)]
                 self.terms.store(here)
-                if span.active is None and issubclass(self.schedule.form, Panels):
+                if issubclass(self.schedule.form, Panels):
                     self._prefetch_below(inner, span)
 
     def _prefetch_below(self, scope: Scope, span: access.Span) -> None:

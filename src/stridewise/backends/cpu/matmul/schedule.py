@@ -59,7 +59,9 @@ def schedule(kernel: Kernel, guards: Guards, static: bool, target: Target, alone
     if convolves and form in (Panels, Turned):
         in_place = product.is_stored(product.a) and product.arithmetic.group == 1
         if ready := filters.packed(product, product.arithmetic.panel(target), guards):
-            product, form = ready, filters.FilteredWindows if in_place else filters.Filters
+            # A microkernel prefetches only one operand. Of a 1 x 1 convolution's, the image is often the larger.
+            streams_a = product.lies_in_rows(product.a) and guards.decide(at_least(rows, 4 * columns))
+            product, form = ready, filters.FilteredWindows if in_place and not streams_a else filters.Filters
         elif in_place and form is Panels and _overlaps(product, guards):
             form = Windows
     blocks = _blocking(product, form, guards, target, 1 if alone else threads.default_count())
