@@ -15,6 +15,8 @@ import sys
 import tempfile
 import time
 
+os.environ["USE_HUB_KERNELS"] = "0"  # or transformers would swap layers for downloaded ones
+
 import torch
 import transformers
 from torch import nn
