@@ -82,6 +82,17 @@ def extremes(x, n):
     return [(x[i : i + 3].argmax(), x[:i].argmin()) for i in range(1, len(x))]
 
 
+def chain(x, n):
+    """The list has the argument, arrays that come again, and a result."""
+    path = [x]
+    for i in range(len(x)):
+        if path[0][i] > n - 4:
+            x = x * 2
+        path.append(x)
+    path.append(path[3])
+    return x, path, path[2]
+
+
 def stack(x, n):
     pending, spans = [], []
     for i, t in enumerate(x):
@@ -146,7 +157,9 @@ PROGRAMS = stepped, searching, paired, builtins, type_changes, may_be_none, stac
 
 
 @pytest.mark.parametrize("backend", ["cpu", "reference"])
-@pytest.mark.parametrize("program", [*PROGRAMS, converging, extremes, on_one_path, rolling, listing, with_helpers])
+@pytest.mark.parametrize(
+    "program", [*PROGRAMS, converging, chain, extremes, on_one_path, rolling, listing, with_helpers]
+)
 def test_compiled_whole(program, backend):
     compiled = sw.jit(program, strict=True, backend=backend)
     for n in (3, 8, 0):
@@ -201,6 +214,26 @@ def test_an_error_leaves_earlier_writes_done_and_later_ones_undone(program):
 
 def test_many_writes_are_undone():
     judge(past_the_end, np.arange(100_000.0), 100_000, raises=True)
+
+
+def windows(x, n):
+    found = [x[i : i + n] for i in range(len(x) - n)]
+    x *= 2
+    return found
+
+
+def resumed(x, n):
+    rest = enumerate(x)
+    for _, t in rest:
+        if t > n:
+            break
+    return [i for i, _ in rest]
+
+
+@pytest.mark.filterwarnings("ignore::stridewise.FallbackWarning")
+@pytest.mark.parametrize("program", [windows, resumed, lambda x, n: [x[i : i + n] for i in range(len(x) - n)]])
+def test_what_compiled_code_cannot_stand_for_is_left_to_python(program):
+    judge(program, X, 2, compiled=sw.jit(program))
 
 
 def factorial(n):

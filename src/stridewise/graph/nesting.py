@@ -31,6 +31,7 @@ class Nesting(Graph):
         self.top.stretches.append(self.stretch)
         self.is_plain = True  # until it has a region, a `define`, or a way to abandon a call
         self.loops = 0  # round the current stretch
+        self.indices: tuple[Size, ...] = ()  # of those of them that say so
         self.depth = 0  # and regions of any kind
         self._counts: dict[Symbol, Node] = {}
 
@@ -65,15 +66,17 @@ class Nesting(Graph):
             self.stretch, self._interned = saved
 
     @contextmanager
-    def inside(self, body: Body, repeats: bool = False) -> Iterator[None]:
+    def inside(self, body: Body, repeats: bool = False, index: Symbol | None = None) -> Iterator[None]:
         """Fill a body. It is not in the graph until a loop or a branch is made of it."""
-        outer, self._body = self._body, body
+        outer, self._body, indices = self._body, body, self.indices
+        self.indices += (index.size,) if index else ()
         self.loops, self.depth = self.loops + repeats, self.depth + 1
         self.cut()
         try:
             yield
         finally:
             self._body, self.loops, self.depth = outer, self.loops - repeats, self.depth - 1
+            self.indices = indices
             self.cut()
 
     # Nodes

@@ -83,7 +83,6 @@ class History:
     plain_lists: set[Site] = field(default_factory=set)  # those that are used in ways that need a real list
     texts: set[str] = field(default_factory=set)  # the strings that are kept in arrays, unless `unpacked`
     branching: set[Any] = field(default_factory=set)  # NumPy's functions whose own source must be rewritten too
-    keeps_last: bool = False  # whether lists of arrays must know where their items came from
     appended: set[str] = field(default_factory=set)  # the lists from outside that grow
     is_whole: bool = True  # whether nothing is compiled unless all is, so that even a long loop is worth unrolling
     bets: bool = False  # whether a helper that a loop calls is taken not to print or give None, if only some paths do
@@ -129,6 +128,8 @@ class Trace:
         self.generators: list[Source] = []  # the caller's, that it draws from
         self.unrolled_turns = 0
         self.pointers = 0  # how many arrays are in one of several buffers
+        self.cells = 0  # how many have been made
+        self.in_lists: list[Any] = []  # the cells that lists hold copies of
         self.writes = 0  # to any array
         self.epoch = 0  # goes up with each write that one of them might see
         self.listed: list[tuple[Node, Node]] = []  # buffers, each with the copy of it that a list holds

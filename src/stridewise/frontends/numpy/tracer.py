@@ -14,13 +14,15 @@ from stridewise.frontends.numpy.numbers import Symbolic, of_size
 from stridewise.frontends.numpy.trace import IMPLEMENTATIONS, abandon, current, stop_rolling, traced
 from stridewise.frontends.numpy.turns import Turns
 from stridewise.frontends.numpy.veil import instances_have, no_attribute
+from stridewise.graph import ops
 from stridewise.graph.nodes import Alloc, Node, Op, Reload, root_of
 from stridewise.graph.sources import Source
-from stridewise.layout.dtypes import DType, kind
+from stridewise.layout.dtypes import I64, DType, kind
 from stridewise.symbolic import sizes
 from stridewise.symbolic.indexing import IndexMap, dense_strides
 from stridewise.symbolic.sizes import Shape, Size
 
+_MIXER = 0x5851F42D4C957F2D  # odd, and no small multiple of it is near a multiple of 2**64
 _SOUGHT_FIRST = "__array_struct__", "__array_interface__", "__array_priority__"  # by NumPy, before it tries __array__
 
 
@@ -75,6 +77,9 @@ class Cell:
         self.sources: list[Tracer] = []  # of a pointer: the arrays that paths bring to it
         self.offset: Size = 0  # and where it starts in its buffer
         self.doubt: tuple[Node, int] | None = None  # see `Tracer.unless_a_view_of`
+        self.number, self.turns = (trace.cells + 1), () if owner else trace.graph.indices
+        self.given_serial: Node | None = None  # of a pointer, or of an item of a list
+        trace.cells += 1
         self.born, self.loops = len(trace.graph.nodes), trace.graph.loops
         self._seen = trace.graph.stretch, trace.epoch
 
@@ -93,6 +98,15 @@ class Cell:
     @value.setter
     def value(self, node: Node) -> None:
         self._value, self._seen = node, (current().graph.stretch, current().epoch)
+
+    def serial(self) -> Node:
+        """An int64 that tells the array from any other, even from the one that its line made in another turn."""
+        graph = current().graph
+        serial = self.given_serial or graph.const(self.number, I64)
+        for turn in () if self.given_serial else self.turns:
+            serial = graph.map(ops.MULTIPLY, I64, serial, graph.const(_MIXER, I64))
+            serial = graph.map(ops.ADD, I64, serial, graph.size(turn))
+        return serial
 
     def settle_doubt(self) -> None:
         if self.doubt:

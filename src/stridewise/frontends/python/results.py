@@ -15,7 +15,6 @@ import numpy as np
 from stridewise.frontends.numpy.functions.creation import uninitialised
 from stridewise.frontends.numpy.narrow import Narrow
 from stridewise.frontends.numpy.numbers import Limited, Number, Scalar, is_scalar
-from stridewise.frontends.numpy.operands import same_size
 from stridewise.frontends.numpy.random import Random
 from stridewise.frontends.numpy.scalars import cases, holds, only_node, test
 from stridewise.frontends.numpy.sequences import Deferred
@@ -23,15 +22,15 @@ from stridewise.frontends.numpy.trace import abandon, current, stop_rolling
 from stridewise.frontends.numpy.tracer import Cell, Pick, Tracer
 from stridewise.frontends.python import proxies
 from stridewise.frontends.python.effects import NEW, Assignment, perform
-from stridewise.frontends.python.flow.forms import UNBOUND, Lost, Maybe
-from stridewise.frontends.python.flow.lists import Growing, Rows, keep_last
-from stridewise.frontends.python.flow.origins import are_one, in_graph, restore
+from stridewise.frontends.python.flow.forms import UNBOUND, Maybe
+from stridewise.frontends.python.flow.lists import Growing, Rows
 from stridewise.frontends.python.flow.pointers import leaves_of
 from stridewise.frontends.python.standins import StandIn, unwrapped
 from stridewise.frontends.python.values import is_a_value, is_plain_namedtuple
 from stridewise.graph.nodes import Host, Node, Op, root_of
+from stridewise.graph.regions import Address
 from stridewise.graph.sources import Attribute, Buffer, Call, Field, Fits, HasType, Integer, Item, Known, Source, Window
-from stridewise.layout.dtypes import BOOL
+from stridewise.layout.dtypes import BOOL, I64
 from stridewise.symbolic import sizes
 from stridewise.symbolic.guards import equal
 from stridewise.symbolic.sizes import Size, Symbol
@@ -45,10 +44,10 @@ class Results:
         self._recipes = dict(sources)  # each keeps its object, so that no id is used twice
         self._given = sources
         self._buffers: dict[Cell, Source] = {}
-        self._lists: list[Growing] = []  # that hold copies of arrays
-        self._listed: list[Tracer] = []  # the arrays that they may hold copies of
+        self._listed = {x for cell in current().in_lists for x in _cells_behind(cell)}
+        given = ((Known(x.number), x.owner.source) for x in sorted(self._listed, key=lambda x: x.number) if x.owner)
+        self._by_serial = Call(dict, (Call(None, tuple(Call(None, pair) for pair in given)),))  # the arrays in lists
         self._present: Node | None = None  # unless this is true, the pointers that are being read are null
-        self._flags: dict[Cell, Node | None] = {}  # what that was for each
         self.outputs: list[Node] = []
 
     def of_call(self, returned: Any, assignments: list[Assignment], actions: Sequence[Source] = ()) -> Source:
@@ -59,34 +58,9 @@ class Results:
                 swaps.append(Call(each.setter, (each.owner, Known(each.key), self._updated(each))))
             else:
                 actions.append(Call(None, (Known(each.setter), each.owner, Known(each.key), self.recipe(each.value))))
-        actions[:0] = [self._shared(*pair) for pair in itertools.product(self._lists, self._listed[:])]
         if swaps:
             result = Call(operator.getitem, (Call(None, (result, *swaps)), Known(0)))
         return Call(perform, (result, *actions)) if actions else result
-
-    def _shared(self, items: Growing, x: Tracer) -> Source:
-        """``return x, path``: an action that puts `x` itself at the end of the list, if that is what was appended last.
-
-        Otherwise the call bets that `x` is not in the list at all, as it can't be if it equals none of the items.
-        """
-        trace, last = current(), items.last.cell_contents
-        keep_last()
-        last, [rows] = last.value if type(last) is Maybe else last, items.used()
-        arrays = [x, last] if type(last) is Tracer else [x]
-        has_views = any(each.is_view for array in arrays for each in (array, *leaves_of(array.cell)))
-        is_odd = items.is_read or type(last) is Lost or varies(*x.dims)
-        if has_views or is_odd or x.ndim + 1 != rows.ndim or not all(map(same_size, x.dims, rows.dims[1:])):
-            stop_rolling("the function returns an array both by itself and in a list")
-        is_last = are_one(x.cell, last.cell) if arrays[1:] else trace.graph.const(False, BOOL)
-
-        def require_another() -> None:
-            is_among = ((rows == x) | (rows != rows)).all(axis=tuple(range(1, rows.ndim))).any()
-            trace.fail_if(is_among.node)
-
-        is_other = test(np.logical_not, is_last)
-        is_other = test(np.logical_and, is_other, self._flags[x.cell] or is_other)
-        trace.surroundings.flow.if_(Scalar.of(bool, is_other), require_another, None)
-        return Call(None, (Known(_put_last), self.recipe(items), self._array(x), self._scalar(is_last)))
 
     def _updated(self, assignment: Assignment) -> Source:
         """A counter is read again, in case another thread has raised it since the guards."""
@@ -121,7 +95,8 @@ class Results:
         if cls is Maybe:
             return self._maybe(x)
         if cls is Growing:
-            return self._list(x)
+            items = self._exported(x.builder(), *x.used())
+            return Call(_one_for_each_serial, (self._by_serial, items)) if type(x.form) is Rows else items
         if cls is Random:
             return x.source  # type: ignore[no-any-return]
         if issubclass(cls, Deferred):
@@ -143,18 +118,6 @@ class Results:
         if proxies.is_proxy(x) and (attributes := proxies.made_attributes(x)) is not None:
             return Call(_instance, (Known(type(proxies.real_of(x))), self._tuple(attributes.items())))
         abandon(f"compiled code can't make an object of the type {cls.__name__}")
-
-    def _list(self, x: Growing) -> Source:
-        made = self._exported(x.builder(), *x.used())
-        if type(x.form) is Rows:
-            own = {each.item.cell for each in in_graph(x.entries) if not each.item.cell.owner}
-            if any(each.item.cell in own for other in self._lists for each in other.entries):
-                x.plain()
-            self._lists.append(x)
-        if x.origins is None:
-            return made
-        given = Call(None, tuple(binding.source for binding in current().bindings))
-        return Call(restore, (made, self.recipe(x.origins), given))
 
     def _maybe(self, x: Maybe) -> Source:
         if x.missing is UNBOUND:
@@ -204,17 +167,25 @@ class Results:
             return Call(operator.getitem, (self._array(pick.source), indices))
         if any(isinstance(step, Pick) for step in x.path):
             abandon("the function returns a view whose place depends on the values in an array", "return a copy")
-        self._flags.setdefault(cell, self._present)
         if not cell.owner and cell not in self._buffers:
-            self._buffers[cell] = self._whole(cell, x.is_scalar)
+            self._buffers[cell] = self._as_in_lists(cell, self._whole(cell, x.is_scalar))
         base = cell.owner.source if cell.owner else self._buffers[cell]
-        is_listed = cell.is_listed or any(each.cell.is_listed for each in leaves_of(cell))
-        self._listed += [x] * (is_listed and not cell.owner)  # a list finds the caller's own arrays by itself
         if not x.is_view and x.writeable:
             return base
         steps = tuple(x.dtype.itemsize if n == 1 else self._size(step) for n, step in zip(x.dims, x.steps))
         offset = 0 if 0 in x.dims else self._size(x.offset)
         return Window(base, x.dtype, tuple(map(self._size, x.dims)), steps, offset, x.writeable)
+
+    def _as_in_lists(self, cell: Cell, made: Source) -> Source:
+        """After ``path.append(x); return x, path``, the last item is `x` itself."""
+        if self._listed.isdisjoint(_cells_behind(cell)):
+            return made
+        if any(x.is_view for x in leaves_of(cell)):
+            stop_rolling("the function returns a view of an array that is in a list")
+        for x in _cells_behind(cell):
+            if (items := current().memo.get((Growing, x))) is not None:  # it was read from that list
+                items.require_no_views(set())
+        return Call(dict.setdefault, (self._by_serial, Call(int, (self._scalar(cell.serial()),)), made))
 
     def _whole(self, cell: Cell, is_scalar: bool) -> Source:
         """A buffer that takes turns with others, or whose size varies, is copied out."""
@@ -245,9 +216,9 @@ class Results:
         leaves, options, trace = leaves_of(pointer), [], current()
         owners = {x.cell: x.cell.owner for x in leaves if x.cell.owner}
         for a, b in itertools.combinations(owners, 2):
-            trace.fail_if(are_one(a, b))  # their addresses would not tell them apart
+            trace.fail_if(_are_one(a, b))  # their addresses would not tell them apart
         for cell, owner in owners.items():
-            flag, source = are_one(pointer, cell), owner.source
+            flag, source = _are_one(pointer, cell), owner.source
             if views := [x for x in leaves if x.is_view and (x.cell is cell or x.cell.is_pointer)]:
                 if any(x.cell is cell and not x.is_view for x in leaves):  # nothing tells `x` from ``x[:]``
                     sized = [holds(equal(a, b)) for a, b in zip(pointer.shape, cell.shape)]
@@ -262,20 +233,31 @@ class Results:
         """Copies would hide that two results are one array. If they may be parts of one, the call bets they are not."""
         options = []
         for other, source in self._buffers.items():
-            these, those = ({each, *(x.cell for x in leaves_of(each))} for each in (cell, other))
+            these, those = _cells_behind(cell), _cells_behind(other)
             if any(not x.owner for x in these & those):
                 if any(x.is_view for x in (*leaves_of(cell), *leaves_of(other))):
-                    current().fail_if(are_one(cell, other))
+                    current().fail_if(_are_one(cell, other))
                 else:
-                    options.append((are_one(cell, other), source))
+                    options.append((_are_one(cell, other), source))
         return options
 
 
-def _put_last(items: list[Any], array: Any, is_last: bool) -> None:
-    if is_last:
-        last, place = items[-1], len(items) - 1
-        while place >= 0 and items[place] is last:
-            items[place], place = array, place - 1
+def _are_one(a: Cell, b: Cell) -> Node:
+    """Whether they are in the same buffer. A null pointer is in none."""
+    first = _address(a)
+    return test(np.logical_and, test(np.equal, first, _address(b)), test(np.not_equal, first, 0))
+
+
+def _address(cell: Cell) -> Node:
+    return current().graph.add(Address(I64, (), (cell.memory(),)))
+
+
+def _cells_behind(cell: Cell) -> set[Cell]:
+    return {cell, *(x.cell for x in leaves_of(cell))}
+
+
+def _one_for_each_serial(known: dict[int, Any], items: list[tuple[int, Any]]) -> list[Any]:
+    return [known.setdefault(serial, array) for serial, array in items]
 
 
 def _note(key: object, function: Callable[..., Any], *args: Any) -> None:

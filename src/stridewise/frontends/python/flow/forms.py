@@ -175,7 +175,10 @@ class Optional:
 
 @dataclass(frozen=True, eq=False)
 class Arrays:
-    """A buffer's address has a phi, and so does each size that is None here. `order` is given if they are dense."""
+    """A buffer's address and its serial have phis, as does each size that is None here.
+
+    `order` is given if they are dense.
+    """
 
     dtype: DType
     dims: tuple[Size | None, ...]
@@ -201,17 +204,17 @@ class Arrays:
         return None not in self.steps
 
     def dtypes(self) -> Sequence[DType]:
-        return [I64] * (1 + self._sizes().count(None))
+        return [I64] * (2 + self._sizes().count(None))
 
     def parts(self, value: Any) -> Sequence[Node]:
         graph, memory = current().graph, value.cell.memory()
         value.cell.is_pointed_at = value.cell.pinned = True
         own = *value.dims, *value.steps[: len(self.steps)], value.offset + value.cell.offset
         changing = [graph.size(size) for size, known in zip(own, self._sizes()) if known is None]
-        return [graph.add(Address(I64, (), (memory,))), *changing]
+        return [graph.add(Address(I64, (), (memory,))), value.cell.serial(), *changing]
 
     def build(self, phis: Iterator[Node]) -> Any:
-        trace, address, first = current(), next(phis), self.first
+        trace, address, serial, first = current(), next(phis), next(phis), self.first
         graph = trace.graph
         dims = tuple(
             graph.define(next(phis), "length", typical=typical(n), lowest=0) if known is None else known
@@ -225,7 +228,7 @@ class Arrays:
         offset = graph.define(next(phis), "offset") if self.offset is None else self.offset
         pointer = graph.add(Pointer(native(self.dtype), dims, (address,), offset, steps, self.dtype))
         cell = Cell(pointer, self.dtype, self.order or (), in_memory=True)
-        cell.pinned, cell.offset, cell.is_pointer = True, offset, True
+        cell.pinned, cell.offset, cell.is_pointer, cell.given_serial = True, offset, True, serial
         trace.pointers += 1
         made = Tracer(cell, steps)
         made.writeable = first.writeable

@@ -28,6 +28,11 @@ class Scope:
         named = (name for name, cell in self.cells.items() if cell is slot.owner)
         return str(slot.key or next(named, "a value" if slot.is_variable else "a container"))
 
+    def require_no_iterator(self, live: Iterable[str] | None) -> None:
+        """Where paths that have jumped meet, one may have gone further through it than another."""
+        dead = () if live is None else self.own.difference(live)
+        state.require_no_iterator([*(cell for name, cell in self.cells.items() if name not in dead), *self.given])
+
     def state(self, live: Iterable[str] | None, roots: Sequence[Any]) -> State:
         dead = {Slot(self.cells[name]) for name in (() if live is None else self.own.difference(live))}
         kept = [cell for cell in self.cells.values() if Slot(cell) not in dead]
@@ -102,6 +107,7 @@ class Join:
     def arrive(self, value: Any = None, jumps: bool = True) -> None:
         self.edges.append(self.edge(value))
         if jumps:
+            self._scope.require_no_iterator(self._live)
             current().graph.jump(self._label)
 
     def close(self) -> Any:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from types import CellType
 from typing import Any, NoReturn
 
 import numpy as np
@@ -20,11 +19,10 @@ from stridewise.frontends.numpy.sequences import Deferred
 from stridewise.frontends.numpy.trace import Site, current, stop_rolling, traced
 from stridewise.frontends.numpy.tracer import Tracer
 from stridewise.frontends.numpy.turns import Turns
-from stridewise.frontends.python.flow import origins
-from stridewise.frontends.python.flow.forms import Items, Maybe, Numbers
-from stridewise.frontends.python.values import ABSENT
+from stridewise.frontends.python.flow.forms import Items, Numbers
+from stridewise.frontends.python.flow.pointers import leaves_of
 from stridewise.graph.nodes import Node, root_of
-from stridewise.layout.dtypes import DType
+from stridewise.layout.dtypes import I64, DType
 from stridewise.symbolic import sizes
 from stridewise.symbolic.guards import at_least, equal
 from stridewise.symbolic.indexing import IndexMap, dense_strides
@@ -38,14 +36,14 @@ LONG = 64  # copies, from which ``[0] * n`` is kept in an array from the start
 
 @dataclass(frozen=True)
 class Rows:
-    """The form of items that are arrays. They have one shape, and the list holds copies."""
+    """The form of items that are arrays. They have one shape, and the list holds a copy and the serial of each."""
 
     dtype: DType
     ndim: int
     are_lists: bool = False  # nested ones, which can only be made into an array
 
     def dtypes(self) -> Sequence[DType]:
-        return [self.dtype]
+        return [self.dtype, I64]
 
 
 def item_form(items: Sequence[Any], known: Any = None) -> Any:
@@ -91,13 +89,6 @@ def repeated(site: Site, item: Any, count: Any) -> Any:
     return made(site, result) if type(result) is list and site not in history.growing else result
 
 
-def keep_last() -> None:
-    """Start again, if lists of arrays do not yet know where their items came from."""
-    if not (history := current().history).keeps_last:
-        history.keeps_last = True
-        history.restart()
-
-
 def let_grow(items: list[Any], samples: Sequence[Any]) -> None:
     """Start again, with arrays in place of this list, if it is one that the traced code has made."""
     trace = current()
@@ -111,15 +102,10 @@ def let_grow(items: list[Any], samples: Sequence[Any]) -> None:
 class Growing(Deferred):
     """Its `state` is its length and its arrays, which paths merge as they would any others."""
 
-    def __init__(self, site: Site, room: Size, form: Any = None) -> None:
-        self.site, self.form = site, form or current().history.growing[site]
+    def __init__(self, site: Site, room: Size) -> None:
+        self.site, self.form = site, current().history.growing[site]
         self.row: Shape | None = None  # the shape of an item that is an array
-        self.last = CellType(ABSENT)  # the very array that was appended last, if the history `keeps_last`
-        self.entries: list[origins.Entry] = []
-        self.origins: Growing | None = None  # of each array, if the history `keeps_last`
-        if current().history.keeps_last and type(self.form) is Rows and not self.form.are_lists:
-            self.origins = Growing(site, room, Numbers((int,)))
-        self.is_read = False  # whether a copy of an array has stood for an item
+        self.held: list[Tracer] = []  # the arrays that it has copies of
         self.as_row: Tracer | None = None  # all its items, if nothing but the list that it is an item of can reach it
         columns = tuple(uninitialised((room,), dtype, [0]) for dtype in self.form.dtypes())
         self.state: tuple[Any, tuple[Tracer, ...]] = 0, columns
@@ -154,7 +140,8 @@ class Growing(Deferred):
         shape = (as_size(self.length()), *row)
         steps = [(step,) for step in dense_strides(shape, range(len(shape)), 1)]
         index = IndexMap.of(shape, [0], steps) if first is None else IndexMap.of(row, [first * steps[0][0]], steps[1:])
-        return [column.viewed(index) for column in self.state[1]]
+        flat = IndexMap.of(shape[:1], [0], [(1,)]) if first is None else IndexMap.of((), [first], [])
+        return [column.viewed(flat if number else index) for number, column in enumerate(self.state[1])]
 
     def _parts(self, item: Any) -> Sequence[Node]:
         history = current().history
@@ -167,33 +154,36 @@ class Growing(Deferred):
             return form.parts(item)  # type: ignore[no-any-return]
         item = item.as_row if form.are_lists else item
         self.row = self.row or item.dims
-        if varies(*item.dims) or not all(map(same_size, self.row, item.dims)) or not item.is_contiguous():
+        if (
+            varies(*item.dims)
+            or 0 in item.dims
+            or not all(map(same_size, self.row, item.dims))
+            or not item.is_contiguous()
+        ):
             self.plain()
         node = current().graph.copy(item.node)
-        self.entries.append(origins.Entry(item, current().graph.loops, node))
         item.cell.is_listed = True
+        self.held.append(item)
+        current().in_lists.append(item.cell)
         if item.cell.in_memory:
             current().listed.append((root_of(item.cell.value), node))
-        return [node]
+        return [node, item.cell.serial()]
 
     @traced
     def append(self, item: Any) -> None:
         parts, count = self._parts(item), as_size(self.length())
         needed = (count + 1) * sizes.product(self.row or ())
         is_full = truth(of_size(needed) > self.state[1][0].size)
-        current().surroundings.flow.if_(is_full, functools.partial(self._grow, 2 * needed), None)
+        current().surroundings.flow.if_(is_full, functools.partial(self._grow, 2 * needed, 2 * count + 2), None)
         for place, node in zip(self.used(count), parts):
             place.write(node)
         self.state = of_size(count + 1), self.state[1]
-        if self.origins is not None:
-            last, self.last.cell_contents = self.last.cell_contents, item
-            self.origins.append(number(int, origins.origin_of(item, last.value if type(last) is Maybe else last)))
 
-    def _grow(self, room: Size) -> None:
-        columns = tuple(uninitialised((room,), column.dtype, [0]) for column in self.state[1])
-        for new, old in zip(columns, self.state[1]):
-            new.viewed(IndexMap.of(old.dims, [0], [(1,)])).write(old.node)
-        self.state = self.state[0], columns
+    def _grow(self, elements: Size, items: Size) -> None:
+        columns = tuple(uninitialised((items if k else elements,), x.dtype, [0]) for k, x in enumerate(self.state[1]))
+        old, self.state = self.used(), (self.state[0], columns)
+        for new, items in zip(self.used(), old):
+            new.write(items.node)
 
     def extend(self, items: Any) -> None:
         if items is self:
@@ -209,8 +199,11 @@ class Growing(Deferred):
             return self.form.build(iter([current().graph.copy(place.node) for place in self.used(index)]))
         if self.row is None or self.form.are_lists:
             self.plain()
-        copy = Tracer.new(self.used(index)[0].node)
-        copy.cell.is_listed = self.is_read = True
+        row, serial = self.used(index)
+        copy = Tracer.new(row.node)
+        copy.cell.is_listed, copy.cell.given_serial = True, current().graph.copy(serial.node)
+        current().in_lists.append(copy.cell)
+        current().memo[Growing, copy.cell] = self
         return copy
 
     def _position(self, index: Any) -> Size:
@@ -240,7 +233,6 @@ class Growing(Deferred):
 
     @traced
     def __setitem__(self, index: Any, item: Any) -> None:
-        self._require_no_origins()
         parts = self._parts(item)
         for place, node in zip(self.used(self._position(index)), parts):
             place.write(node)
@@ -248,13 +240,8 @@ class Growing(Deferred):
     @traced
     def pop(self, index: Any = -1, /) -> Any:
         item = self[-1] if type(index) is int and index == -1 else self.plain()
-        self._require_no_origins()
         self.state = self.length() - 1, self.state[1]
         return item
-
-    def _require_no_origins(self) -> None:
-        if self.origins is not None:
-            self.plain()
 
     def __iter__(self) -> Iterator[Any]:
         return Turns(lambda: [as_size(self.length())], self._item, owner=self)
@@ -278,14 +265,21 @@ class Growing(Deferred):
         return array if dtype is None else array.astype(dtype)  # type: ignore[no-any-return]
 
     def builder(self) -> Callable[..., list[Any]]:
-        """It makes the real list from the arrays that `used` gives."""
+        """It makes the real list from the arrays that `used` gives. An item that is an array comes with its serial."""
         if type(self.form) is Rows and self.form.are_lists:
             self.plain()
-        if type(self.form) is Rows and not origins.are_all_new(entries := origins.in_graph(self.entries)):
-            if not origins.can_be_told(entries):
-                self.plain()
-            keep_last()
+        if type(self.form) is Rows:
+            self.require_no_views(set())
         return functools.partial(_items, self.form)
+
+    def require_no_views(self, seen: set[int]) -> None:
+        """A copy can stand for a view only inside compiled code, where no write to either is let through."""
+        seen.add(id(self))
+        for x in (each for item in self.held for each in (item, *leaves_of(item.cell))):
+            if x.is_view:
+                stop_rolling("a list of views of other arrays can't leave compiled code", "append copies")
+            if (other := current().memo.get((Growing, x.cell))) is not None and id(other) not in seen:
+                other.require_no_views(seen)
 
 
 def _widest(form: Any, columns: Sequence[Any]) -> Any:
@@ -307,7 +301,7 @@ def _widest(form: Any, columns: Sequence[Any]) -> Any:
 
 def _items(form: Any, *columns: Any) -> list[Any]:
     if type(form) is Rows:
-        return [row.copy() for row in columns[0]]
+        return [(serial, row.copy()) for row, serial in zip(columns[0], columns[1].tolist())]
     if type(form) is Items:
         rest = iter(columns)
         return list(zip(*(_items(each, *[next(rest) for _ in each.dtypes()]) for each in form.forms)))

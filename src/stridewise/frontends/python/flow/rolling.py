@@ -40,7 +40,7 @@ class Rolling:
         forms = {slot: self._first_form(slot, value) for slot, value in entry.state.items()}
         origin, edges = graph.origin, [len(join.edges) for join in self._open]
         for _ in range(MOST_PASSES):
-            with graph.inside(body := Body(), repeats=True):
+            with graph.inside(body := Body(), repeats=True, index=index):
                 merge = Merge(self._scope, forms, is_carried=True)
                 state.restore(merge.state)
                 bottom = self._top.edge() if turn(index.size) else None

@@ -125,8 +125,6 @@ def _held_by(thing: Any) -> Iterable[Any]:
         return thing.func, thing.args, thing.keywords
     if cls is types.SimpleNamespace:
         return [vars(thing)]
-    if cls is Growing:
-        return [thing.last, thing.origins]
     if cls is Maybe:
         return [thing.value]
     return [proxies.made_attributes(thing)] if proxies.is_proxy(thing) else ()
