@@ -305,7 +305,7 @@ def test_the_items_of_a_list_share_memory_as_they_would(function):
 
     x, compiled = np.arange(20.0), sw.jit(function, strict=True)
     assert sharing(compiled(x)) == sharing(function(x))
-    assert ("turns" in str(compiled.explain(x))) == (function not in (alternates, appends_views))
+    assert ("compiled loop" in str(compiled.explain(x))) == (function is not appends_views)
 
 
 @pytest.mark.parametrize("before", [False, True])

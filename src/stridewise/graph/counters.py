@@ -24,7 +24,7 @@ LONGEST_STEP = 16  # from 2**61, it takes 2**58 of these: nine years, at one a n
 
 def needless_checks(nodes: Sequence[Node], guards: Guards) -> set[Node]:
     """Takes all the nodes of a graph. It guards the sizes that counters start from to be below 2**61."""
-    counters, found = _Counters(nodes, guards), set()
+    counters, found = _Counters(nodes, guards), set[Node]()
     for node in nodes:
         match node:
             case Check(operands=[Map(op=ops.ADD_OVERFLOWS | ops.SUBTRACT_OVERFLOWS) as flag]):

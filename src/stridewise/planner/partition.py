@@ -58,7 +58,7 @@ def _selective(node: Node, device: Device) -> Any:
 
     def run(*given: Any, out: Any = None) -> list[Any]:
         *arrays, mask = given
-        if out is None or mask.size < SELECTIVE or 2 * (count := np.count_nonzero(mask)) > mask.size:
+        if out is None or mask.size < SELECTIVE or 2 * (count := int(np.count_nonzero(mask))) > mask.size:
             return [device.evaluate(node, arrays)]
         places = mask.nonzero()
         out[places] = device.evaluate(replace(node, shape=(count,)), [x[places] for x in arrays])

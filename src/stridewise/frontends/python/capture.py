@@ -28,8 +28,8 @@ from stridewise.frontends.numpy.veil import instances_have, veiling
 from stridewise.frontends.python import appending, containers, exceptions, identity, mapping, namespaces, texts, values
 from stridewise.frontends.python.bytecode import facts_of
 from stridewise.frontends.python.effects import Assignment, Effects, cannot_repeat
+from stridewise.frontends.python.flow.comprehensions import Flow
 from stridewise.frontends.python.flow.rewriter import rewritten
-from stridewise.frontends.python.flow.runner import Flow
 from stridewise.frontends.python.proxies import proxy
 from stridewise.frontends.python.scopes import Globals
 from stridewise.frontends.python.standins import unwrapped

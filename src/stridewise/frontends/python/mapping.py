@@ -55,7 +55,7 @@ class Vectorized(Veiled):
         if options or len(arrays) < len(args) or not is_usual:
             abandon("np.vectorize is compiled only for arrays in C order, of the dtypes of Python's own numbers")
         shape = IMPLEMENTATIONS[np.broadcast_shapes](*(x.shape for x in arrays))
-        spread = [np.broadcast_to(x, shape) for x in arrays]
+        spread: list[Any] = [np.broadcast_to(x, shape) for x in arrays]
 
         def at(index: tuple[Any, ...]) -> Any:
             value = self._function(*(x[index].item() for x in spread))
@@ -68,8 +68,8 @@ class Vectorized(Veiled):
 
 
 def apply_along_axis(func1d: Any, axis: Any, arr: Any, *args: Any, **kwargs: Any) -> Any:
-    x = asarray(arr)
-    rows: Any = np.moveaxis(x, axis := axis_of(axis, x.ndim), -1)
+    x: Any = asarray(arr)
+    rows = np.moveaxis(x, axis := axis_of(axis, x.ndim), -1)
     if x.ndim != 2:
         abandon("np.apply_along_axis is compiled only for a matrix")
 

@@ -29,7 +29,7 @@ Path: TypeAlias = tuple[int, ...]
 
 RANGE = "__range__"  # a global of traced code, since the function may have a `range` of its own
 _SEQUENCES = range, list, tuple, np.ndarray
-_SIMPLE = type(iter(range(0))), type(iter([])), type(iter(())), type(iter(np.empty(0)))
+_SIMPLE: tuple[type, ...] = type(iter(range(0))), type(iter([])), type(iter(())), type(iter(np.empty(0)))
 _COUNTED = frozenset({*_SEQUENCES, *_SIMPLE, enumerate, zip})
 
 

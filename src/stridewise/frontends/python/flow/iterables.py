@@ -30,7 +30,8 @@ def counted(iterator: Any) -> tuple[Turns, list[Turns]] | None:
     if type(iterator) not in (enumerate, zip, map):
         return None
     _, held, *strict = iterator.__reduce__()
-    found = [counted(each) for each in {enumerate: held[:1], map: held[1:]}.get(type(iterator), held)]
+    inner = held[:1] if type(iterator) is enumerate else held[1:] if type(iterator) is map else held
+    found = [counted(each) for each in inner]
     parts = [each[0] for each in found if each and len(each[0].counts()) == 1]
     used = [turns for each in found if each for turns in each[1]]
     if not parts or len(parts) < len(found) or len(set(map(id, used))) < len(used):

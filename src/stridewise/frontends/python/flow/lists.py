@@ -50,7 +50,7 @@ def item_form(items: Sequence[Any], known: Any = None) -> Any:
     """The narrowest that takes in the items and the `known` form; None if there is none."""
     if all(map(is_number, items)) and (known is None or type(known) is Numbers):
         return Numbers.of([*getattr(known, "classes", ()), *(cls for x in items for cls in classes_of(x))])
-    arrays = [x.as_row if type(x) is Growing else x for x in items]
+    arrays: list[Any] = [x.as_row if type(x) is Growing else x for x in items]
     if all(type(x) is Tracer and x.ndim and x.dtype.isnative for x in arrays):
         found = {*(Rows(x.dtype, x.ndim, x is not item) for x, item in zip(arrays, items)), *filter(None, [known])}
         return found.pop() if len(found) == 1 else None
@@ -182,8 +182,8 @@ class Growing(Deferred):
     def _grow(self, elements: Size, items: Size) -> None:
         columns = tuple(uninitialised((items if k else elements,), x.dtype, [0]) for k, x in enumerate(self.state[1]))
         old, self.state = self.used(), (self.state[0], columns)
-        for new, items in zip(self.used(), old):
-            new.write(items.node)
+        for new, part in zip(self.used(), old):
+            new.write(part.node)
 
     def extend(self, items: Any) -> None:
         if items is self:
@@ -277,7 +277,7 @@ class Growing(Deferred):
         seen.add(id(self))
         for x in (each for item in self.held for each in (item, *leaves_of(item.cell))):
             if x.is_view:
-                stop_rolling("a list of views of other arrays can't leave compiled code", "append copies")
+                self.plain()
             if (other := current().memo.get((Growing, x.cell))) is not None and id(other) not in seen:
                 other.require_no_views(seen)
 

@@ -1,0 +1,141 @@
+"""What rewritten code calls in place of lists, comprehensions and the builtins that go over them."""
+
+from __future__ import annotations
+
+import operator
+import sys
+import types
+from collections.abc import Callable
+from typing import Any
+
+from stridewise.frontends.numpy.functions.arithmetic import extreme
+from stridewise.frontends.numpy.numbers import Scalar
+from stridewise.frontends.numpy.operands import weak_type
+from stridewise.frontends.numpy.scalars import choose, is_number
+from stridewise.frontends.numpy.sequences import Deferred
+from stridewise.frontends.numpy.trace import Site, abandon, traced, user_line
+from stridewise.frontends.numpy.tracer import Tracer
+from stridewise.frontends.numpy.veil import foreseen
+from stridewise.frontends.python import texts
+from stridewise.frontends.python.flow import iterables, lists
+from stridewise.frontends.python.flow.forms import Maybe
+from stridewise.frontends.python.flow.joins import GONE, Block, Jump
+from stridewise.frontends.python.flow.runner import Gone, Runner
+from stridewise.frontends.python.standins import unwrapped
+from stridewise.frontends.python.values import contents
+from stridewise.symbolic.varying import varies
+
+
+class Flow(Runner):
+    list = staticmethod(lists.made)
+    repeated = staticmethod(lists.repeated)
+
+    @staticmethod
+    def indexed(x: Any) -> Any:
+        return lists.Indexed(x) if type(x) in (list, tuple) else texts.Indexed(x) if type(x) is str else x
+
+    def each(self, site: Site, iterable: Any, body: Block) -> Jump | None:
+        """A loop of a comprehension."""
+        return self.for_(site, iterable, body, None, (), None, None, None)  # type: ignore[no-any-return]
+
+    def contains(self, item: Any, items: Any) -> Any:
+        if type(items) is Tracer and items.ndim and is_number(item):
+            return self.truth((items == item).any())
+        if type(item) not in (Scalar, Tracer) and type(items) is not lists.Growing:
+            return item in items
+        if not is_number(item) or not (type(items) is lists.Growing or type(items) in (tuple, list)):
+            return item in items
+        site = (*user_line(), -1)
+        return self.consume(site, any, lambda take: self.each(site, items, lambda x: take(x is item or x == item)))
+
+    def collect(self, site: Site, produce: Callable[[Block], Any]) -> Any:
+        self._produce(produce, (items := lists.made(site, [])).append)
+        return items
+
+    def row(self, site: Site, iterable: Any, item: Callable[[Any], Any]) -> Any:
+        """``[item(x) for x in iterable]``, as an item of another comprehension. Its length is known beforehand."""
+        found = iterables.counted(iterator := iter(iterable))
+        counts = found[0].counts() if found else ()
+        items = self.collect(site, lambda take: self.each(site, iterator, lambda x: take(item(x))))
+        if type(items) is lists.Growing and len(counts) == 1 and not varies(*counts):
+            items.make_row(counts[0])
+        return items
+
+    def listed(self, site: Site, function: Any, items: Any) -> Any:
+        """``list(items)``."""
+        if function is list and (type(items) in (Tracer, map) or isinstance(items, Deferred)):
+            return self.collect(site, lambda take: self.each(site, items, take))
+        return function(items)
+
+    def _produce(self, produce: Callable[[Block], Any], take: Block) -> None:
+        if produce(take) is GONE:
+            raise foreseen(Gone("this comprehension always raises an error", user_line()))
+
+    def consume(self, site: Site, function: Any, produce: Callable[[Block], Any], *start: Any) -> Any:
+        """``function(x for ...)``, where the function should be a builtin that uses up its argument."""
+        if (real := unwrapped(function)) in (any, all):
+            return self._search(produce, real is any)
+        if real not in (sum, min, max):
+            if real is not list:
+                abandon("a builtin's name has been given to another function")
+            return self.collect(site, produce)
+        so_far = types.CellType(*(start or [0]) if real is sum else [])
+
+        def take(x: Any) -> None:
+            if real is sum:
+                so_far.cell_contents = _added(self.read(so_far.cell_contents), x)
+            elif not contents(so_far):
+                so_far.cell_contents = x
+            else:
+                best = so_far.cell_contents
+                so_far.cell_contents = self._better(operator.lt if real is min else operator.gt, best, x)
+
+        self._produce(produce, take)
+        if not contents(so_far):
+            raise ValueError(f"{real.__name__}() arg is an empty sequence")
+        return self.read(so_far.cell_contents)
+
+    def best(self, site: Site, function: Any, items: Any, key: Callable[[Any], Any]) -> Any:
+        """``max(items, key=key)``, or `min`."""
+        so_far, wins = types.CellType(), operator.lt if function is min else operator.gt
+
+        def take(x: Any) -> None:
+            new, [old] = (key(x), x), contents(so_far) or [None]
+            is_first = self.is_none(old)
+
+            def better() -> Any:
+                known = old.value if type(old) is Maybe else old
+                return self.choose(self.truth(wins(new[0], known[0])), lambda: new, lambda: known)
+
+            so_far.cell_contents = self.choose(is_first, lambda: new, better)
+
+        self._produce(lambda take: self.each(site, items, take), take)
+        if not contents(so_far):
+            raise ValueError(f"{function.__name__}() arg is an empty sequence")
+        return self.read(so_far.cell_contents)[1]
+
+    def _better(self, wins: Callable[[Any, Any], Any], best: Any, x: Any) -> Any:
+        if type(best) is Maybe and is_number(x):
+            return choose([(best.present, extreme(wins, best.value, x)), (best.present, x)])
+        best = self.read(best)
+        if is_number(best) and is_number(x):
+            return traced(extreme)(wins, best, x)
+        return self.choose(self.truth(wins(x, best)), lambda: x, lambda: best)
+
+    def _search(self, produce: Callable[[Block], Any], wanted: bool) -> Any:
+        with self._join(None, [produce]) as found:
+
+            def take(x: Any) -> Jump | None:
+                flag = self.truth(x)
+                return self.if_(flag if wanted else self.not_(flag), lambda: Jump(found, wanted), None)
+
+            ending = self._close(found, produce(take) or Jump(found, not wanted))
+        if not ending or ending is GONE:
+            raise foreseen(Gone("this comprehension always raises an error", user_line()))
+        return ending.value
+
+
+def _added(total: Any, x: Any) -> Any:
+    if sys.version_info >= (3, 12) and weak_type(total) in (float, complex) and weak_type(x) in (float, complex):
+        abandon("Python sums its own floats with compensation, which is not compiled", "use np.sum")
+    return total + x
