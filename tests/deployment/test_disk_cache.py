@@ -7,7 +7,6 @@ import sys
 from dataclasses import replace
 
 import fresh
-import llvmlite.binding as llvm
 import pytest
 
 from stridewise.codegen import Module, disk, emit
@@ -71,7 +70,7 @@ def test_the_key_has_the_code_the_features_and_llvm(monkeypatch):
     assert not is_loaded(1, replace(least, features=least.features | {"crc32" if least.has("sse2") else "crc"}))
     monkeypatch.setattr(emit, "PASSES", ())
     assert not is_loaded(1)
-    monkeypatch.setattr(llvm, "llvm_version_info", (99, 0, 0))
+    monkeypatch.setattr(emit, "LLVM_VERSION", "99.0.0")
     assert not is_loaded(1)
 
 

@@ -185,7 +185,7 @@ def test_stablehlo_modules():
 
 def test_a_profile_gives_the_result_on_the_device():
     profile = cuda(spread).profile(tensor(X))
-    assert "max" in str(profile) and np.array_equal(profile.result.numpy(), spread(X))
+    assert any("max" in row.what for row in profile.rows) and np.array_equal(profile.result.numpy(), spread(X))
 
 
 def test_the_back_end_survives_pickling():

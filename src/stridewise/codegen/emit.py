@@ -7,7 +7,7 @@ import ctypes
 import mmap
 import sys
 import threading
-from collections import defaultdict
+from collections import defaultdict, deque
 from contextlib import suppress
 from functools import cache
 from typing import Any
@@ -17,6 +17,7 @@ import llvmlite.binding as llvm
 from llvmlite.binding import ffi
 
 from stridewise.codegen.builder import Module
+from stridewise.codegen.departure import wait_until_gone
 from stridewise.codegen.target import GENERIC, Target, available
 from stridewise.errors import Error
 
@@ -77,6 +78,7 @@ class _LlvmContext:
 _contexts: list[_LlvmContext] = []
 _free: dict[Target, list[_LlvmContext]] = defaultdict(list)
 _under_way: list["Emission"] = []
+_helpers: deque[int] = deque(maxlen=2 * MOST_THREADS)  # the native ids of the latest background threads
 _ending = threading.Condition()  # `join` may not be used: Ctrl-C there marks a running thread as ended
 
 
@@ -95,7 +97,8 @@ class Emission:
 
     def _started(self) -> bool:
         with suppress(RuntimeError):  # this process may have no more threads
-            threading.Thread(target=self._emit, name="stridewise-llvm").start()
+            (thread := threading.Thread(target=self._emit, name="stridewise-llvm")).start()
+            _helpers.append(thread.native_id or 0)
             return True
         return False
 
@@ -133,6 +136,12 @@ def wait(most: int = 0) -> None:
     """Until no more than so many are under way."""
     while len(_under_way) > most:
         _first_done(_under_way)._collect()
+
+
+def before_fork() -> None:
+    wait()
+    while _helpers:
+        wait_until_gone(_helpers.pop())
 
 
 def _first_done(emissions: list[Emission]) -> Emission:

@@ -20,7 +20,7 @@ from stridewise.errors import Error
 # It is never held while a compiled function runs.
 lock = threading.RLock()
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=emit.wait)  # these run last to first, so the lock is held by then
+    os.register_at_fork(before=emit.before_fork)  # these run last to first, so the lock is held by then
     os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
 
 # LLVM may itself call these; any other unresolved symbol makes the link fail.

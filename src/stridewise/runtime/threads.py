@@ -8,11 +8,11 @@ import ctypes
 import math
 import os
 import sys
-import time
 from pathlib import Path
 
 from stridewise import settings
 from stridewise.codegen import Builder, Module, Vec, minimum, where
+from stridewise.codegen.departure import wait_until_gone
 from stridewise.layout.dtypes import I32, I64
 from stridewise.runtime import caller, cpython
 from stridewise.runtime.link import Library
@@ -67,9 +67,7 @@ def dismiss(library: Library) -> None:
     """End the workers, unless another thread is using them. Python warns of a fork while there are other threads."""
     count = ctypes.PYFUNCTYPE(ctypes.c_int64)(library["dismiss_workers"])()
     for thread in range(1, count + 1):
-        task = Path(f"/proc/self/task/{cpython.word(library['pool'] + (thread + 1) * SEAT + NATIVE_ID).value}")
-        while task.exists():  # they can't be joined
-            time.sleep(0)
+        wait_until_gone(cpython.word(library["pool"] + (thread + 1) * SEAT + NATIVE_ID).value)
 
 
 def _pool(k: Builder) -> Vec:

@@ -197,7 +197,8 @@ class Capture:
             inner.append(self.attribute(real, source, "__wrapped__", argument))
             return shadow
         if issubclass(cls, Wrapper):
-            return real.as_tracer(lambda name: self.attribute(real, source, name, True))
+            # Its numbers vary, as an argument's do. Its strings are guarded, however long they are.
+            return real.as_tracer(lambda name: self.attribute(real, source, name, type(getattr(real, name)) is not str))
         adopts = argument and self._history.adopts_tensors  # a captured tensor keeps its own arithmetic
         if foreign.is_foreign(real) and (adopts or cls is np.memmap):
             array = self.shadow(foreign.as_operand(real), Call(foreign.as_operand, (source,), label=source.label))
