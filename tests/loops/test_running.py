@@ -2,6 +2,7 @@
 
 import _thread
 import math
+import signal
 import threading
 
 import numpy as np
@@ -107,7 +108,9 @@ def very_long(x):
 
 
 @pytest.mark.parametrize("program", [for_ever, very_long])
-def test_ctrl_c_stops_a_loop(program):
+def test_ctrl_c_stops_a_loop(program, request):
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job ignores the signal
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     (compiled := sw.jit(program, strict=True))(-np.ones(10_000))
     threading.Timer(0.05, _thread.interrupt_main).start()
     with pytest.raises(KeyboardInterrupt):
