@@ -15,7 +15,7 @@ from stridewise.layout.dtypes import I64
 from stridewise.runtime import link
 
 TURNS = 8  # steps along K in which each row gets a prefetch: a cache line of float64
-PAGE = 4096  # bytes
+PAGE, LAG = 4096, 256  # bytes
 
 
 class Indirect(NamedTuple):
@@ -74,8 +74,10 @@ def define(name: str, arithmetic: Arithmetic, module: Module, kind: type[Packed 
         # Long rows that follow one another are a single stream.
         is_stream = (a.pitch <= (words + 2 * SIDE) * size) & (a.pitch >= PAGE)
         below, rate = k.stack(8 * TURNS), where(is_stream, k.const(tiles.rows), 1)
+        # Rows that are whole pages apart share a set of the cache. Twelve overflow it, so the prefetches lag.
+        lag = where(~is_stream & (a.pitch & (PAGE - 1) == 0), k.const(LAG), 0)
         for turn in range(TURNS):
-            k.store(a.line(where(is_stream, k.const(0), turn % tiles.rows) + tiles.rows), below, 8 * turn)
+            k.store(a.line(where(is_stream, k.const(0), turn % tiles.rows) + tiles.rows) - lag, below, 8 * turn)
 
     def tile(height: int, vectors: int, number: Vec) -> None:
         sums = [[k.var(k.const(0, dtype, lanes)) for _ in range(vectors)] for _ in range(height)]
