@@ -11,7 +11,7 @@ from stridewise.backends.cpu.matmul.forms import TILE_ROWS, Dots, Form, Panels, 
 from stridewise.backends.cpu.matmul.product import NO_LOOP, Product
 from stridewise.codegen.target import Target
 from stridewise.symbolic.guards import Condition, at_least
-from stridewise.symbolic.sizes import Size, ceil_divide, maximum, minimum
+from stridewise.symbolic.sizes import Size, ceil_divide, maximum, minimum, round_up
 
 TASK_WORK = 1 << 19  # products of words: some microseconds
 READING_ROWS = 8  # reading B costs about as much as multiplying it by this many rows
@@ -105,7 +105,11 @@ def unpacked(product: Product, target: Target, cores: int, form: type[Form], hei
     arithmetic, size, dots = product.arithmetic, product.arithmetic.size, issubclass(form, Dots)
     batches, wanted = _batches(product, cores, 2 if dots else 1, STREAMING_ROWS)  # a stream is quicker when it is long
     multiple = SIDE if dots else max(arithmetic.panel(target), SIDE)
-    across = _cut(product.b.axis.size, wanted, FEW_SUMS_BYTES // size, multiple)
+    # A task more would keep one core at work alone: 20,000 columns are 6 tasks for 2 cores, and not 5.
+    widest = FEW_SUMS_BYTES // size
+    pieces = round_up(ceil_divide(product.b.axis.size, widest), cores)
+    is_long = minimum(product.b.axis.size // widest, 1)
+    across = _cut(product.b.axis.size, maximum(wanted, is_long * pieces), widest, multiple)
     # Whole rows of B are the easiest to prefetch, so K is cut only when A would outgrow the caches.
     depth_bytes = max(4 * arithmetic.tiles(target).depth_bytes, (1 << 17) // height)
     depth = Cut.evenly(product.depth.size, depth_bytes // size, form.depth_multiple)

@@ -39,7 +39,7 @@ from stridewise.symbolic.sizes import Size, maximum, minimum, round_up
 
 FEW_ROWS = 16  # the most rows for which B is not worth packing
 FEW_COLUMNS = 7  # the most that would leave vectors so empty that the factors should trade places
-SHORT_VECTORS = 2  # along K, up to which adding up the lanes of a sum costs as much as its products
+SHORT_BYTES = 160  # along K, up to which adding up the lanes of a sum costs as much as its products
 DEPTH_PER_ROW = 32  # words of K for each row after the first, from which dot products pay
 
 
@@ -139,15 +139,15 @@ def _form(product: Product, guards: Guards, target: Target) -> type[Form]:
             return PanelStreams
     unpacked = nibbles_for(product, guards) or (dots_for(product, guards) if b.along_depth else Streams)
     if _has_few_rows(product, unpacked, width, guards):
-        return ShortDots if unpacked is Dots and _has_short_sums(product, guards, target) else unpacked
+        return ShortDots if unpacked is Dots and _has_short_sums(product, guards) else unpacked
     if issubclass(unpacked, Int8Dots) and int8.has_dot(target):  # with less, rounding many rows gains nothing on floats
         return Int8Panels
     return Turned if product.lies_in_rows(b) and guards.decide(_pays_to_turn(product, target)) else Panels
 
 
-def _has_short_sums(product: Product, guards: Guards, target: Target) -> bool:
+def _has_short_sums(product: Product, guards: Guards) -> bool:
     """As in 20,000 rows of 12 times a vector."""
-    short = at_least(SHORT_VECTORS * target.lanes(product.arithmetic.size), product.depth.size)
+    short = at_least(SHORT_BYTES // product.arithmetic.size, product.depth.size)
     return product.batch.inner == NO_LOOP and _earns(short, product.kernel.volume(), guards)
 
 
