@@ -242,3 +242,14 @@ def test_an_update_by_its_own_row_and_column_stages_only_those():
 
     judge(eliminate, a := rng.random((90, 70)))
     assert temporary_bytes(eliminate, a) < a.nbytes / 10
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("divisor", [1, 3, 10, 255, 256, 32767, 65535, 65537, -255, 127.5, 0])
+def test_integers_over_a_constant_have_the_bits_of_a_division(dtype, divisor):
+    f = eval(f"lambda x: x.astype(dtype) / {divisor}", {"dtype": dtype})
+    x = np.concatenate([np.arange(-70_000, 70_000), rng.integers(-(2**63), 2**63, 100_000) >> np.arange(100_000) % 48])
+    with np.errstate(all="ignore"):
+        assert sw.jit(f, strict=True)(x)[x != 0].tobytes() == f(x)[x != 0].tobytes()
+        assert divisor == 0 or sw.jit(f, strict=True)(x * 0).tobytes() == f(x * 0).tobytes()
+    assert ("fdiv" not in code_of(f, x)) == (divisor in range(1, 1 << 16))

@@ -4,6 +4,7 @@ Each case is judged on this machine, and asserts the schedule that it reaches on
 """
 
 import re
+from functools import reduce
 
 import numpy as np
 import pytest
@@ -69,8 +70,10 @@ def test_a_pass_keeps_what_is_costly_for_the_next():
     [
         (lambda x: x + x, "float32", 1, 4 * 8),
         (lambda x: x + x, "float64", 1, 4 * 4),
-        (lambda x: np.sin(x) + x, "float32", 1, 2 * 8),
-        (lambda x: np.tan(np.tan(np.tan(x))), "float32", 1, 8),
+        (lambda x: np.sin(x) + x, "float32", 1, 4 * 8),
+        (lambda x: reduce(lambda y, _: np.tan(y), range(8), x), "float32", 1, 2 * 8),
+        (lambda x: reduce(lambda y, _: y * x + 1, range(20), x), "float32", 1, 2 * 8),
+        (lambda x: reduce(lambda y, _: y * x + 1, range(80), x), "float32", 1, 8),
         (lambda x: x + x, "float32", 9, 8),
     ],
 )

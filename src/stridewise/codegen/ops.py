@@ -29,6 +29,11 @@ class Impl:
     double_cost: int | None = None  # for float64, if that differs
     on_bits: bool = False  # takes half types as they are, not widened to float32
 
+    @property
+    def is_transcendental(self) -> bool:
+        """Only those need a longer polynomial for float64."""
+        return self.double_cost is not None
+
     def emitter(self, dtype: DType) -> Emit | None:
         return {"f": self.floats, "i": self.integers, "u": self.integers, "b": self.bools}.get(kind(dtype))
 

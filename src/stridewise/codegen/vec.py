@@ -209,6 +209,22 @@ class Vec:
         """The same value, but never poison, and of an origin that LLVM does not look into."""
         return self.k.assign(self.dtype, self.lanes, f"freeze {self}")
 
+    def abreast(self) -> Vec:
+        """The same floats, but no register of them may be used until all are ready. It takes no instruction.
+
+        Four registers are meant as four chains that hide each other's latency. To save registers, LLVM would finish
+        one chain before it starts the next, and a core looks too few instructions ahead to overlap them again.
+        """
+        k, lanes = self.k, self.k.target.lanes(self.dtype.itemsize)
+        if k.target.architecture != "x86_64" or self.lanes not in (2 * lanes, 4 * lanes):
+            return self
+        parts = self.split(lanes)
+        types = f"{{{', '.join(part.type for part in parts)}}}"
+        operands = ",".join(["=v"] * len(parts) + [str(n) for n in range(len(parts))])
+        tied = k.define(f'call {types} asm "", "{operands}"({", ".join(map(str, parts))}) nounwind memory(none)')
+        parts = [k.assign(self.dtype, lanes, f"extractvalue {types} {tied}, {n}") for n in range(len(parts))]
+        return concatenate(parts)
+
     def splat(self, lanes: int) -> Vec:
         if lanes == self.lanes:
             return self

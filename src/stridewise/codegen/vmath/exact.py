@@ -108,3 +108,14 @@ def floor_divide(x: Vec, y: Vec) -> Vec:
 def fused_multiply_add(a: Vec, b: Vec, c: Vec) -> Vec:
     """Rounded once, even where that takes a call."""
     return a.apply("fma", b, c) if builder(a).target.fma else each_lane("fma", a, b, c)
+
+
+def divide_wholes(x: Vec, divisor: int) -> Vec:
+    """``x / divisor``, by its reciprocal in two parts. `x` is whole, and the divisor is positive and below 2**16.
+
+    With p bits of precision, the quotient is at least 2**-(p + 17) of itself from a tie. The two parts miss it by
+    2**-(2p - 2) at most, which is less. Both are positive, so a zero keeps its sign.
+    """
+    bits = fraction_bits(x) + (divisor - 1).bit_length()
+    high, rest = divmod(1 << bits, divisor)
+    return codegen.fma(x, high / (1 << bits), x * (rest / (divisor << bits)))

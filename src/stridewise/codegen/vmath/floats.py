@@ -36,7 +36,7 @@ def polynomial(x: Vec, coefficients: Sequence[float]) -> Vec:
 
 def _horner(x: Vec, coefficients: Sequence[Operand]) -> Vec:
     *rest, second, top = coefficients
-    return reduce(lambda total, coefficient: fma(total, x, coefficient), reversed(rest), fma(top, x, second))
+    return reduce(lambda total, each: fma(total.abreast(), x, each), reversed(rest), fma(top, x, second))
 
 
 # Signs. These work on bits, so on half types too.

@@ -8,11 +8,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Container, Iterable, Sequence
 
+import numpy as np
+
 from stridewise.backends.cpu.loops.access import is_quick
 from stridewise.codegen import ops
 from stridewise.codegen.target import Target
-from stridewise.layout.dtypes import I64, kind
-from stridewise.loopir.kernel import Affine, Apply, Fold, Index, Kernel, Load
+from stridewise.layout.dtypes import F32, F64, I64, kind
+from stridewise.loopir.kernel import Affine, Apply, Constant, Fold, Index, Kernel, Load
 
 WORTH_KEEPING = 8  # what a term must cost before a later pass reads it from scratch instead
 CHASE = 4  # loads that each wait for the one before
@@ -56,8 +58,9 @@ def unrolling(
 ) -> int:
     """The vectors in each turn of a loop. Several hide latency, but they take registers and compile time.
 
-    ``x + y`` has four, and a GELU two. What is read or written an element at a time has latency hidden already,
-    unless each address comes from the load before, as in a binary search.
+    ``x + y`` has four, and a long formula of sums and products two, or one. A polynomial is a single chain, so a GELU
+    has four although they spill. What is read or written an element at a time has latency hidden already, unless each
+    address comes from the load before, as in a binary search.
     """
     loads = [term for term in map(kernel.terms.__getitem__, cone) if isinstance(term, Load)]
     gathers = any(loop in kernel.free[arg] and arg not in hoisted for load in loads for arg in load.args)
@@ -66,7 +69,11 @@ def unrolling(
         return 4
     if gathers or strided or any(not isinstance(at.stride(loop), int) for at in written):
         return 1
-    pressure = cost_of(kernel, cone) * 32 // target.registers
+    cost = cost_of(kernel, cone)
+    chains = [n for n in cone if isinstance(term := kernel.terms[n], Apply) and ops.TABLE[term.op].is_transcendental]
+    if 2 * cost_of(kernel, chains) > cost:
+        return 1 if cost > 600 else 2 if cost > 250 else 4
+    pressure = cost * 32 // target.registers
     return 1 if pressure > 200 else 2 if pressure > 48 else 4
 
 
@@ -131,3 +138,20 @@ def looks_for_records(kernel: Kernel, fold: Fold) -> bool:
         return False
     position = kernel.terms[fold.args[1]]
     return isinstance(position, Index) and position.at.stride(fold.loops[0]) == 1
+
+
+def whole_divisor(kernel: Kernel, term: Apply, target: Target) -> int | None:
+    """The divisor, if this divides integers by a small whole constant, as ``pixels / 255`` does.
+
+    Two multiplications then give the same bits, in a quarter of the divider's time.
+    """
+    if term.op != "divide" or not target.fma:
+        return None
+    over, under = (kernel.terms[arg] for arg in term.args)
+    if not (isinstance(over, Apply) and over.op == "cast" and isinstance(under, Constant)):
+        return None
+    if not (term.dtype == under.dtype and term.dtype in (F32, F64)):
+        return None
+    divisor = np.frombuffer(under.data, under.dtype)[0].item()
+    is_whole = kind(kernel.terms[over.args[0]].dtype) in "iub" and divisor.is_integer()
+    return int(divisor) if is_whole and 0 < divisor < 1 << 16 else None

@@ -11,10 +11,11 @@ import numpy as np
 from stridewise.backends import folds
 from stridewise.backends.cpu.blocks.reader import BlockReader
 from stridewise.backends.cpu.job import Frame
-from stridewise.backends.cpu.loops import access, branches
+from stridewise.backends.cpu.loops import access, branches, choices
 from stridewise.backends.cpu.loops.access import Span
 from stridewise.codegen import Vec, ops, where
 from stridewise.codegen.convert import carrier, decode, encode
+from stridewise.codegen.vmath import exact
 from stridewise.layout.dtypes import BOOL, DType, integer, is_half
 from stridewise.loopir.kernel import (
     SHORT,
@@ -150,6 +151,8 @@ class TermEmitter:
                 adjacent = args[0].lanes == 1 and isinstance(column, Index) and (scope.lane, 1) in column.at.strides
                 active = scope.span.active if scope.span else None
                 return [self._readers[term].read(args[0], args[1], active, adjacent)]
+            case Apply() if divisor := choices.whole_divisor(self.kernel, term, self.k.target):
+                return [exact.divide_wholes(args[0], divisor)]
             case Apply():
                 return [ops.apply(term.op, term.dtype, *(arg.splat(lanes) for arg in args))]
             case Second():
