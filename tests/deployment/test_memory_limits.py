@@ -31,6 +31,27 @@ def test_the_pool_has_a_cap_and_can_be_emptied():
     assert pooled() == 0
 
 
+def test_arrays_whose_size_varies_come_from_the_pool():
+    select, x = sw.jit(lambda x: x[x > 0], strict=True), np.ones(1 << 20, np.uint8)
+    sw.clear_caches()
+    result = select(x)
+    inside = pooled()
+    assert inside > x.nbytes and result.flags.owndata and np.array_equal(result, x)
+    del result
+    assert pooled() == inside + x.nbytes
+
+
+def test_a_pool_whose_lock_is_taken_is_passed_by():
+    """As in a child that was forked at that moment."""
+    lock = cpython.word(machine.runtime().library["blocks"] + memory.LOCK)
+    select, x = sw.jit(lambda x: x[x > 0], strict=True), np.ones(1 << 20)
+    before, lock.value = pooled(), 1
+    try:
+        assert np.array_equal(select(x), x) and pooled() == before
+    finally:
+        lock.value = 0
+
+
 def test_calls_and_new_shapes_leave_nothing_behind():
     """In a process of its own, where no other test's garbage or thread moves the counts."""
     code = """

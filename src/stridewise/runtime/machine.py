@@ -46,6 +46,7 @@ CONSTANTS, REGISTERS, OWNED, HEADER = 0, 8, 16, 24
 CALL_WORDS = 6
 SMALL_FRAME = 8192
 _FOR_NESTS = "launch", "interrupted", "acquire_gil", "release_gil", "new_window", "new_tuple"
+_POOL = "pool_malloc", "pool_free", "call_with_pool"
 
 
 class Runtime:
@@ -56,7 +57,7 @@ class Runtime:
         cpython.immortal(library)
         caller.install(library)
         memory.install(library)
-        for name in _FOR_NESTS:
+        for name in (*_FOR_NESTS, *_POOL):
             link.provide(name, library[name])
         title = cpython.immortal(b"run") + cpython.BYTES_DATA
         method = bytes((ctypes.c_int64 * 4)(title, library["run"], cpython.METH_FASTCALL, 0))
@@ -71,7 +72,7 @@ class Runtime:
         caller.install(self.library)
 
     def empty_pool(self) -> None:
-        ctypes.PYFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64)(self.library["trim_pool"])(0, 0)
+        ctypes.PYFUNCTYPE(None)(self.library["empty_pool"])()
 
 
 @cache

@@ -14,6 +14,7 @@ from stridewise.layout.dtypes import I64
 from stridewise.planner.steps import HostCall, Launch, Step
 from stridewise.planner.storage import Array
 from stridewise.runtime import caller, cpython
+from stridewise.symbolic import sizes
 
 # The journal: these words, and then room for its first entries.
 PARAMETERS, CALL, IS_KEPT, ENTRIES, COUNT, CAPACITY, FIRST = range(0, 56, 8)
@@ -60,11 +61,11 @@ def _python(values: Values, step: HostCall, *more: Vec) -> None:
     made = [_window(values, array) for array in step.arrays]
     made += [k.call("PyLong_FromLongLong", word) for word in (*map(values.size, step.sizes), *more)]
     given = [*made, *map(values.size, step.objects)]
-    result = k.var(0)
+    result, nbytes = k.var(0), values.size(sum(sizes.product(x.shape) * x.dtype.itemsize for x in step.arrays))
     with k.when(functools.reduce(operator.and_, (each != 0 for each in made), function.call != 0)):
         packed = k.call("new_tuple", _words(k, given), len(given))
         with k.when(packed != 0):
-            result.value = k.call("PyObject_CallObject", function.thing(step.function), packed)
+            result.value = k.call("call_with_pool", function.thing(step.function), packed, nbytes)
         k.run("Py_DecRef", packed)
     for each in (*made, result.value):
         k.run("Py_DecRef", each)

@@ -16,7 +16,6 @@ from stridewise.symbolic.sizes import Atom, Size
 
 FUEL = 1 << 20  # rough instructions between two looks at the clock
 MOST_STACK = 1 << 15  # bytes in one frame
-ALIGNMENT = 64
 
 
 @dataclass(eq=False)
@@ -46,7 +45,7 @@ class Function:
     def __init__(self, unit: Unit, k: Builder, parameters: Vec, call: Vec, is_task: bool = False) -> None:
         self.unit, self.k, self.parameters, self.call, self.is_task = unit, k, parameters, call, is_task
         self._read: dict[int, Vec] = {}
-        self._blocks: list[Var] = []  # from malloc
+        self._blocks: list[Var] = []  # from the pool
         self._stacked = 0
         self._exit, self._stops = k.label("exit"), {x: k.label("stop") for x in (caller.FAILED, caller.NO_MEMORY)}
         self._fuel = k.var(FUEL)
@@ -82,11 +81,11 @@ class Function:
             block, capacity = k.var(0), k.var(-1)
         self._blocks.append(block)
         with k.when(capacity.value < nbytes, likely=False):
-            k.run("free", block.value)
+            k.run("pool_free", 0, block.value, 0)
             capacity.value = maximum(capacity.value + (capacity.value >> 1), nbytes)
-            block.value = k.call("malloc", capacity.value + ALIGNMENT)
+            block.value = k.call("pool_malloc", 0, capacity.value)
             self.stop_if(block.value == 0, caller.NO_MEMORY)
-        return (block.value + (ALIGNMENT - 1)) & -ALIGNMENT
+        return block.value
 
     # Leaving
 
@@ -120,4 +119,4 @@ class Function:
             k.swap_if(0, cause, self.call, caller.STOPPED)
         k.place(self._exit)
         for block in self._blocks:
-            k.run("free", block.value)
+            k.run("pool_free", 0, block.value, 0)
