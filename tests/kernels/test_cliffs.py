@@ -253,3 +253,31 @@ def test_integers_over_a_constant_have_the_bits_of_a_division(dtype, divisor):
         assert sw.jit(f, strict=True)(x)[x != 0].tobytes() == f(x)[x != 0].tobytes()
         assert divisor == 0 or sw.jit(f, strict=True)(x * 0).tobytes() == f(x * 0).tobytes()
     assert ("fdiv" not in code_of(f, x)) == (divisor in range(1, 1 << 16))
+
+
+@pytest.mark.parametrize("search", [np.argmax, np.argmin])
+@pytest.mark.parametrize("dtype", ["?", "u1", "i8", "f2", "f4", "f8"])
+def test_a_search_down_columns_keeps_the_first_of_equals(search, dtype):
+    extremes = [-np.inf, np.inf, np.nan] if dtype[0] == "f" else [0, 1]
+    x = rng.choice([0, 1, *extremes], (70, 90), p=[0.49, 0.48, *[0.03 / len(extremes)] * len(extremes)]).astype(dtype)
+    x[:, : len(extremes)] = extremes
+    x[:40, -len(extremes) :] = extremes
+    judge(lambda x: search(x, axis=0), x)
+    assert "across" in schedule_of(lambda x: search(x, axis=0), x)
+
+
+@pytest.mark.parametrize("share", [0, 0.01, 0.5, 1])
+def test_vectors_that_a_mask_leaves_out_are_not_read(share):
+    def clear(x, mask):
+        x[mask] = 0
+
+    def clamp(x, mask):
+        x[x < 0.5] = 0
+
+    def total(x, mask):
+        return x[mask].sum()
+
+    x, mask = rng.random(1003), rng.random(1003) < share
+    for function, skips in (clear, True), (total, True), (clamp, False):
+        judge(function, x, mask, rtol=1e-13)
+        assert ("reduce.or" in code_of(function, x, mask)) == skips

@@ -61,6 +61,19 @@ def picks_columns(kernel: Kernel, mask: int | None, rows: int, columns: int) -> 
     return is_plain and kernel.free[mask or 0] & {rows, columns} == {columns}
 
 
+def spares_loads(kernel: Kernel, mask: int, needs: list[int], lane: int | None) -> bool:
+    """Whether skipping each vector that the mask leaves out saves reading memory, and so is worth a wrong guess.
+
+    ``x[rare] = 0`` then touches little of `x`. ``x[x < 0] = 0`` must read all of it anyway.
+    """
+
+    def bytes_read(terms: list[int]) -> int:
+        cone = ((kernel.terms[number], kernel.free[number]) for number in kernel.cone(terms))
+        return sum(term.stored.itemsize for term, free in cone if isinstance(term, Load) and lane in free)
+
+    return bytes_read(needs) >= max(3 * bytes_read([mask]), 4)
+
+
 def mask_of_folds(kernel: Kernel, group: Sequence[Fold]) -> int | None:
     """The condition without which no fold would change, as in ``a[mask].sum(axis=0)``."""
     if any(fold.at or fold.arity > 1 for fold in group):

@@ -77,18 +77,34 @@ class Search(State):
         [values] = masked(k, self._extreme, [args[0]], span)
         is_first = position == np.iinfo(I64).max
         if values.dtype == BOOL:  # the only record is the first hit
-            hits = values if self.fold.op == "argmax" else ~values
             self._variables[1].value = where(is_first, args[1], position)
-            with k.when(hits.any()):
-                self._combine([best.like(self.fold.op == "argmax"), args[1] + hits.first()])
+            with k.when(self._hits(values).any()):  # taken anew inside, or LLVM would carry them there a byte at a time
+                self._combine([best.like(self.fold.op == "argmax"), args[1] + self._hits(values).first()])
             return
         beats = ~(values <= best) if self.fold.op == "argmax" else ~(values >= best)
         with k.when(beats.any() | is_first):
             [record] = narrowed(self._extreme, [values], 1)
             self._combine([record, args[1] + ((values == record) | (values != values)).first()])
 
+    def _hits(self, values: Vec) -> Vec:
+        return values if self.fold.op == "argmax" else ~values
+
     def is_settled(self) -> Vec | None:
         if kind(self.fold.dtype) == "f":
             return None
         unbeatable = primitives.identity("minimum" if self.fold.op == "argmax" else "maximum", self.fold.dtype)
         return self.parts[0] == int(unbeatable)
+
+
+class Records(State):
+    """argmax or argmin in each lane, over positions that only rise. No tie need be broken: the first one stays."""
+
+    def __init__(self, k: Builder, fold: Fold, first: Vec) -> None:
+        super().__init__(k, fold, state_types(fold), first.lanes)
+        self._variables[1].value = first
+
+    def _combine(self, parts: Parts) -> None:
+        value, best = parts[0], self.parts[0]
+        wins = (~(value <= best) if self.fold.op == "argmax" else ~(value >= best)) & (best == best)
+        for variable, part in zip(self._variables, parts):
+            variable.value = where(wins, part, variable.value)

@@ -14,7 +14,7 @@ from stridewise.backends import folds
 from stridewise.backends.cpu.job import Frame
 from stridewise.backends.cpu.loops import access, branches, choices
 from stridewise.backends.cpu.loops.choices import RUN
-from stridewise.backends.cpu.loops.folds import Search, State
+from stridewise.backends.cpu.loops.folds import Records, Search, State
 from stridewise.backends.cpu.loops.terms import SLACK, RowBuffer, Scope, TermEmitter
 from stridewise.backends.cpu.loops.tiles import Range, Tile, Tiling
 from stridewise.backends.cpu.loops.traffic import Traffic, prefetch_narrow, prefetch_run
@@ -106,13 +106,20 @@ class LoopEmitter:
         elif not rest and not self._tile and self._is_innermost(loop, work, scope):
             for bounds, stretch in self._stretches(loop, (start, stop), scope, work.needs):
                 for inner in self._along(loop, bounds, stretch, work.needs, work):
-                    work.body(inner)
+                    self._unless_masked(work, inner)
         elif not rest and self._tile and self._tile.is_due_for_blocks(loop):
             with self._tile.in_blocks(loop, (start, stop)) as block:
                 self._tile.fetch(self.kernel.cone(work.needs, scope.knows), scope := scope.inner())
                 self._one_by_one(loop, block, rest, work, scope)
         else:
             self._one_by_one(loop, (start, stop), rest, work, scope)
+
+    def _unless_masked(self, work: Pass, scope: Scope) -> None:
+        if work.mask is None or not branches.spares_loads(self.kernel, work.mask, work.needs, scope.lane):
+            work.body(scope)
+            return
+        with self.k.when(self.terms.values([work.mask], scope)[0].any()):
+            work.body(scope.inner())
 
     def _one_by_one(self, loop: int, bounds: Range, rest: list[int], work: Pass, scope: Scope) -> None:
         start, stop = bounds
@@ -287,7 +294,8 @@ class LoopEmitter:
         states = [self._state(fold, lanes) for fold in group]
         kept = self._buffers_to_keep(numbers, scope)
         with self.k.forever() as leave_if:
-            self._sweep(loops, work, scope)
+            mask = None if kept else branches.mask_of_folds(self.kernel, group)
+            self._sweep(loops, replace(work, mask=mask), scope)
             leave_if(self.k.const(1) != 0)
         self._tile = tile
         scope.buffers |= {n: [buffer] for n, buffer in kept.items()}
@@ -347,7 +355,13 @@ class LoopEmitter:
         cone = kernel.cone([arg for fold in group for arg in fold.args], scope.knows)
         steady = {arg for n in cone for arg in kernel.terms[n].args if loop not in kernel.free[arg]}
         self.terms.values(sorted(steady), scope)
-        states = [State(self.k, fold, folds.operand_types(fold), scope.span.lanes) for fold in group]
+        first = scope.at(loop, scope.run[0]).inner(rows={})
+        states = [
+            Records(self.k, fold, *self.terms.values(fold.args[1:], first))
+            if choices.looks_for_records(kernel, fold)
+            else State(self.k, fold, folds.operand_types(fold), scope.span.lanes)
+            for fold in group
+        ]
         with self.k.loop(*scope.run) as index:
             inner = scope.at(loop, index).inner(rows={})
             prefetch_run(self.terms, [kernel.terms[n] for n in cone], loop, inner)

@@ -20,6 +20,7 @@ TILE_ROWS = 4  # the most that are in registers at once, when B is not packed
 BAND = 8  # long rows of B that are streamed side by side: even if they share a set of the cache, they fit in it
 AHEAD = 256  # words of B, at least, between the prefetch of a column and its use
 PANEL_AHEAD = 64  # the same, in rows of a panel
+SHORT_AHEAD = 32  # and in short columns
 LONG_ROW = 2048  # bytes from which the hardware prefetches a row of B as a stream of its own
 
 
@@ -220,11 +221,15 @@ class ShortDots(Dots):
             places = [minimum(first + n, run.last - 1) for n in range(self.lanes)]
             [total] = self.tile(run.scope, [a.line(row)], places)
             if load := self.product.plain_load(self.product.b):  # the hardware does not follow reads so out of order
-                ahead = self.b.in_place(run.scope, first + 2 * self.lanes, self.depth[0])
+                ahead = self.b.in_place(run.scope, first + SHORT_AHEAD, self.depth[0])
                 nbytes = (self.depth[1] - self.depth[0]) * load.stored.itemsize
-                with k.loop(0, minimum(ahead.pitch, 2 * nbytes) * self.lanes, 128) as offset:
+                is_dense = (ahead.pitch > 0) & (ahead.pitch <= nbytes + 64)
+                with k.loop(0, where(is_dense, ahead.pitch * self.lanes, 0), 128) as offset:
                     k.prefetch(ahead.address, offset)
                     k.prefetch(ahead.address, offset + 64)
+                with k.when(~is_dense), k.loop(0, nbytes + 63, 64) as offset:
+                    for column in range(self.lanes):
+                        k.prefetch(ahead.line(column), minimum(offset, nbytes - 1))
             k.store(total, c.line(row), (run.shift + first) * self.dtype.itemsize)
 
 
