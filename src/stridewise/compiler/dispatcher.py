@@ -136,13 +136,8 @@ class Dispatcher:
 
     def _first_call(self, tried: tuple[Routine, ...], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         prepare_runtime()
-        while True:
-            with lock, compiling():
-                if self._routines is tried:
-                    outcome = self._compile(args, kwargs)
-                    break
-                tried = self._routines  # another thread has added one since
-            if (result := self._run(tried, args, kwargs, _MISS)) is not _MISS:
+        while (outcome := self._compile_after(tried, args, kwargs)) is _MISS:
+            if (result := self._run(tried := self._routines, args, kwargs, _MISS)) is not _MISS:
                 return result
         self._run = runtime().run
         if isinstance(outcome, Refusal):
@@ -154,6 +149,11 @@ class Dispatcher:
             result = self._run_plain(args, kwargs)  # which raises, if the size is an array's
             self._fall_back(TraceError(reason, self._frontend.origin), "this call ran in NumPy")
         return result
+
+    def _compile_after(self, tried: tuple[Routine, ...], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """A miss, if another thread has added a routine since."""
+        with lock, compiling():
+            return self._compile(args, kwargs) if self._routines is tried else _MISS
 
     def _compile(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Routine | Refusal | None:
         traced = self._probe(args, kwargs)

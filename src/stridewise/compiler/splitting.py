@@ -76,7 +76,7 @@ class SplittingDispatcher(Dispatcher):
             raise departure
 
 
-_COMPILERS = Dispatcher._compile, Dispatcher._remember, runtime, prepare_runtime, *breaks.COMPILERS
+_COMPILERS = Dispatcher._compile_after, Dispatcher._remember, runtime, prepare_runtime, *breaks.COMPILERS
 _OURS = {each.__code__: COMPILING for each in _COMPILERS} | {Piece.value.__code__: BETWEEN}
 
 
