@@ -4,6 +4,7 @@ from stridewise.planner.device import Tuning
 
 LONG = 1 << 15  # elements that are worth a task of their own, or a kernel that is specialised for them
 NARROW = 40  # iterations of a loop that are too few to fill vectors well
+LAG = 256  # bytes by which a prefetch trails the reads, if rows whole pages apart would put both in one cache set
 KEPT_ROW = 240_000  # the longest whose float32 terms go from one pass to the next in a thread's 1 MB of scratch
 KEPT_COLUMN = 1280  # the same, for a tile of columns
 

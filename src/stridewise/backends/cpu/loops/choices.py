@@ -18,7 +18,7 @@ from stridewise.loopir.kernel import Affine, Apply, Constant, Fold, Index, Kerne
 
 WORTH_KEEPING = 8  # what a term must cost before a later pass reads it from scratch instead
 CHASE = 4  # loads that each wait for the one before
-RUN = 16  # iterations that are folded in registers, and in the operands' precision, before a row buffer is updated
+RUN = 8  # rows that are folded in registers before a row buffer is updated: so many fit in one set of the cache
 
 
 def cost_of(kernel: Kernel, terms: Iterable[int]) -> int:

@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from stridewise.backends.cpu.loops.access import Span
 from stridewise.backends.cpu.loops.terms import Scope, TermEmitter, row_of
+from stridewise.backends.cpu.tuning import LAG
 from stridewise.codegen import Vec, maximum, minimum, where
 from stridewise.codegen.vmath.integers import leading_zeros
 from stridewise.loopir.kernel import Affine, Kernel, Load, Term
@@ -43,13 +44,13 @@ def prefetch_narrow(terms: TermEmitter, read: Sequence[Affine], scope: Scope) ->
 
 
 def prefetch_run(terms: TermEmitter, cone: Sequence[Term], loop: int, scope: Scope) -> None:
-    """In a run down the rows of a tile, ask for the same columns of the next run."""
+    """In a run down the rows of a tile, ask for the same columns of the next run, a little way behind."""
     assert scope.run is not None and scope.span is not None
     span, later = scope.span, scope.at(loop, scope.index[loop] + (scope.run[1] - scope.run[0]))
     for at in dict.fromkeys(replace(term.at, offset=0) for term in cone if isinstance(term, Load) and not term.args):
         if at.stride(loop) != 0 and isinstance(step := terms.step(at, scope.lane), int):
             for offset in range(0, span.lanes * step, max(step, LINE)):
-                terms.k.prefetch(terms.address(at, later), span.start * step + offset, locality=2)
+                terms.k.prefetch(terms.address(at, later), span.start * step + offset - LAG, locality=2)
 
 
 class Traffic:

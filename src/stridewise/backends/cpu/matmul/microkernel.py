@@ -10,12 +10,13 @@ from typing import NamedTuple
 from stridewise.backends.cpu.loops.transpose import SIDE
 from stridewise.backends.cpu.matmul.arithmetic import Arithmetic
 from stridewise.backends.cpu.matmul.packing import Packed
+from stridewise.backends.cpu.tuning import LAG
 from stridewise.codegen import Builder, Module, Var, Vec, minimum, where
 from stridewise.layout.dtypes import I64
 from stridewise.runtime import link
 
 TURNS = 8  # steps along K in which each row gets a prefetch: a cache line of float64
-PAGE, LAG = 4096, 256  # bytes
+PAGE = 4096  # bytes
 
 
 class Indirect(NamedTuple):
