@@ -5,7 +5,7 @@ INSTALL := $(BIN)/python -m pip install -q --no-compile
 PYTEST := $(BIN)/python -m pytest -q -n auto --dist worksteal
 ISA_TESTS ?= tests/kernels tests/matmul tests/gguf/test_quantized_tensors.py
 WINDOWS_TESTS ?= tests/deployment/test_main_jobs.py tests/programs/test_complex.py
-NEWEST_TESTS ?= $(addprefix tests/programs/test_,capture.py stand_ins.py random_python.py policy.py) tests/core/test_jit.py
+NEWEST_TESTS ?= $(addprefix tests/programs/test_,capture.py effects.py stand_ins.py random_python.py policy.py) tests/core/test_jit.py
 ARM_TESTS ?= tests/deployment/test_main_jobs.py
 
 # With it, every fresh interpreter would compile our sources again.

@@ -29,15 +29,18 @@ def facts_of(code: types.CodeType) -> BytecodeFacts:
     pairs = set(itertools.pairwise(instruction.opname for instruction in instructions))
     comparisons = [at for at, each in enumerate(instructions) if each.opname == "IS_OP"]
     fields = (name for text in code.co_consts if type(text) is str for name in re.findall(r"\{\w*\.(\w+)", text))
+    # ``case Point(x=0)`` reads `x` as `getattr` would, by a name that is among the constants.
+    patterns = [before.argval for before, each in itertools.pairwise(instructions) if each.opname == "MATCH_CLASS"]
+    matched = [name for keywords in filter(None, patterns) for name in ("getattr", *keywords)]
     nested = [facts_of(inner) for inner in code.co_consts if isinstance(inner, types.CodeType)]
     handles = code.co_name == "__exit__" or any(a == "PUSH_EXC_INFO" and b != "WITH_EXCEPT_START" for a, b in pairs)
     compared = (_operand(instructions, at) for at in comparisons if not _is_with_singleton(instructions, at))
     return BytecodeFacts(
-        any(name == "MATCH_CLASS" for _, name in pairs) or any(each.matches_classes for each in nested),
+        bool(patterns) or any(each.matches_classes for each in nested),
         _has_while(instructions) or any(each.has_while for each in nested),
         handles or any(each.handles_errors for each in nested),
         frozenset(compared).union(*(each.compared for each in nested)),
-        frozenset(code.co_names).union(fields, *(each.names for each in nested)),
+        frozenset(code.co_names).union(fields, matched, *(each.names for each in nested)),
         frozenset(x.argval for x in instructions if x.opname == "STORE_GLOBAL").union(*(x.assigned for x in nested)),
     )
 

@@ -53,6 +53,7 @@ _PARTS = {
 _METADATA = "__name__", "__qualname__", "__module__", "__doc__", "__defaults__", "__kwdefaults__"
 _NOT_SHADOWED = frozenset({"__globals__", "__builtins__", "__code__", "__annotations__", "__wrapped__"})
 _BY_NAME = setattr, delattr, operator.attrgetter, operator.methodcaller  # they reach attributes that no code names
+_PROBES = {"getattr", "attrgetter", "vars", "__dict__", "__dir__", "__getattribute__"}
 _TRACERS_OWN = frozenset(name for name in dir(Tracer) if not instances_have(np.ndarray, name))
 _TRACERS_OWN |= {name for name in dir(Tracer) if not instances_have(np.bool, name) and name.startswith("__")}
 _CACHED = type(functools.cache(len))
@@ -364,8 +365,11 @@ class Capture:
         for name in sorted(vars(real).keys() - _NOT_SHADOWED):
             setattr(shadow, name, self.attribute(real, source, name, argument))
         self.effects.freeze(source.label, lambda: [*vars(shadow).values()])
-        names = Attribute(source, "__dict__", label=f"vars({source})")
-        self._if_named.append((None, HasLength(names, len(vars(real)))))
+        no_others = HasLength(Attribute(source, "__dict__", label=f"vars({source})"), len(vars(real)))
+        if type(real) is types.FunctionType:  # they are many, and only a probe would notice a new attribute
+            self._if_named.append((None, no_others))
+        else:
+            self._guards.append(no_others)
         return shadow
 
     def can_repeat_effects(self) -> bool:
@@ -381,7 +385,7 @@ class Capture:
         trace, (early, late) = current(), self.effects.finish()
         for name in (name for scope in self._globals.values() for name in scope.changed()):
             cannot_repeat(name)
-        probes = self._history.handles_errors or not self._names.isdisjoint({"getattr", "vars", "__dict__"})
+        probes = self._history.handles_errors or not self._names.isdisjoint(_PROBES)
         self._guards += [guard for name, guard in self._if_named if probes or name in self._names]
         if assignments := early + late:
             self._check_assignments(assignments)
