@@ -154,7 +154,7 @@ GRAMMAR = {
         [e $operator $number for e in $sequence]; tuple(e for e in $sequence if e $relation $number);
         list(table.values()); list(reversed($sequence)); [p * q for p, q in zip($sequence, $sequence)];
         list(map($callable, $sequence)); [*$sequence, $number]; list(recent); dataclasses.astuple(point);
-        k.tolist(); list({$number, $number})""",
+        k.tolist(); list({$constant, $index})""",  # a computed NaN would go in a set by its address
     ),
     "test": (
         "thing; n; s; items; model; x.ndim == 1; thing is None; np.allclose(x, x)",
