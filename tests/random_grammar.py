@@ -103,7 +103,7 @@ GATHERS = _lines("""
     {any}[[0, -1, 0], None, ..., -1]
     {any}[np.arange(3) + n]
     np.take({any}, {columns}, axis=-1)
-    np.take({any}, {integers_y}, mode={mode})
+    np.take({any}, {integers_y}.clip(-99, 99), mode={mode})
     np.take_along_axis({x}, {x}.argmax(axis={axis}, keepdims=True), axis={axis})
 """)
 

@@ -9,7 +9,6 @@ from numpy.lib.stride_tricks import sliding_window_view as windows
 from schedules import code_of, schedule_of, scheduled, widest
 
 import stridewise as sw
-from stridewise.backends import reference
 from stridewise.symbolic import sizes
 
 rng = np.random.default_rng(2)
@@ -211,21 +210,25 @@ def test_columns_that_a_mask_leaves_out_are_skipped(share, dtype):
 
 
 @pytest.mark.filterwarnings("ignore:.*gammaln")
-@pytest.mark.parametrize("share", [0, 0.01, 0.9])
-def test_a_library_call_under_a_mask_gets_only_what_is_selected(share, monkeypatch):
-    special, seen, evaluate = pytest.importorskip("scipy.special"), [], reference.evaluate
-    monkeypatch.setattr(reference, "evaluate", lambda node, args: seen.append(args[0].size) or evaluate(node, args))
+@pytest.mark.parametrize("shape", [(6,), (50, 70)])
+@pytest.mark.parametrize("share", [0.2, 0.9])
+def test_a_library_call_gets_the_elements_that_the_plain_function_gives_it(shape, share):
+    special = pytest.importorskip("scipy.special")
 
-    def f(x, mask):
-        return np.where(mask, special.gammaln(x) + 1, x)
+    def selected(x):
+        x = x.copy()
+        x[x > 0] = special.gammaln(x[x > 0])
+        return x
 
-    def also_unmasked(x, mask):
-        return np.where(mask, y := special.gammaln(x), x) + y
+    def whole(x):
+        return np.where(x > 0, special.gammaln(x), x)
 
-    x, mask = rng.random((50, 70)), rng.random((50, 70)) < share
-    for function in f, also_unmasked:
-        np.testing.assert_array_equal(sw.jit(function)(x, mask), function(x, mask))
-    assert seen == [mask.sum() if share < 0.5 else x.size, x.size]
+    x = (rng.random(shape) < share) * 3.5
+    x.flat[0] = 0  # a pole
+    with special.errstate(all="raise"):
+        np.testing.assert_array_equal(sw.jit(selected)(x), selected(x))
+        with pytest.raises(special.SpecialFunctionError):
+            sw.jit(whole)(x)
 
 
 def test_gathered_rows_are_summed_across():
@@ -281,3 +284,19 @@ def test_vectors_that_a_mask_leaves_out_are_not_read(share):
     for function, skips in (clear, True), (total, True), (clamp, False):
         judge(function, x, mask, rtol=1e-13)
         assert ("reduce.or" in code_of(function, x, mask)) == skips
+
+
+@pytest.mark.parametrize("step", [1, 2, -1])
+def test_an_argument_is_selected_from_where_it_lies_unless_it_is_written(step):
+    def select(x, mask):
+        return x[mask] + 1, np.flatnonzero(mask)
+
+    def select_and_clear(x, mask):
+        kept, before = x[mask], mask.copy()
+        x[:], mask[:] = 0, False
+        return kept, np.flatnonzero(before)
+
+    x, mask = rng.random(2000)[::step], (rng.random(2000) < 0.3)[::step]
+    judge(select, x, mask)
+    judge(select_and_clear, x, mask)
+    assert (temporary_bytes(select, x, mask) < mask.size) == (step == 1)

@@ -61,7 +61,7 @@ class Selection:
     def _spread(self, node: Node, axis: int, depth: int) -> Node | None:
         graph, rank, shape = self._graph, self.mask.rank, _spliced(node.shape, axis, self.mask.shape)
         match node:
-            case Map() if not (node.name == "power" and node.dtype.kind == "i"):  # which raises if it is negative
+            case Map() if not _may_object(node):
                 operands = [self._whole(x, axis, depth) for x in node.operands]
                 return graph.map(node.op, node.dtype, *filter(None, operands)) if all(operands) else None
             case Iota() if node.steps[axis] == 0:
@@ -83,6 +83,12 @@ class Selection:
     @property
     def size(self) -> sizes.Size:
         return sizes.product(self.mask.shape)
+
+
+def _may_object(node: Map) -> bool:
+    """To elements that are left out. An integer's negative power raises, and another library's ufunc may."""
+    is_foreign = "." in node.name and node.name not in (ops.ERF.name, ops.EXPIT.name)
+    return is_foreign or (node.name == "power" and node.dtype.kind == "i")
 
 
 def _spliced(items: Sequence[T], place: int, new: Sequence[T]) -> tuple[T, ...]:

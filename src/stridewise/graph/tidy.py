@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
-from stridewise.graph import rewrite
+from stridewise.graph import ops, rewrite
 from stridewise.graph.build import fields_of
 from stridewise.graph.counters import needless_checks
 from stridewise.graph.nesting import Nesting
@@ -72,11 +72,13 @@ def _tidy(
     for loop in (node for node in all_nodes(top.nodes) if isinstance(node, Loop) and node in live):
         _specialise((node for node in all_nodes(loop.body.nodes) if node in live), guards)
     targets = {node.label for node in live if isinstance(node, Jump)}
-    became: dict[Node, Node] = {}
+    needless, became = _needless_copies(live, groups), dict[Node, Node]()
 
     def copied(body: Body) -> Iterator[Node]:
         for old in body.nodes:
-            if old in live and not (isinstance(old, Label) and old.label not in targets):
+            if old in needless:
+                became[old] = became[old.operands[0]]
+            elif old in live and not (isinstance(old, Label) and old.label not in targets):
                 node = Check(old.dtype, (), old.operands[:1]) if _abandons(old, replays) else old
                 node = replace(old, group=groups[old]) if isinstance(old, Input) and old in groups else node
                 became[old] = node = rewrite.resolved(node, [became[x] for x in node.operands], guards.resolve)
@@ -86,6 +88,19 @@ def _tidy(
                 yield node
 
     return tuple(copied(top)), {node: became[node] for node in wanted}
+
+
+def _needless_copies(live: set[Node], groups: Mapping[Node, int]) -> set[Node]:
+    """Of whole arguments that nothing writes. A mask is compacted where it lies, so that must be in one run."""
+    written = {root_of(node) for node in live if isinstance(node, Update)}
+    if any(isinstance(memory, Pointer) for memory in written):
+        return set()
+    return {
+        node
+        for node in live
+        if isinstance(node, Map) and node.op is ops.COPY and node.rank and isinstance(x := node.operands[0], Input)
+        if x not in written and x not in groups and (x.dtype.kind != "b" or x.strides == (1,))
+    }
 
 
 def _abandons(node: Node, replays: bool) -> bool:

@@ -232,7 +232,7 @@ class _Lowering:
         return array
 
     def _compact(self, node: Nonzero) -> None:
-        """The mask was computed, so it lies in row-major order."""
+        """The mask was computed, or is an argument in one run, so it lies in row-major order."""
         self._flush()
         mask, positions = self._arrays[node.operands[0]], Array.new(node.dtype, node.shape, (0,))
         self._arrays[node] = positions
