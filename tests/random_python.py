@@ -368,6 +368,9 @@ def _difference(a, b):
 
 
 if __name__ == "__main__":
+    import resource
+
+    resource.setrlimit(resource.RLIMIT_AS, (4 << 30, 4 << 30))  # a story may ask for a list of 2**40 items
     end, counts = time.monotonic() + 60 * float(sys.argv[1]), collections.Counter()
     for seed in itertools.count(int(sys.argv[2]) if sys.argv[2:] else 0):
         try:
