@@ -375,6 +375,8 @@ if __name__ == "__main__":
     for seed in itertools.count(int(sys.argv[2]) if sys.argv[2:] else 0):
         try:
             counts["compiled" if Story(seed).check("reference" if seed % 8 else "cpu") else "left to Python"] += 1
+        except MemoryError:
+            counts["too large"] += 1
         except AssertionError as error:
             counts["failed"] += 1
             print(error, end="\n\n", flush=True)
