@@ -33,6 +33,7 @@ def test_the_pool_has_a_cap_and_can_be_emptied():
 
 def test_arrays_whose_size_varies_come_from_the_pool():
     select, x = sw.jit(lambda x: x[x > 0], strict=True), np.ones(1 << 20, np.uint8)
+    gc.collect()
     sw.clear_caches()
     result = select(x)
     inside = pooled()
