@@ -81,8 +81,7 @@ class Search(State):
             with k.when(self._hits(values).any()):  # taken anew inside, or LLVM would carry them there a byte at a time
                 self._combine([best.like(self.fold.op == "argmax"), args[1] + self._hits(values).first()])
             return
-        beats = ~(values <= best) if self.fold.op == "argmax" else ~(values >= best)
-        with k.when(beats.any() | is_first):
+        with k.when(_beats(self.fold, values, best).any() | is_first):
             [record] = narrowed(self._extreme, [values], 1)
             self._combine([record, args[1] + ((values == record) | (values != values)).first()])
 
@@ -105,6 +104,11 @@ class Records(State):
 
     def _combine(self, parts: Parts) -> None:
         value, best = parts[0], self.parts[0]
-        wins = (~(value <= best) if self.fold.op == "argmax" else ~(value >= best)) & (best == best)
+        wins = _beats(self.fold, value, best) & (best == best)
         for variable, part in zip(self._variables, parts):
             variable.value = where(wins, part, variable.value)
+
+
+def _beats(fold: Fold, value: Vec, best: Vec) -> Vec:
+    """It is true too if either is NaN."""
+    return ~(value <= best) if fold.op == "argmax" else ~(value >= best)
