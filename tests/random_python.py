@@ -183,7 +183,7 @@ GRAMMAR = {
         with contextlib.suppress($caught):|>$statement; with np.errstate(all=$mode):|>$statement;
         match $any:|>case $pattern:|>>$statement|>case $pattern:|>>$statement""",
     ),
-    "effect": """items.append($number); items.reverse(); recent.move_to_end('a'); table.pop('a'); names.add($number);
+    "effect": """items.append($number); items.reverse(); recent.move_to_end('a'); table.pop('a'); names.add($constant);
         table.setdefault('c', $number); del model.rate; reset($number); table.update(b=$number); x.fill($number)""",
     "place": """model.calls; model.rate; stats.calls; items[0]; table['a']; table['c']; point.u; slotted.gain;
         thing.rate; model.weights; Base.gain; other.rate; recent['a']; long[1]; raw[1]""",

@@ -40,6 +40,7 @@ np.amax(a[a > -1]), a[a > -1].clip(0, 0.5).max(), a[a > -1].round(1).min()
 a.max().astype('>f4'), a[0, 0].astype('>f8') + 1
 np.copyto(v, v, where=a > 0); b = np.broadcast_to(v, a.shape); np.copyto(b, b)
 b = np.ones((1, *a.shape)); r = np.concatenate([b, b, b[:0]])
+np.copyto(v, a[None, :1], where=v > 0); m = v > 0; m[0] = a[:1, :1] > 0; m[1] = v[:1]; r = m
 np.stack([np.broadcast_to(a > 0, (2, *a.shape))] * 2, axis=-1)
 a[a > -1].max(), a[a > -1].min(), (a[a > 0] > 1).sum(), np.unravel_index(a.argmax(), a.shape)
 v[a.argmax(1)], a[:, a.argmin(1)], np.arange(256)[i.astype(np.uint8)], np.take(a[:0, :0], i, 1)
@@ -197,3 +198,14 @@ def test_einsum_with_optimize_has_numpys_memory_order(subscripts, order):
         shapes = [[sizes[label] for label in labels] for labels in subscripts.partition("->")[0].split(",")]
         operands = [np.arange(np.prod(shape), dtype=float).reshape(shape, order=order) for shape in shapes]
         judge(f, *operands, compiled=compiled)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [lambda a: a.sum(2), lambda a: (a + 1).sum(2), lambda a: a.copy("K").any(2), lambda a: a.reshape(a.shape).prod(2)],
+)
+def test_an_empty_array_orders_the_axes_of_its_sum(function):
+    compiled = sw.jit(function, strict=True)
+    for order in itertools.permutations(range(4)):
+        empty = np.ones(np.take((3, 4, 2, 5), order)).transpose(np.argsort(order))[:, :, :0]
+        assert compiled(empty).strides == function(empty).strides

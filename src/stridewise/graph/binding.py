@@ -24,7 +24,7 @@ def bind_array(graph: Graph, guards: TraceGuards, source: Source, array: Any, st
     guards.log.append(IsArray(source, array.dtype, array.ndim, type(array) is DeviceArray))
     extents = [_field(guards, source, array, "shape", axis) for axis in range(array.ndim)]
     shape = tuple(guards.fix(size) if static or n < 2 else guards.extent(size) for size, n in zip(extents, array.shape))
-    if array.size:
+    if array.size or sum(n > 1 for n in array.shape) > 1:  # even with no elements, strides order the axes of a sum
         along = partial(_field, guards, source, array, "strides")
         strides = bind_strides(guards, shape, array.strides, array.itemsize, along)
     else:

@@ -29,6 +29,7 @@ class Binding:
         if len(trace.bindings) >= MOST_ARRAYS:
             abandon(f"the function reads more than {MOST_ARRAYS:,} arrays")
         self.source, self._array, self.written = source, array, False
+        trace.releases.callback(delattr, self, "_array")
         self.input = bind_array(trace.graph, trace.guards, source, array, trace.static_sizes)
         self.tracer = Tracer(Cell(self.input, array.dtype, in_memory=True, owner=self), self.input.strides)
         self.group = [self]

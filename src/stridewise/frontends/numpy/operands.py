@@ -184,6 +184,13 @@ def broadcast_shapes(*shapes: Shape) -> Shape:
     return tuple(map(current().guards.resolve, result))
 
 
+def without_leading_ones(value: Any, rank: int) -> Any:
+    """What is assigned may have more axes than its destination, if they are of size 1."""
+    while len(dims := dims_of(value)) > rank and dims[0] == 1:
+        value = value[0, ...]
+    return value
+
+
 def require_broadcast(source: Shape, target: Shape) -> None:
     shape = broadcast_shapes(source, target)
     if len(shape) != len(target) or not all(map(same_size, shape, target)):

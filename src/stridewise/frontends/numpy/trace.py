@@ -118,6 +118,7 @@ class Trace:
         self.bindings: list[Any] = []
         self.actions: list[Source] = []  # tuples of a function and its arguments, to call before the first step
         self.cleanups = ExitStack()  # closed when the trace ends
+        self.releases = ExitStack()  # closed after that, or the trace's cycles would keep the caller's arrays alive
         self.memo: dict[Any, Any] = {}
         self.ranges: dict[Node, tuple[Size, Size]] = {}  # the least and the greatest in some arrays of integers
         self.selections: dict[Size, Selection] = {}  # by their counts
@@ -144,8 +145,10 @@ class Trace:
         return len(self.graph.nodes) + len(self.guards.log)
 
     def fail(self, error: Exception) -> None:
-        if self.failure is None or is_from_signal(error):
+        if (is_signal := is_from_signal(error)) or self.failure is None:
             self.failure = error
+        if not is_signal:
+            self.releases.callback(error.with_traceback, None)  # its frames hold the arguments
 
     def is_users(self, filename: str) -> bool:
         return filename == self.home or not is_library(filename)

@@ -158,7 +158,9 @@ class Tracer(Symbolic):
         """A fresh array; or a NumPy scalar, if `scalar` is set and it has no axes."""
         dtype = node.dtype if dtype is None or (scalar and not node.rank) else dtype  # a scalar has no byte order
         require_dtype(dtype)
-        cell = Cell(current().graph.copy(node), dtype, tuple(range(node.rank) if order is None else order))
+        if order is None or 0 in node.shape:  # a new empty array has strides of 0, which stand for C order
+            order = range(node.rank)
+        cell = Cell(current().graph.copy(node), dtype, tuple(order))
         cell.is_fixed = scalar and not node.rank
         return Tracer(cell, dense_strides(node.shape, cell.order, dtype.itemsize), cell.is_fixed)
 

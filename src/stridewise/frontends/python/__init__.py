@@ -79,28 +79,31 @@ def _attempt(
         trace.library = functions
         trace.home, _ = start_of(function) or ("", 0)
         culprit: list[Origin] = []
-        with trace.active():
-            try:
-                trace.surroundings = capture = Capture(function)
-                if locates:
-                    culprit = trace.cleanups.enter_context(effects.first_failure(capture.can_repeat_effects))
-                program = _trace(trace, function, args, kwargs, capture)
-            except Exception as error:
-                trace.fail(error)
-        if (failure := trace.failure) is not None and is_from_signal(failure):
-            raise failure
-        if failure and not isinstance(failure, TraceError) and not history.texts <= history.unpacked:
-            history.unpacked |= history.texts  # most likely a C function wanted a real string
-        elif history.restarts == restarts and (locates or not isinstance(failure, effects.Unrepeatable)):
-            break
+        with trace.releases:
+            with trace.active():
+                try:
+                    trace.surroundings = capture = Capture(function)
+                    if locates:
+                        culprit = trace.cleanups.enter_context(effects.first_failure(capture.can_repeat_effects))
+                    program = _trace(trace, function, args, kwargs, capture)
+                except Exception as error:
+                    trace.fail(error)
+            if (failure := trace.failure) is not None and is_from_signal(failure):
+                raise failure
+            if failure and not isinstance(failure, TraceError) and not history.texts <= history.unpacked:
+                history.unpacked |= history.texts  # most likely a C function wanted a real string
+            elif history.restarts == restarts and (locates or not isinstance(failure, effects.Unrepeatable)):
+                if failure is None:
+                    return Traced(program, trace.guards.values), []
+                return _refusal(trace, function, failure, culprit), _suspects(trace, failure)
         locates |= isinstance(failure, effects.Unrepeatable)
-    if failure is None:
-        return Traced(program, trace.guards.values), []
-    refusal = _refusal(trace, function, failure, culprit)
+
+
+def _suspects(trace: Trace, failure: Exception) -> list[list[Site]]:
     if not isinstance(failure, Varies) and isinstance(failure, TraceError):
-        return refusal, []
-    flow = capture.flow
-    return refusal, [flow.rolled, *([site] for site in flow.blamed or ())]
+        return []
+    flow = trace.surroundings.flow
+    return [flow.rolled, *([site] for site in flow.blamed or ())]
 
 
 def _refusal(trace: Trace, function: Any, failure: Exception, culprit: Sequence[Origin]) -> Refusal:

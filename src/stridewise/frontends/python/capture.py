@@ -89,6 +89,8 @@ class Capture:
             current().cleanups.enter_context(exceptions.watching())
         self.compares_objects = False  # whether it matters that two shadows are not one
         self.sources: dict[int, tuple[Any, Source]] = {}  # by id: a shadow, and where the real thing came from
+        for table in self._shadows, self.sources:
+            current().releases.callback(table.clear)
 
     def shadow(self, real: Any, source: Source, argument: bool = False) -> Any:
         """What stands for `real`, with the guards that make it stand for whatever `source` gives in a later call."""

@@ -27,6 +27,7 @@ from stridewise.frontends.numpy.operands import (
     result_order,
     same_size,
     weak_type,
+    without_leading_ones,
 )
 from stridewise.frontends.numpy.scalars import classes_of, is_mixed, is_number
 from stridewise.frontends.numpy.strides import order_like
@@ -238,11 +239,11 @@ def getitem(x: Tracer, key: Any) -> Any:
 
 def _assigned(value: Any, x: Tracer, dims: Shape, element: bool) -> Node:
     if not weak_type(value) and not is_mixed(value):
-        value = asarray(value, x.dtype) if isinstance(value, list | tuple | range) else lift(value)
-        if element and value.ndim:
+        is_array = not isinstance(value, list | tuple | range)
+        value = lift(value) if is_array else asarray(value, x.dtype)
+        if element and value.ndim and not (is_array and x.dtype == BOOL):  # a bool takes the array's truth
             raise ValueError("setting an array element with a sequence.")
-        while value.ndim > len(dims) and value.dims[0] == 1:
-            value = value[0, ...]
+        value = without_leading_ones(value, len(dims))
     require_broadcast(dims_of(value), dims)
     return node_of(value, x.dtype, dims)
 

@@ -24,6 +24,7 @@ from stridewise.frontends.numpy.operands import (
     result_order,
     sample,
     weak_type,
+    without_leading_ones,
 )
 from stridewise.frontends.numpy.options import require_usual
 from stridewise.frontends.numpy.scalars import distribute, is_mixed, is_number
@@ -220,6 +221,7 @@ def copyto(dst: Tracer, src: Any, casting: Any = "same_kind", where: Any = True)
     mask = None if where is True else lift(where).astype(BOOL, casting="safe")
     if src is dst:  # NumPy has nothing to do, and checks no more
         return
+    src = without_leading_ones(src, dst.ndim)
     require_broadcast(dims_of(src), dst.dims)
     value = node_of(src, dst.dtype, dst.dims)
     if mask is not None:

@@ -131,7 +131,8 @@ def reshape(a: Any, shape: Any, order: Any = "C", *, copy: bool | None = None) -
         return x
     dims = _completed(x, [as_size(n) for n in shape])
     if 0 in dims:
-        return Tracer.new(node_of(0, x.dtype, dims), dtype=x.dtype)
+        is_same = not copy and len(dims) == x.ndim and all(map(same_size, dims, x.dims))  # then the strides stay
+        return x.then(None, x.dims, x.steps) if is_same else Tracer.new(node_of(0, x.dtype, dims), dtype=x.dtype)
     for exact in () if copy else (False, True):
         if (view := _reshaped(x, dims, exact)) is not None:
             return view
