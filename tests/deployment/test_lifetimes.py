@@ -55,7 +55,8 @@ def test_an_argument_dies_with_its_last_name(function, wrap):
 
 def test_a_buffer_can_be_resized_or_closed_afterwards():
     compiled = sw.jit(lambda buffer: np.asarray(buffer) + len(buffer), strict=True)
-    assert compiled(raw := bytearray([1, 2])).tolist() == [3, 4]
+    raw = bytearray([1, 2])
+    assert compiled(raw).tolist() == [3, 4]
     raw.append(7)
     assert compiled(raw).tolist() == [4, 5, 10]
     with mmap.mmap(-1, 64) as pages:
@@ -68,5 +69,6 @@ def test_a_function_may_resize_the_buffer_that_it_has_measured():
         buffer.append(1)
         return ones
 
-    assert sw.jit(grow)(raw := bytearray(2)).tolist() == [2, 2]
+    raw = bytearray(2)
+    assert sw.jit(grow)(raw).tolist() == [2, 2]
     assert raw == b"\0\0\1"

@@ -1,9 +1,10 @@
 """stridewise matmul."""
 
+import numpy as np
 import pytest
 
 from stridewise.cli import main
-from stridewise.cli.matmul import run
+from stridewise.cli.matmul import formula, run
 from stridewise.cli.matmul.arguments import read_cases
 
 
@@ -140,3 +141,14 @@ def test_bad_input_gets_one_line(command, tmp_path, line, cause):
         (tmp_path / name).write_text(text)
     status, [message] = command(line)
     assert status == 2 and cause in message
+
+
+@pytest.mark.parametrize("name", formula.ELTWISE)
+@pytest.mark.parametrize("numbers", [(1.0, 2.0), (0.25, 0.5), (-2.0, 1.0)])
+def test_the_judge_admits_the_answer_at_each_point_of_an_interval(name, numbers):
+    function = formula.ELTWISE[name]
+    args, low = numbers[: function.__code__.co_argcount - 1], np.arange(-4.05, 4, 0.1)
+    with np.errstate(invalid="ignore", divide="ignore"):
+        found = formula.Interval(low, low + 0.3, False, np.dtype("f8")).through(function, *args, slack=1e-12)
+        inside = function(low + np.linspace(0, 0.3, 31)[:, None], *args)
+    assert ((found.low <= inside) & (inside <= found.high) | np.isnan(inside) & found.undefined).all()

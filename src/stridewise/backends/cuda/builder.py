@@ -27,12 +27,12 @@ class KernelBuilder(Builder):
         self.module.add(self)
         self.module.declare("shared", f"@shared = external addrspace(3) global [0 x i8], align {WIDEST}")
         self._parameters: set[int] = set()
-        self.wants_registers = False  # or else the assembler may spill, to fit more blocks on a multiprocessor
         self.thread, self.block = (self._special(name) for name in ("tid.x", "ctaid.x"))
 
     def head(self) -> str:
         parameters = f"ptr byval([{max(self._parameters, default=0) + 1} x i64]) align 8 %parameters"
-        bounds = f'"nvvm.maxntid"="{THREADS}"' + ' "nvvm.minctasm"="1"' * self.wants_registers
+        # Without a least number of blocks, the assembler spills a few registers to fit one more on a multiprocessor.
+        bounds = f'"nvvm.maxntid"="{THREADS}" "nvvm.minctasm"="1"'
         return f"define ptx_kernel void @{self.name}({parameters}) convergent nounwind {bounds}"
 
     def _special(self, register: str) -> Vec:

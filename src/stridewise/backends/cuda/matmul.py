@@ -66,7 +66,6 @@ class Tiled:
 
     def emit(self, k: KernelBuilder) -> None:
         terms, [(number, fold)] = TermEmitter(k, self.kernel, self.aligned), self.kernel.folds.items()
-        k.wants_registers = self.span > 4
         height, width = (terms.count(factor.loops, Point()) for factor in (self.a, self.b))
         rest, left = divided(k.block, ceil_divided(width, self.side))
         rest, top = divided(rest, ceil_divided(height, self.side))

@@ -42,6 +42,14 @@ ELTWISE: dict[str, Callable[..., Any]] = {
     "swish": lambda x, alpha: x * (1 + np.tanh(alpha * x / 2)) / 2,
     "tanh": lambda x: np.tanh(x),
 }
+# Where those that dip below zero are least. An interval round that point has its least value inside it.
+_DIPS: dict[Callable[..., Any], Callable[..., float]] = {
+    ELTWISE["gelu_erf"]: lambda: -0.7517915247,
+    ELTWISE["gelu_tanh"]: lambda: -0.7524614221,
+    ELTWISE["hardswish"]: lambda alpha, beta: -beta / (2 * alpha or 1),
+    ELTWISE["mish"]: lambda: -1.1924312145,
+    ELTWISE["swish"]: lambda alpha: -1.2784645428 / (alpha or 1),
+}
 _ROUNDED_ONCE = ("abs", "clip", "relu", "round", "sqrt", "square")
 
 BINARY: dict[str, Callable[..., Any]] = {
@@ -81,8 +89,9 @@ class Interval:
     precision: DType
 
     def through(self, function: Callable[..., Any], *args: Any, slack: Any = 0.0) -> Interval:
-        """A function may turn or jump at zero, or at its first argument."""
-        turns = [np.clip(point, self.low, self.high) for point in (0, *args[:1])]
+        """A function may turn or jump at zero, at its first argument, or at its dip."""
+        dips = [_DIPS[function](*args)] if function in _DIPS else []
+        turns = [np.clip(point, self.low, self.high) for point in (0, *args[:1], *dips)]
         values = [np.asarray(function(x, *args), F64) for x in (self.low, self.high, *turns)]
         undefined = reduce(np.logical_or, map(np.isnan, values), self.undefined)
         return self._rounded(reduce(np.fmin, values) - slack, reduce(np.fmax, values) + slack, undefined)
