@@ -10,13 +10,13 @@ from typing import NamedTuple
 from stridewise.backends.cpu.loops.transpose import SIDE
 from stridewise.backends.cpu.matmul.arithmetic import Arithmetic
 from stridewise.backends.cpu.matmul.packing import Packed
-from stridewise.backends.cpu.tuning import LAG
 from stridewise.codegen import Builder, Module, Var, Vec, minimum, where
 from stridewise.layout.dtypes import I64
 from stridewise.runtime import link
 
 TURNS = 8  # steps along K in which each row gets a prefetch: a cache line of float64
 PAGE = 4096  # bytes
+LAG = 1024  # bytes. At 256, a float64 product of 1024 x 1024 matrices is a quarter slower
 
 
 class Indirect(NamedTuple):
@@ -76,7 +76,7 @@ def define(name: str, arithmetic: Arithmetic, module: Module, kind: type[Packed 
         is_stream = (a.pitch <= (words + 2 * SIDE) * size) & (a.pitch >= PAGE)
         below, rate = k.stack(8 * TURNS), where(is_stream, k.const(tiles.rows), 1)
         # Rows that are whole pages apart share a set of the cache. Twelve overflow it, so the prefetches lag.
-        lag = where(~is_stream & (a.pitch & (PAGE - 1) == 0), k.const(LAG), 0)
+        lag = where(~is_stream & (a.pitch & (PAGE - 1) == 0), minimum(words * size, LAG), 0)
         for turn in range(TURNS):
             k.store(a.line(where(is_stream, k.const(0), turn % tiles.rows) + tiles.rows) - lag, below, 8 * turn)
 
