@@ -66,11 +66,13 @@ class LoopEmitter:
         tiling: Tiling,
         row: RowRoom,
         streams: Vec | None,
+        prefetches: bool,
     ) -> None:
         self.frame, self.k, self.kernel = frame, frame.k, kernel
         self.terms = TermEmitter(frame, kernel)
         self.lanes = choices.lanes_for(kernel, frame.k.target.vector_bytes)
-        self._ranges, self._tiling, self._row, self._streams = ranges, tiling, row, streams
+        self._ranges, self._tiling, self._row = ranges, tiling, row
+        self._streams, self._prefetches = streams, prefetches
         self._kept_bytes = 0
         self._tile: Tile | None = None
 
@@ -210,7 +212,8 @@ class LoopEmitter:
         traffic = Traffic(self.terms, scope, bounds, read, written, self._streams)
         head = None if work and work.scans else traffic.head  # a head's idle lanes would spoil the running values
         for span in access.spans(self.k, *bounds, self.lanes, unroll, head):
-            traffic.prefetch(span)
+            if self._prefetches:
+                traffic.prefetch(span)
             yield scope.inner(span=span, streams=traffic.streams)
 
     def _across(self, scope: Scope, needs: list[int], work: Pass | None = None) -> Iterator[Scope]:

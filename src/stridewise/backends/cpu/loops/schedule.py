@@ -65,12 +65,14 @@ class LoopSchedule:
     row: RowRoom
     tiling: Tiling
     streams: Size | None  # if the kernel only writes its results: nonzero when they should bypass the caches
+    prefetches: bool
 
     def emit(self, frame: Frame) -> None:
         loops = self.kernel.parallel
         ranges = task_ranges(frame, [self.kernel.extents[loop] for loop in loops], self.cuts)
         streaming = None if self.streams is None else frame.size(self.streams) != 0
-        LoopEmitter(frame, self.kernel, dict(zip(loops, ranges)), self.tiling, self.row, streaming).emit()
+        share = dict(zip(loops, ranges))
+        LoopEmitter(frame, self.kernel, share, self.tiling, self.row, streaming, self.prefetches).emit()
         if streaming is not None:
             with frame.k.when(streaming):
                 frame.k.fence()
@@ -106,6 +108,7 @@ def schedule(kernel: Kernel, guards: Guards, static: bool, team: int = 0) -> Job
         RowRoom(repeated, parameters(sizes.round_up(row, 64)), kept) if kept else RowRoom(),
         tiling,
         None if (streams := traffic.streaming(kernel)) is None else parameters(streams),
+        traffic.wants_prefetches(kernel),
     )
     return Job(chosen, parameters.args, reduce(_times, [1, *(cut.count for cut in cuts)]))
 

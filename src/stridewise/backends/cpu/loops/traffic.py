@@ -36,6 +36,20 @@ def streaming(kernel: Kernel) -> Size | None:
     return kernel.volume(kernel.loops) * (written + min(read, 2 * written)) // STREAMING_BYTES  # a stencil rereads
 
 
+def wants_prefetches(kernel: Kernel) -> bool:
+    """Not if it is a stencil over whole rows, such as ``u[:-2, 1:-1] + u[1:-1, 2:] + u[2:, 1:-1]``.
+
+    Each of those is one long run to the hardware, most were read a row ago, and the loads leave no slot to spare.
+    """
+    if kernel.folds or kernel.across is not None or len(kernel.loops) < 2:
+        return True
+    *_, outer, inner = kernel.loops
+    loads = [term for term in kernel.terms if isinstance(term, Load)]
+    rows = {row_of(load.at) for load in loads if load.at.stride(outer) != 0 != load.at.stride(inner)}
+    gaps = (at.stride(outer) - kernel.extents[inner] * at.stride(inner) for at in rows)
+    return len(rows) < 3 or not all(isinstance(gap, int) and 0 <= gap <= LINE for gap in gaps)
+
+
 def prefetch_narrow(terms: TermEmitter, read: Sequence[Affine], scope: Scope) -> None:
     """The hardware does not follow short rows that lie apart."""
     outer = next(reversed(scope.index), None)
