@@ -171,9 +171,13 @@ class Dots(Form):
                 starts = [a.line(minimum(row + n, rows - 1)) for n in range(height)]
                 places = [first + gap * n for n in range(width)]
                 totals = self.tile(run.scope, starts, [minimum(place, run.last - 1) for place in places])
-                for number, total in enumerate(totals):
-                    for n, place in enumerate(places):
-                        self.put(total[n], c.line(row + number), run.shift + place, adds, place < run.last)
+                sums = [(x[n], c.line(row + i), place) for i, x in enumerate(totals) for n, place in enumerate(places)]
+                with k.when(adds):
+                    for total, line, place in sums:
+                        self.put(total, line, run.shift + place, k.const(True, BOOL), place < run.last)
+                with k.when(~adds):  # the next run overwrites what lies past this one
+                    for total, line, place in sums:
+                        k.store(total, line, (run.shift + place) * self.dtype.itemsize)
 
     def tile_columns(self, rows: int) -> int:
         return min(4, self.arithmetic.tiles(self.k.target).unpacked_sums // rows)
