@@ -67,6 +67,9 @@ class Range(Deferred):
 
     def as_array(self, dtype: Any = None) -> Tracer:
         call = current().library.call_numpy
+        if dtype is None and varies(self._count()):
+            require(at_least(self._count(), 1))
+            return call(np.arange, *self._bounds)  # type: ignore[no-any-return]
         if dtype is not None or not (numbers := call(np.arange, *self._bounds)).length():
             numbers = call(np.array, self.plain(), dtype)  # if it is empty, NumPy makes floats
         return numbers  # type: ignore[no-any-return]

@@ -15,9 +15,9 @@ from stridewise.symbolic.sizes import Size
 class Turns:
     """`counts` gives those of some nested loops, and `item` takes the size of each index. As an iterator it unrolls."""
 
-    def __init__(self, counts: Callable[[], Sequence[Size]], item: Callable[..., Any], owner: Any = None) -> None:
+    def __init__(self, counts: Callable[[], Sequence[Size]], item: Callable[..., Any], *owners: Any) -> None:
         self.counts, self.item = counts, item
-        self.owner = owner  # a list, which may change between turns
+        self.owners = owners  # lists. If a turn may change one, the count must be asked for again
         self._rest: Iterator[Any] | None = None
 
     @property
@@ -35,8 +35,8 @@ class Turns:
             trace, counts = current(), self.counts()
             if not all(isinstance(count, int) and count <= SHORT for count in counts):
                 trace.want_regions()
-            if self.owner is not None:
-                self.owner.plain()
+            for owner in self.owners:
+                owner.plain()
             ranges = [range(max(trace.guards.fix(count), 0)) for count in counts]
             turns, total = _nested(ranges), math.prod(map(len, ranges))
             self._rest = itertools.starmap(self.item, affordable(turns, total) if total > MOST_LAYERS else turns)

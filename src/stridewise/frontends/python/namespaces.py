@@ -37,7 +37,8 @@ from stridewise.frontends.numpy.trace import (
 from stridewise.frontends.numpy.tracer import Tracer
 from stridewise.frontends.numpy.veil import Veiled, no_attribute
 from stridewise.frontends.python import identity, mapping, proxies, values
-from stridewise.frontends.python.flow import iterables
+from stridewise.frontends.python.flow import iterables, ordering
+from stridewise.frontends.python.flow.items import is_open
 from stridewise.frontends.python.standins import StandIn, unwrapped
 from stridewise.graph.sources import Attribute, Is, Known
 from stridewise.layout.dtypes import kind
@@ -175,21 +176,24 @@ def _looping(builtin: Any, plain: Callable[..., Any], /, *args: Any, **kwargs: A
         wins = operator.lt if builtin is min else operator.gt
         return functools.reduce(functools.partial(traced(arithmetic.extreme), wins), items)
     is_mapped = type(items) is map and current().history.has_regions and iterables.counted(items)
-    if is_one and (
-        type(items) is Tracer
-        or isinstance(items, Deferred)
-        or is_mapped
-        or (builtin in (any, all) and holds_symbols(items))
-    ):
+    if (
+        is_one
+        and (
+            type(items) is Tracer
+            or isinstance(items, Deferred)
+            or is_mapped
+            or (builtin in (any, all) and holds_symbols(items))
+        )
+    ) or (builtin in (min, max) and type(items) in (tuple, list) and any(map(is_open, items))):
         flow, site = proxies.capture().flow, (*user_line(), -1)
-        return flow.consume(site, builtin, lambda take: flow.each(site, items, take), *args[1:])
+        return flow.consume(site, builtin, lambda take: flow.each(site, items, take), *args[1:] * is_one)
     return plain(*args)
 
 
 # The functions of the standard library here have no effects, and use only the protocols that stand-ins have.
 _HARMLESS = (
     *(getattr(builtins, name) for name in _words("abs ascii bin callable chr delattr divmod format hash hex")),
-    *(getattr(builtins, name) for name in _words("iter next oct ord pow repr round setattr sorted")),
+    *(getattr(builtins, name) for name in _words("iter next oct ord pow repr round setattr")),
     *(getattr(operator, name) for name in operator.__all__ if not name.startswith("is_")),
     *(functools.reduce, math.prod, copy.copy, copy.deepcopy, typing.cast, np.s_, np.index_exp),
 )
@@ -209,6 +213,7 @@ _REPLACED: dict[Any, Callable[..., Any]] = {
     np.ndenumerate: iterables.ndenumerate,
     np.ndindex: iterables.ndindex,
     itertools.product: iterables.product,
+    **ordering.STAND_INS,
     super: proxies.parent,
     np.errstate: _errstate,
 }

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import operator
-from collections import OrderedDict
+from collections import OrderedDict, deque
 from collections.abc import Callable, Iterable, Sequence
 from types import SimpleNamespace
 from typing import Any
@@ -23,8 +23,10 @@ from stridewise.frontends.numpy.tracer import Cell, Pick, Tracer
 from stridewise.frontends.python import proxies
 from stridewise.frontends.python.effects import NEW, Assignment, perform
 from stridewise.frontends.python.flow.forms import UNBOUND, Maybe
-from stridewise.frontends.python.flow.lists import Growing, Rows
+from stridewise.frontends.python.flow.lists import Growing, Queue, Rows
 from stridewise.frontends.python.flow.pointers import leaves_of
+from stridewise.frontends.python.flow.tables import Table
+from stridewise.frontends.python.flow.words import Word
 from stridewise.frontends.python.standins import StandIn, unwrapped
 from stridewise.frontends.python.values import is_a_value, is_plain_namedtuple
 from stridewise.graph.nodes import Host, Node, Op, root_of
@@ -94,9 +96,14 @@ class Results:
             return self._chosen(options)
         if cls is Maybe:
             return self._maybe(x)
-        if cls is Growing:
+        if cls is Word:
+            return Call(operator.getitem, (Known(x.choices), self._scalar(x.code)))
+        if issubclass(cls, Growing):
             items = self._exported(x.builder(), *x.used())
-            return Call(_one_for_each_serial, (self._by_serial, items)) if type(x.form) is Rows else items
+            items = Call(_one_for_each_serial, (self._by_serial, items)) if type(x.form) is Rows else items
+            return Call(deque, (items, Known(x.maxlen))) if cls is Queue else items
+        if issubclass(cls, Table):
+            return Call(x.builder(), (self.recipe(x.entries),))
         if cls is Random:
             return x.source  # type: ignore[no-any-return]
         if issubclass(cls, Deferred):
@@ -111,6 +118,8 @@ class Results:
             return self._tuple(x)
         if cls is list or is_plain_namedtuple(cls):
             return Call(list if cls is list else cls._make, (self._tuple(x),))
+        if cls is deque:
+            return Call(deque, (self._tuple(x), Known(x.maxlen)))
         if cls in (dict, OrderedDict):
             return Call(cls, (self._tuple(x.items()),))
         if cls is SimpleNamespace:
@@ -134,7 +143,7 @@ class Results:
         """What is in a list or an object has not come through phis, and is there only on the path that made it."""
         if issubclass(type(x), tuple):
             return all(map(self._is_merged, x))
-        return type(x) in (Tracer, Scalar, Number, Maybe) or is_a_value(x) or id(x) in self._given
+        return type(x) in (Tracer, Scalar, Number, Maybe, Word) or is_a_value(x) or id(x) in self._given
 
     def _scalar(self, node: Node) -> Source:
         return self._array(Tracer.new(node, scalar=True))

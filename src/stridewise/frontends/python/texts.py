@@ -15,7 +15,7 @@ from stridewise.frontends.numpy.sequences import Deferred
 from stridewise.frontends.numpy.trace import current, stop_rolling, traced
 from stridewise.frontends.numpy.turns import Turns
 from stridewise.frontends.python import proxies
-from stridewise.frontends.python.flow import lists
+from stridewise.frontends.python.flow.items import is_open
 from stridewise.graph.sources import Call, HasType, Source
 
 LONG = 32  # characters
@@ -94,7 +94,7 @@ class Indexed:
 
     def __getitem__(self, index: Any) -> Any:
         history = current().history
-        if lists.Indexed.is_open(index):
+        if is_open(index):
             labels = {each.label for each in proxies.capture().places_of(self._text)}
             if not labels <= history.texts:
                 history.texts |= labels

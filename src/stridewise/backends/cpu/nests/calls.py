@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Sequence
 
-from stridewise.backends.cpu.nests.unit import Function, Unit
+from stridewise.backends.cpu.nests.unit import Function, Unit, words
 from stridewise.backends.cpu.nests.values import Values
 from stridewise.backends.undo import ENTRY
-from stridewise.codegen import Builder, Vec
+from stridewise.codegen import Vec
 from stridewise.layout.dtypes import I64
 from stridewise.planner.steps import HostCall, Launch, Step
 from stridewise.planner.storage import Array
@@ -28,17 +27,10 @@ def run(values: Values, step: Step) -> None:
         _python(values, values.function.unit.undo.guarded(step))
 
 
-def _words(k: Builder, values: Sequence[Vec]) -> Vec:
-    address = k.stack(8 * len(values) + 8)
-    for number, value in enumerate(values):
-        k.store(value, address, 8 * number)
-    return address
-
-
 def _launch(values: Values, step: Launch) -> None:
     function, k, job = values.function, values.k, values.function.unit.jobs[step]
     code, call = job.compile(), function.call
-    kernel, args, tasks = function.kernel(code), _words(k, [*map(values.size, job.args)]), values.size(job.tasks)
+    kernel, args, tasks = function.kernel(code), words(k, [*map(values.size, job.args)]), values.size(job.tasks)
     need = code.scratch(job.args)
     each = values.size(need)
     scratch = (
@@ -63,7 +55,7 @@ def _python(values: Values, step: HostCall, *more: Vec) -> None:
     given = [*made, *map(values.size, step.objects)]
     result, nbytes = k.var(0), values.size(sum(sizes.product(x.shape) * x.dtype.itemsize for x in step.arrays))
     with k.when(functools.reduce(operator.and_, (each != 0 for each in made), function.call != 0)):
-        packed = k.call("new_tuple", _words(k, given), len(given))
+        packed = k.call("new_tuple", words(k, given), len(given))
         with k.when(packed != 0):
             result.value = k.call("call_with_pool", function.thing(step.function), packed, nbytes)
         k.run("Py_DecRef", packed)
@@ -79,7 +71,7 @@ def _python(values: Values, step: HostCall, *more: Vec) -> None:
 def _window(values: Values, array: Array) -> Vec:
     k, layout = values.k, [values.size(size) for size in (*array.shape, *array.strides)]
     dtype, address = values.function.thing(array.dtype), values.size(array.address)
-    return k.call("new_window", dtype, len(array.shape), _words(k, layout), address, cpython.WRITEABLE, 0)
+    return k.call("new_window", dtype, len(array.shape), words(k, layout), address, cpython.WRITEABLE, 0)
 
 
 # Undoing. Old elements go in a journal, until that outgrows the arrays, which are then copied instead.
@@ -88,8 +80,8 @@ def _window(values: Values, array: Array) -> Vec:
 def open_journal(function: Function) -> None:
     k = function.k
     function.journal = journal = k.stack(FIRST + FIRST_ENTRIES * ENTRY * bool(function.unit.undo.writes))
-    words: list[Vec | int] = [function.parameters, function.call, 1, journal + FIRST, 0, FIRST_ENTRIES]
-    for word, value in enumerate(words):
+    header: list[Vec | int] = [function.parameters, function.call, 1, journal + FIRST, 0, FIRST_ENTRIES]
+    for word, value in enumerate(header):
         k.store(value, journal, 8 * word)
 
 

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import functools
-import operator
 from collections.abc import Callable, Sequence
 
 from stridewise.backends.cpu.nests import calls, tasks
@@ -11,6 +9,7 @@ from stridewise.backends.cpu.nests.compaction import compact
 from stridewise.backends.cpu.nests.draws import draw
 from stridewise.backends.cpu.nests.lanes import Lanes
 from stridewise.backends.cpu.nests.scalar_maths import from_c_library, is_in_c_library
+from stridewise.backends.cpu.nests.unit import first_free
 from stridewise.backends.cpu.nests.values import Values
 from stridewise.backends.cpu.nests.work import own_work
 from stridewise.codegen import Vec, minimum, ops, where
@@ -169,28 +168,11 @@ class Statements:
                     self.block([each])
 
     def _allocate(self, statement: Allocate) -> Vec:
-        k, values, function = self.k, self.values, self.function
-        nbytes = statement.nbytes if isinstance(statement.nbytes, int) else values.size(statement.nbytes)
+        values, function = self.values, self.function
         held = [values.variable(holder).value for holder in statement.holders]
-
-        def is_held(place: Vec) -> Vec:
-            return functools.reduce(operator.or_, (place == each for each in held))
-
         if statement.places:
-            *others, chosen = (function.atom(*sizes.symbols_in(place)) for place in statement.places)
-            for place in reversed(others):
-                chosen = where(is_held(place), chosen, place)
-            return chosen
-        found, after = k.var(0), k.label("found")
-        for _ in held:
-            with k.prologue():
-                latest = k.var(1)  # no holder has this, so the place starts free
-            with k.when(~is_held(latest.value)):
-                found.value = latest.value = function.room(nbytes)
-                k.goto(after)
-        found.value = function.room(nbytes)
-        k.place(after)
-        return found.value
+            return first_free([function.atom(*sizes.symbols_in(place)) for place in statement.places], held)
+        return function.room(size if isinstance(size := statement.nbytes, int) else values.size(size), held)
 
     def _save_for(self, statement: Statement) -> None:
         """Before writes that keep no record, copy the arrays that they change."""

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import functools
+import operator
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from stridewise.backends.protocol import Code, HostJob
 from stridewise.backends.undo import Undo
-from stridewise.codegen import Builder, Module, Vec, maximum
-from stridewise.codegen.builder import Int, Var
+from stridewise.codegen import Builder, Module, Vec, maximum, where
+from stridewise.codegen.builder import Int
+from stridewise.layout.dtypes import BOOL, I64
 from stridewise.loopir.statements import Nest
 from stridewise.planner.steps import Launch
 from stridewise.runtime import caller
@@ -16,6 +19,7 @@ from stridewise.symbolic.sizes import Atom, Size
 
 FUEL = 1 << 20  # rough instructions between two looks at the clock
 MOST_STACK = 1 << 15  # bytes in one frame
+CAPACITY, BLOCK = 8, 16  # an entry in a table of blocks is an address and a capacity
 
 
 @dataclass(eq=False)
@@ -45,7 +49,7 @@ class Function:
     def __init__(self, unit: Unit, k: Builder, parameters: Vec, call: Vec, is_task: bool = False) -> None:
         self.unit, self.k, self.parameters, self.call, self.is_task = unit, k, parameters, call, is_task
         self._read: dict[int, Vec] = {}
-        self._blocks: list[Var] = []  # from the pool
+        self._blocks: list[tuple[Vec, int]] = []  # tables of those from the pool, with their lengths
         self._stacked = 0
         self._exit, self._stops = k.label("exit"), {x: k.label("stop") for x in (caller.FAILED, caller.NO_MEMORY)}
         self._fuel = k.var(FUEL)
@@ -71,21 +75,29 @@ class Function:
 
     # Memory
 
-    def room(self, nbytes: Int) -> Vec:
-        """Each place that asks has memory of its own, which grows if it must, and is kept for its next turn."""
-        k = self.k
-        if isinstance(nbytes, int) and self._stacked + nbytes <= MOST_STACK:
-            self._stacked += nbytes
-            return k.stack(max(nbytes, 1))
+    def room(self, nbytes: Int, held: Sequence[Vec] = ()) -> Vec:
+        """Each place that asks has memory of its own, which grows if it must, and is kept for its next turn.
+
+        The `held` addresses may still be in use, so it takes turns among one block more than those.
+        """
+        k, count = self.k, len(held) + 1
+        if isinstance(nbytes, int) and self._stacked + nbytes * count <= MOST_STACK:
+            self._stacked += nbytes * count
+            return first_free([k.stack(max(nbytes, 1)) for _ in range(count)], held)
         with k.prologue():
-            block, capacity = k.var(0), k.var(-1)
-        self._blocks.append(block)
-        with k.when(capacity.value < nbytes, likely=False):
-            k.run("pool_free", 0, block.value, 0)
-            capacity.value = maximum(capacity.value + (capacity.value >> 1), nbytes)
-            block.value = k.call("pool_malloc", 0, capacity.value)
-            self.stop_if(block.value == 0, caller.NO_MEMORY)
-        return block.value
+            blocks = k.stack(BLOCK * count)
+            k.store(k.const(0, I64, 2 * count), blocks)
+        self._blocks.append((blocks, count))
+        found = k.var(k.load(blocks))
+        with k.when(k.const(True, BOOL) if held else k.load(blocks, CAPACITY) <= nbytes, likely=bool(held)):
+            found.value = k.call(self._helper(_take_block), blocks, count, words(k, held), nbytes)
+            self.stop_if(found.value == 0, caller.NO_MEMORY)
+        return found.value
+
+    def _helper(self, define: Callable[[Module], None]) -> str:
+        if not self.k.module.defines(define.__name__):
+            define(self.k.module)
+        return define.__name__
 
     # Leaving
 
@@ -118,5 +130,45 @@ class Function:
             k.place(label)
             k.swap_if(0, cause, self.call, caller.STOPPED)
         k.place(self._exit)
-        for block in self._blocks:
-            k.run("pool_free", 0, block.value, 0)
+        for blocks, count in self._blocks:
+            k.run(self._helper(_free_blocks), blocks, count)
+
+
+def words(k: Builder, values: Sequence[Vec]) -> Vec:
+    """The address of an array of them."""
+    address = k.stack(8 * len(values) + 8)
+    for number, value in enumerate(values):
+        k.store(value, address, 8 * number)
+    return address
+
+
+def first_free(places: Sequence[Vec], held: Sequence[Vec]) -> Vec:
+    """There is one place more than can be held."""
+    *others, chosen = places
+    for place in reversed(others):
+        chosen = where(functools.reduce(operator.or_, (place == each for each in held)), chosen, place)
+    return chosen
+
+
+def _take_block(module: Module) -> None:
+    """The first block of a table that is not held, with room for more than `nbytes`; or 0 if memory has run out."""
+    k = module.function(_take_block.__name__, *[I64] * 4, export=False)
+    blocks, count, held, nbytes = k.args
+    with k.loop(blocks, blocks + count * BLOCK, BLOCK) as entry:
+        is_held = k.var(k.const(False, BOOL))
+        with k.loop(0, count - 1) as number:
+            is_held.value |= k.load(held, 8 * number) == k.load(entry)
+        with k.when(~is_held.value | (k.load(entry) == 0)):
+            with k.when((capacity := k.load(entry, CAPACITY)) <= nbytes):
+                k.run("pool_free", 0, k.load(entry), 0)
+                k.store(maximum(capacity + (capacity >> 1), nbytes + 1), entry, CAPACITY)
+                k.store(k.call("pool_malloc", 0, k.load(entry, CAPACITY)), entry)
+            k.ret(k.load(entry))
+    k.ret(0)
+
+
+def _free_blocks(module: Module) -> None:
+    k = module.function(_free_blocks.__name__, I64, I64, export=False)
+    blocks, count = k.args
+    with k.loop(0, count) as number:
+        k.run("pool_free", 0, k.load(blocks, number * BLOCK), 0)

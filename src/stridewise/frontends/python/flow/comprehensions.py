@@ -5,11 +5,11 @@ from __future__ import annotations
 import operator
 import sys
 import types
+from collections import defaultdict, deque
 from collections.abc import Callable
 from typing import Any
 
 from stridewise.frontends.numpy.functions.arithmetic import extreme
-from stridewise.frontends.numpy.numbers import Scalar
 from stridewise.frontends.numpy.operands import weak_type
 from stridewise.frontends.numpy.scalars import choose, is_number
 from stridewise.frontends.numpy.sequences import Deferred
@@ -17,13 +17,20 @@ from stridewise.frontends.numpy.trace import Site, abandon, traced, user_line
 from stridewise.frontends.numpy.tracer import Tracer
 from stridewise.frontends.numpy.veil import foreseen
 from stridewise.frontends.python import texts
-from stridewise.frontends.python.flow import iterables, lists
+from stridewise.frontends.python.flow import indexed, iterables, lists, ordering, tables
 from stridewise.frontends.python.flow.forms import Maybe
+from stridewise.frontends.python.flow.items import Comparand, are_equal, compared, is_open, item_form
 from stridewise.frontends.python.flow.joins import GONE, Block, Jump
 from stridewise.frontends.python.flow.runner import Gone, Runner
 from stridewise.frontends.python.standins import unwrapped
 from stridewise.frontends.python.values import contents
 from stridewise.symbolic.varying import varies
+
+_WRAPPERS: dict[type, Callable[[Any], Any]] = {
+    **dict.fromkeys((list, tuple, deque), indexed.Indexed),
+    **dict.fromkeys((dict, defaultdict), indexed.Keyed),
+    str: texts.Indexed,
+}
 
 
 class Flow(Runner):
@@ -32,7 +39,17 @@ class Flow(Runner):
 
     @staticmethod
     def indexed(x: Any) -> Any:
-        return lists.Indexed(x) if type(x) in (list, tuple) else texts.Indexed(x) if type(x) is str else x
+        wrapper = _WRAPPERS.get(type(x))
+        return wrapper(x) if wrapper else x
+
+    @staticmethod
+    def receiver(x: Any, name: str) -> Any:
+        """`x`, just as its method of that name is about to be called."""
+        return types.SimpleNamespace(**{name: found}) if (found := indexed.method(x, name)) else x
+
+    @staticmethod
+    def comparand(x: Any) -> Any:
+        return Comparand(x) if type(x) is tuple else x
 
     def each(self, site: Site, iterable: Any, body: Block) -> Jump | None:
         """A loop of a comprehension."""
@@ -41,12 +58,37 @@ class Flow(Runner):
     def contains(self, item: Any, items: Any) -> Any:
         if type(items) is Tracer and items.ndim and is_number(item):
             return self.truth((items == item).any())
-        if type(item) not in (Scalar, Tracer) and type(items) is not lists.Growing:
-            return item in items
-        if not is_number(item) or not (type(items) is lists.Growing or type(items) in (tuple, list)):
+        if issubclass(type(items), tables.Table):
+            return items.has(item)
+        if type(items) in (dict, defaultdict, set, frozenset) and is_open(item):
+            return indexed.Keyed(items).has(item)
+        is_searched = issubclass(type(items), lists.Growing) and item_form([item], items.form)
+        if not (
+            is_searched or (type(items) in (tuple, list) and is_open((item, *items)) and item_form([item, *items]))
+        ):
             return item in items
         site = (*user_line(), -1)
-        return self.consume(site, any, lambda take: self.each(site, items, lambda x: take(x is item or x == item)))
+        return self.consume(site, any, lambda take: self.each(site, items, lambda x: take(are_equal(x, item))))
+
+    def built(self, site: Site, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        """A call of what should be `deque`, `dict`, `defaultdict` or `set`."""
+        if function is set and args and not kwargs and type(args[0]) in (list, tuple, Tracer, lists.Growing):
+            return self.table(site, True, lambda take: self.each(site, *args, take))
+        made = function(*args, **kwargs)
+        if function is deque:
+            return lists.made(site, made)
+        is_new = function is dict or function is defaultdict or function is set
+        return tables.made(site, made) if is_new and not made else made
+
+    def table(self, site: Site, is_set: bool, produce: Callable[[Block], Any]) -> Any:
+        """A set, or a dict of the pairs that are produced."""
+        made = tables.made(site, set() if is_set else {})
+        target = indexed.Keyed(made) if type(made) in (set, dict) else made
+        self._produce(produce, target.add if is_set else lambda pair: target.__setitem__(*pair))
+        return made
+
+    def display(self, site: Site, is_set: bool, items: tuple[Any, ...]) -> Any:
+        return self.table(site, is_set, lambda take: self.each(site, items, take))
 
     def collect(self, site: Site, produce: Callable[[Block], Any]) -> Any:
         self._produce(produce, (items := lists.made(site, [])).append)
@@ -76,9 +118,12 @@ class Flow(Runner):
         if (real := unwrapped(function)) in (any, all):
             return self._search(produce, real is any)
         if real not in (sum, min, max):
-            if real is not list:
+            if real is not list and real is not sorted:
                 abandon("a builtin's name has been given to another function")
-            return self.collect(site, produce)
+            items = self.collect(site, produce)
+            if real is sorted:
+                ordering.sort(items)
+            return items
         so_far = types.CellType(*(start or [0]) if real is sum else [])
 
         def take(x: Any) -> None:
@@ -98,6 +143,8 @@ class Flow(Runner):
     def best(self, site: Site, function: Any, items: Any, key: Callable[[Any], Any]) -> Any:
         """``max(items, key=key)``, or `min`."""
         so_far, wins = types.CellType(), operator.lt if function is min else operator.gt
+        if type(items) is tables.Dict and type(key) is types.MethodType and key == items.get:
+            key = items.__getitem__
 
         def take(x: Any) -> None:
             new, [old] = (key(x), x), contents(so_far) or [None]
@@ -105,7 +152,7 @@ class Flow(Runner):
 
             def better() -> Any:
                 known = old.value if type(old) is Maybe else old
-                return self.choose(self.truth(wins(new[0], known[0])), lambda: new, lambda: known)
+                return self.choose(self.truth(compared(wins, new[0], known[0])), lambda: new, lambda: known)
 
             so_far.cell_contents = self.choose(is_first, lambda: new, better)
 
@@ -120,7 +167,7 @@ class Flow(Runner):
         best = self.read(best)
         if is_number(best) and is_number(x):
             return traced(extreme)(wins, best, x)
-        return self.choose(self.truth(wins(x, best)), lambda: x, lambda: best)
+        return self.choose(self.truth(compared(wins, x, best)), lambda: x, lambda: best)
 
     def _search(self, produce: Callable[[Block], Any], wanted: bool) -> Any:
         with self._join(None, [produce]) as found:

@@ -13,6 +13,7 @@ from stridewise.frontends.numpy.numbers import Limited, Scalar, of_size
 from stridewise.frontends.numpy.scalars import classes_of, flag_of, is_number, nodes_of, number
 from stridewise.frontends.numpy.trace import current, stop_rolling
 from stridewise.frontends.numpy.tracer import Cell, Pick, Retyping, Tracer
+from stridewise.frontends.python.flow.words import Word, Words
 from stridewise.frontends.python.values import ABSENT, is_a_value
 from stridewise.graph.nodes import Node
 from stridewise.graph.regions import Address, Pointer
@@ -47,6 +48,8 @@ class Mark(NamedTuple):
             return x.cell.born > self.nodes or self.precedes(x.offset, *x.dims, *x.steps)
         if type(x) is Maybe:
             return x.present.position >= self.nodes
+        if type(x) is Word:
+            return x.code.position >= self.nodes
         return type(x) is Scalar and any(node.position >= self.nodes for node in (*x.nodes.values(), *x.flags.values()))
 
 
@@ -262,6 +265,8 @@ def form_of(values: Sequence[Any], since: Mark | None = None, is_variable: bool 
         return Optional(form_of(present, Mark(-1, -1)), *missing.values())  # even a lone value needs its phis
     if all(map(is_number, values)):
         return Numbers.of(itertools.chain(*map(classes_of, values)))
+    if words := Words.of(values):
+        return words
     if all(type(x) is Tracer and not x.is_scalar for x in values):
         return _arrays(values, since)
     raise Unmergeable(" and ".join(dict.fromkeys(map(_title, values))))

@@ -15,8 +15,10 @@ from stridewise.frontends.numpy.sequences import Deferred, Range
 from stridewise.frontends.numpy.trace import traced
 from stridewise.frontends.numpy.tracer import Tracer
 from stridewise.frontends.numpy.turns import Turns
+from stridewise.frontends.python.flow import state
 from stridewise.symbolic import sizes
-from stridewise.symbolic.guards import at_least
+from stridewise.symbolic.guards import at_least, equal
+from stridewise.symbolic.sizes import Size
 
 
 def counted(iterator: Any) -> tuple[Turns, list[Turns]] | None:
@@ -24,8 +26,8 @@ def counted(iterator: Any) -> tuple[Turns, list[Turns]] | None:
     if type(iterator) is Turns:
         return (iterator, [iterator]) if iterator.is_fresh else None
     if type(iterator) is type(iter(range(0))):
-        state: Any = iterator.__reduce__()
-        _, (numbers,), done = state
+        pickled: Any = iterator.__reduce__()
+        _, (numbers,), done = pickled
         return (iter(Range((numbers.start, numbers.stop, numbers.step))), []) if not done else None  # type: ignore[return-value]
     if type(iterator) not in (enumerate, zip, map):
         return None
@@ -36,14 +38,25 @@ def counted(iterator: Any) -> tuple[Turns, list[Turns]] | None:
     used = [turns for each in found if each for turns in each[1]]
     if not parts or len(parts) < len(found) or len(set(map(id, used))) < len(used):
         return None
+    owners = [owner for part in parts for owner in part.owners]
     if type(iterator) is enumerate:
-        return Turns(parts[0].counts, lambda turn: (of_size(turn + held[1]), parts[0].item(turn))), used
-    counts = [part.counts()[0] for part in parts]
-    if any(strict) and not all(same_size(count, counts[0]) for count in counts):
+        return Turns(parts[0].counts, lambda turn: (of_size(turn + held[1]), parts[0].item(turn)), *owners), used
+    if type(iterator) is map and state.may_change(held[0], owners):
         return None
-    count = functools.reduce(sizes.minimum, counts)
+
+    def counts() -> list[Size]:
+        return [part.counts()[0] for part in parts]
+
+    if any(strict) and not all(same_size(count, counts()[0]) for count in counts()):
+        return None
     combine = held[0] if type(iterator) is map else lambda *items: items
-    return Turns(lambda: [count], lambda turn: combine(*(part.item(turn) for part in parts))), used
+
+    def shortest() -> list[Size]:
+        for count in counts() if any(strict) else ():
+            require(equal(count, counts()[0]))
+        return [functools.reduce(sizes.minimum, counts())]
+
+    return Turns(shortest, lambda turn: combine(*(part.item(turn) for part in parts)), *owners), used
 
 
 @traced

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import types
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from stridewise.frontends.numpy.trace import current, stop_rolling
 from stridewise.frontends.python import appending, proxies
-from stridewise.frontends.python.flow import lists, state
+from stridewise.frontends.python.flow import lists, state, tables
 from stridewise.frontends.python.flow.forms import UNBOUND, Form, Lost, Mark, Same, Unmergeable, form_of, note_sources
 from stridewise.frontends.python.flow.state import Slot, State
 from stridewise.graph.nesting import Stretch
@@ -78,10 +79,13 @@ def form_for(
     try:
         return form_of(values, since, slot.is_variable, is_last)
     except Unmergeable as error:
-        if type(slot.owner) is list:
+        if type(slot.owner) in (list, deque):
             if len(set(map(len, values))) > 1 and (source := proxies.capture().effects.source_of(slot.owner)):
                 appending.may_be_appended_to(source)
             lists.let_grow(slot.owner, [item for value in values for item in value])
+        elif type(slot.owner) in (dict, defaultdict, set):
+            is_set = type(slot.owner) is set
+            tables.let_grow(slot.owner, [(item,) if is_set else item for value in values for item in value])
         if slot.is_variable or may_peel:
             return Same(Lost(f"{scope.name(slot)} is {error} on different paths"))
         stop_rolling(f"{scope.name(slot)} changes in a way that a compiled loop or branch can't follow")

@@ -1,8 +1,12 @@
-"""Lists that compiled loops append to or index. The items lie in arrays, one for each phi that an item would need."""
+"""Lists and deques that compiled loops change. The items lie in arrays, one for each phi that an item would need.
+
+Each starts as a real one. Once a trace finds that it can't follow it so, the next has a stand-in from that site on.
+"""
 
 from __future__ import annotations
 
 import functools
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NoReturn
@@ -12,25 +16,25 @@ import numpy as np
 from stridewise.frontends.numpy.functions.arithmetic import extreme, truth
 from stridewise.frontends.numpy.functions.creation import uninitialised
 from stridewise.frontends.numpy.functions.positions import position
-from stridewise.frontends.numpy.numbers import Number, Scalar, as_size, is_scalar, of_size
+from stridewise.frontends.numpy.numbers import as_size, of_size
 from stridewise.frontends.numpy.operands import lift, same_size
-from stridewise.frontends.numpy.scalars import choose, classes_of, holds, is_number, number, require
+from stridewise.frontends.numpy.scalars import classes_of, is_number, require
 from stridewise.frontends.numpy.sequences import Deferred
 from stridewise.frontends.numpy.trace import Site, current, stop_rolling, traced
 from stridewise.frontends.numpy.tracer import Tracer
 from stridewise.frontends.numpy.turns import Turns
 from stridewise.frontends.python.flow.forms import Items, Numbers
+from stridewise.frontends.python.flow.items import item_form, real_items
 from stridewise.frontends.python.flow.pointers import leaves_of
 from stridewise.graph.nodes import Node, root_of
 from stridewise.layout.dtypes import I64, DType
 from stridewise.symbolic import sizes
-from stridewise.symbolic.guards import at_least, equal
+from stridewise.symbolic.guards import at_least
 from stridewise.symbolic.indexing import IndexMap, dense_strides
 from stridewise.symbolic.sizes import Shape, Size
 from stridewise.symbolic.varying import varies
 
 FIRST_ROOM = 64  # elements
-LONGEST_CHOICE = 32  # items of a real list among which an index may choose
 LONG = 64  # copies, from which ``[0] * n`` is kept in an array from the start
 
 
@@ -46,28 +50,28 @@ class Rows:
         return [self.dtype, I64]
 
 
-def item_form(items: Sequence[Any], known: Any = None) -> Any:
-    """The narrowest that takes in the items and the `known` form; None if there is none."""
-    if all(map(is_number, items)) and (known is None or type(known) is Numbers):
-        return Numbers.of([*getattr(known, "classes", ()), *(cls for x in items for cls in classes_of(x))])
+def list_form(items: Sequence[Any], known: Any = None) -> Any:
+    """As `item_form`, and a list may hold arrays too."""
     arrays: list[Any] = [x.as_row if type(x) is Growing else x for x in items]
     if all(type(x) is Tracer and x.ndim and x.dtype.isnative for x in arrays):
         found = {*(Rows(x.dtype, x.ndim, x is not item) for x, item in zip(arrays, items)), *filter(None, [known])}
         return found.pop() if len(found) == 1 else None
-    if all(type(x) is tuple and all(map(is_number, x)) for x in items) and (known is None or type(known) is Items):
-        lengths = {*map(len, items), *([len(known.forms)] if known else [])}
-        forms = known.forms if known else [None] * max(lengths)
-        return Items(tuple, tuple(map(item_form, zip(*items), forms))) if len(lengths) == 1 else None
-    return None
+    return item_form(items, known)
 
 
-def made(site: Site, items: list[Any]) -> Any:
-    """What stands for a list that the traced code makes."""
+def stays_real(site: Site, container: Any) -> bool:
+    """For one that the traced code has just made."""
     trace = current()
-    if site not in trace.history.growing:
-        trace.memo[let_grow, id(items)] = site, items
+    trace.memo[let_grow, id(container)] = site, container
+    return site not in trace.history.growing
+
+
+def made(site: Site, items: list[Any] | deque[Any]) -> Any:
+    """What stands for a list or a deque that the traced code makes."""
+    if stays_real(site, items):
         return items
-    growing = Growing(site, max(len(items), FIRST_ROOM))
+    room = max(len(items), FIRST_ROOM)
+    growing = Queue(site, room, items.maxlen) if isinstance(items, deque) else Growing(site, room)
     growing.extend(items)
     return growing
 
@@ -89,17 +93,36 @@ def repeated(site: Site, item: Any, count: Any) -> Any:
     return made(site, result) if type(result) is list and site not in history.growing else result
 
 
-def let_grow(items: list[Any], samples: Sequence[Any]) -> None:
-    """Start again, with arrays in place of this list, if it is one that the traced code has made."""
+def let_grow(container: Any, samples: Sequence[Any]) -> None:
+    """Start again, with arrays in place of this container, if it is one that the traced code has made."""
     trace = current()
-    site, _ = trace.memo.get((let_grow, id(items)), (None, None))
-    if site and site not in trace.history.plain_lists and samples and (form := item_form(samples)):
+    site, _ = trace.memo.get((let_grow, id(container)), (None, None))
+    if site and site not in trace.history.plain_lists and samples and (form := list_form(samples)):
         trace.history.growing[site] = form
         trace.history.restart()
 
 
+class Built(Deferred):
+    """The base of the stand-ins for containers that the traced code has made at a `site`."""
+
+    site: Site
+
+    def contents(self) -> Sequence[Any]:
+        """Where its state is, if not in itself."""
+        return ()
+
+    def plain(self, *_: Any, **__: Any) -> NoReturn:
+        history = current().history
+        history.plain_lists.add(self.site)
+        history.growing.pop(self.site, None)
+        history.restart()
+
+    as_array = __or__ = __ror__ = __ior__ = __and__ = __rand__ = __iand__ = plain
+    __sub__ = __rsub__ = __isub__ = __xor__ = __rxor__ = __ixor__ = plain
+
+
 @Sequence.register  # for `match`
-class Growing(Deferred):
+class Growing(Built):
     """Its `state` is its length and its arrays, which paths merge as they would any others."""
 
     def __init__(self, site: Site, room: Size) -> None:
@@ -114,22 +137,13 @@ class Growing(Deferred):
     def __class__(self) -> type:
         return list
 
-    def plain(self) -> NoReturn:
-        history = current().history
-        history.plain_lists.add(self.site)
-        del history.growing[self.site]
-        history.restart()
-
     def length(self) -> Any:
         return self.state[0]
 
     def make_row(self, length: Size) -> None:
-        if type(self.form) is not Items and current().guards.decide(at_least(length, 1)):
+        if type(self.form) in (Numbers, Rows) and current().guards.decide(at_least(length, 1)):
             self.state = of_size(length), self.state[1]
             self.as_row = self.as_array()
-
-    def __len__(self) -> int:
-        self.plain()
 
     def __bool__(self) -> bool:
         return bool(self.length() != 0)
@@ -145,7 +159,7 @@ class Growing(Deferred):
 
     def _parts(self, item: Any) -> Sequence[Node]:
         history = current().history
-        if (form := item_form([item], self.form)) != self.form:
+        if (form := list_form([item], self.form)) != self.form:
             if form is None:
                 self.plain()
             history.growing[self.site] = form
@@ -174,7 +188,9 @@ class Growing(Deferred):
         parts, count = self._parts(item), as_size(self.length())
         needed = (count + 1) * sizes.product(self.row or ())
         is_full = truth(of_size(needed) > self.state[1][0].size)
-        current().surroundings.flow.if_(is_full, functools.partial(self._grow, 2 * needed, 2 * count + 2), None)
+        current().surroundings.flow.if_(
+            is_full, functools.partial(self._grow, 2 * needed + FIRST_ROOM, 2 * count + FIRST_ROOM), None
+        )
         for place, node in zip(self.used(count), parts):
             place.write(node)
         self.state = of_size(count + 1), self.state[1]
@@ -194,7 +210,7 @@ class Growing(Deferred):
         self.extend(items)
         return self
 
-    def _item(self, index: Size) -> Any:
+    def item(self, index: Size) -> Any:
         if type(self.form) is not Rows:
             return self.form.build(iter([current().graph.copy(place.node) for place in self.used(index)]))
         if self.row is None or self.form.are_lists:
@@ -209,14 +225,15 @@ class Growing(Deferred):
     def _position(self, index: Any) -> Size:
         return position(index, as_size(self.length())) if is_number(index) else self.plain()
 
+    def _movable(self) -> list[Any]:
+        return self.plain() if type(self.form) is Rows else self.used()
+
     @traced
     def __getitem__(self, index: Any) -> Any:
-        return self._slice(index) if type(index) is slice else self._item(self._position(index))
+        return self._slice(index) if type(index) is slice else self.item(self._position(index))
 
     def _slice(self, index: slice) -> Growing:
-        if type(self.form) is Rows:
-            self.plain()
-        part, columns = Growing(self.site, 1), tuple(column[index].copy() for column in self.used())
+        part, columns = Growing(self.site, 1), tuple(column[index].copy() for column in self._movable())
         part.state = columns[0].shape[0], columns
         return part
 
@@ -238,23 +255,60 @@ class Growing(Deferred):
             place.write(node)
 
     @traced
+    def __delitem__(self, index: Any) -> None:
+        place, length = self._position(index), self.length()
+        if type(index) is int and index == 0:  # as in a queue: the arrays start one item later
+            steps = [1 if number else sizes.product(self.row or ()) for number in range(len(self.state[1]))]
+            rest = (x.viewed(IndexMap.of((x.dims[0] - n,), [n], [(1,)])) for x, n in zip(self.state[1], steps))
+            self.state = length, tuple(rest)
+        elif not (type(index) is int and index == -1):
+            for column in self._movable():
+                column[of_size(place) : -1] = column[of_size(place + 1) :]
+        self.state = length - 1, self.state[1]
+
     def pop(self, index: Any = -1, /) -> Any:
-        item = self[-1] if type(index) is int and index == -1 else self.plain()
-        self.state = self.length() - 1, self.state[1]
+        item = self[index]
+        del self[index]
         return item
 
+    @traced
+    def insert(self, index: Any, item: Any, /) -> None:
+        place = self.length() - self._movable()[0][of_size(as_size(index)) :].length()
+        self.append(item)
+        for column in self.used():
+            column[place + 1 :] = column[place:-1]
+        self[place] = item
+
+    def clear(self) -> None:
+        self.state = 0, self.state[1]
+
+    def reverse(self) -> None:
+        self.permute(slice(None, None, -1))
+
+    @traced
+    def permute(self, order: Any) -> None:
+        for column in self._movable():
+            column[:] = column[order].copy()
+
     def __iter__(self) -> Iterator[Any]:
-        return Turns(lambda: [as_size(self.length())], self._item, owner=self)
+        return Turns(lambda: [as_size(self.length())], self.item, self)
 
     def __reversed__(self) -> Iterator[Any]:
         count = as_size(self.length())
-        return Turns(lambda: [count], lambda turn: self._item(count - 1 - turn), owner=self)
+
+        def item(turn: Size) -> Any:
+            require(at_least(as_size(self.length()), count - turn))  # Python stops if the list has shrunk past it
+            return self.item(count - 1 - turn)
+
+        return Turns(lambda: [count], item, self)
 
     @traced
     def as_array(self, dtype: Any = None) -> Tracer:
         """NumPy makes an empty list an array of floats, with one axis. Unless that fits, it is taken to have items."""
         form = self.form
         forms: Any = form.forms if type(form) is Items else [form]
+        if not all(type(each) in (Numbers, Rows) for each in forms):
+            self.plain()
         used = iter(self.used())
         columns = [_widest(each, [next(used) for _ in each.dtypes()]) for each in forms]
         array: Any = np.stack(columns, axis=1) if type(form) is Items else columns[0].copy()
@@ -266,11 +320,12 @@ class Growing(Deferred):
 
     def builder(self) -> Callable[..., list[Any]]:
         """It makes the real list from the arrays that `used` gives. An item that is an array comes with its serial."""
-        if type(self.form) is Rows and self.form.are_lists:
+        if type(self.form) is not Rows:
+            return functools.partial(real_items, self.form)
+        if self.form.are_lists:
             self.plain()
-        if type(self.form) is Rows:
-            self.require_no_views(set())
-        return functools.partial(_items, self.form)
+        self.require_no_views(set())
+        return _real_rows
 
     def require_no_views(self, seen: set[int]) -> None:
         """A copy can stand for a view only inside compiled code, where no write to either is let through."""
@@ -280,6 +335,46 @@ class Growing(Deferred):
                 self.plain()
             if (other := current().memo.get((Growing, x.cell))) is not None and id(other) not in seen:
                 other.require_no_views(seen)
+
+
+class Queue(Growing):
+    """A deque."""
+
+    def __init__(self, site: Site, room: Size, maxlen: int | None) -> None:
+        super().__init__(site, room)
+        self.maxlen, self._edits = maxlen, 0
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return deque
+
+    def append(self, item: Any, /) -> None:
+        self._edits += 1
+        super().append(item)
+        if self.maxlen is not None:
+            is_over = traced(truth)(self.length() > self.maxlen)
+            current().surroundings.flow.if_(is_over, functools.partial(self.__delitem__, 0), None)
+
+    def __delitem__(self, index: Any) -> None:
+        self._edits += 1
+        super().__delitem__(index)
+
+    def pop(self) -> Any:  # type: ignore[override]
+        return super().pop()
+
+    def popleft(self) -> Any:
+        return super().pop(0)
+
+    def clear(self) -> None:
+        self._edits += 1
+        super().clear()
+
+    def __iter__(self) -> Iterator[Any]:
+        """Python raises if it is edited meanwhile. A loop that edits it is traced twice, so this is sure to notice."""
+        edits = self._edits
+        return Turns(lambda: [as_size(self.length())] if self._edits == edits else self.plain(), self.item, self)
+
+    _slice = insert = permute = __reversed__ = Built.plain
 
 
 def _widest(form: Any, columns: Sequence[Any]) -> Any:
@@ -299,58 +394,5 @@ def _widest(form: Any, columns: Sequence[Any]) -> Any:
     return array
 
 
-def _items(form: Any, *columns: Any) -> list[Any]:
-    if type(form) is Rows:
-        return [(serial, row.copy()) for row, serial in zip(columns[0], columns[1].tolist())]
-    if type(form) is Items:
-        rest = iter(columns)
-        return list(zip(*(_items(each, *[next(rest) for _ in each.dtypes()]) for each in form.forms)))
-    values = dict(zip(dict.fromkeys(map(np.dtype, form.classes)), columns))
-    cases = [
-        list(values[np.dtype(cls)]) if issubclass(cls, np.generic) else values[np.dtype(cls)].tolist()
-        for cls in form.classes
-    ]
-    if len(cases) == 1:
-        return cases[0]
-    return [cases[case][at] for at, case in enumerate(np.argmax(columns[len(values) :], axis=0).tolist())]
-
-
-class Indexed:
-    """A real list or tuple, just as it is about to be given an index."""
-
-    def __init__(self, items: Any) -> None:
-        self._items = items
-
-    @staticmethod
-    def is_open(key: Any) -> bool:
-        return type(key) is Scalar or (type(key) is Tracer and key.is_scalar and not key.is_constant())
-
-    @traced
-    def _chosen(self, key: Any) -> Any:
-        items, classes = self._items, {x.__class__ for x in self._items}
-        if items and len(classes) == 1 and all(is_scalar(x) and type(x) is not Number for x in items):
-            table = np.array(items)
-            if table.dtype == np.dtype(cls := classes.pop()):
-                return number(cls, lift(table)[of_size(position(key, len(items)))].node)
-        if type(items) is list:
-            let_grow(items, items)
-        if not 0 < len(items) <= LONGEST_CHOICE or not item_form(items) or type(item_form(items)) is Rows:
-            stop_rolling("the index of this list or tuple is not known until the call runs")
-        index = position(key, len(items))
-        flags = [holds(equal(index, place)) for place in range(len(items))]
-        if type(items[0]) is tuple:
-            return tuple(choose(list(zip(flags, column))) for column in zip(*items))
-        return choose(list(zip(flags, items)))
-
-    def __getitem__(self, key: Any) -> Any:
-        if type(key) is slice and type(self._items) is list and any(map(self.is_open, (key.start, key.stop))):
-            let_grow(self._items, self._items)
-        return self._chosen(key) if self.is_open(key) else self._items[key]
-
-    def __setitem__(self, key: Any, value: Any) -> None:
-        if self.is_open(key) and type(self._items) is list:
-            let_grow(self._items, [*self._items, value])
-        self._items[key] = value
-
-    def __delitem__(self, key: Any) -> None:
-        del self._items[key]
+def _real_rows(rows: Any, serials: Any) -> list[Any]:
+    return [(serial, row.copy()) for row, serial in zip(rows, serials.tolist())]

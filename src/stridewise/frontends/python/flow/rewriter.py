@@ -19,12 +19,14 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from stridewise.frontends.python import source
+from stridewise.frontends.python.flow.indexed import METHODS
 from stridewise.frontends.python.identity import CallsForIs
 from stridewise.frontends.python.liveness import Exits, Liveness, Names, captured
 
 FLOW = ".flow"  # a global. No program can have one by this name
 _MESSAGES = frozenset({"print", "warn", "warning", "error", "info", "debug", "write", "exit"})
-_CONSUMERS = frozenset({"sum", "any", "all", "min", "max", "list"})  # which run a generator to its end at once
+_CONSUMERS = frozenset({"sum", "any", "all", "min", "max", "list", "sorted"})  # which use up a generator at once
+_CONTAINERS = frozenset({"defaultdict", "deque", "dict", "set"})
 
 
 @functools.lru_cache(256)
@@ -311,6 +313,10 @@ class _Rewriter(ast.NodeTransformer):
                 )
                 later = (_lambda(self.visit(each)) for each in rest)
                 return _flow("compare", ast.Tuple([*links], ast.Load()), self.visit(left), self.visit(second), *later)
+            case ast.Compare(left, [relation], [right]) if ast.Constant not in (type(left), type(right)):
+                self.generic_visit(node)
+                node.left = node.left if isinstance(relation, ast.Is | ast.IsNot) else _flow("comparand", node.left)
+                return node
             case _:
                 return self.generic_visit(node)
         return _flow("not_", found) if isinstance(relation, ast.IsNot | ast.NotIn) else found
@@ -323,6 +329,29 @@ class _Rewriter(ast.NodeTransformer):
     def visit_List(self, node: ast.List) -> ast.AST:
         self.generic_visit(node)
         return _flow("list", self._site(node), node) if isinstance(node.ctx, ast.Load) else node
+
+    def visit_Dict(self, node: ast.Dict) -> ast.AST:
+        """Options and records, whose keys are strings, stay as they are."""
+        self.generic_visit(node)
+        if any(key is None or isinstance(getattr(key, "value", None), str) for key in node.keys):
+            return node
+        pairs: Any = [ast.Tuple(list(pair), ast.Load()) for pair in zip(node.keys, node.values)]  # type: ignore[arg-type]
+        return _flow("display", self._site(node), False, ast.Tuple(pairs, ast.Load()))
+
+    def visit_Set(self, node: ast.Set) -> ast.AST:
+        """CPython copies three constants or more from a frozenset, which may give another order than adding them."""
+        if len(node.elts) > 2 or any(isinstance(item, ast.Starred) for item in node.elts):
+            return self.generic_visit(node)
+        return _flow("display", self._site(node), True, self.visit(ast.Tuple(node.elts, ast.Load())))
+
+    def _table(self, node: ast.SetComp | ast.DictComp) -> ast.AST:
+        if not _is_eager(node):
+            return self.generic_visit(node)
+        item = node.elt if isinstance(node, ast.SetComp) else ast.Tuple([node.key, node.value], ast.Load())
+        producer = self._producer(ast.ListComp(ast.copy_location(item, node), node.generators))
+        return _flow("table", self._site(node), isinstance(node, ast.SetComp), producer)
+
+    visit_SetComp = visit_DictComp = _table
 
     def visit_BinOp(self, node: ast.BinOp) -> ast.AST:
         match node:
@@ -341,7 +370,13 @@ class _Rewriter(ast.NodeTransformer):
                 return _flow("listed", self._site(node), self.visit(node.func), self.visit(items))
         if getattr(node.func, "id", "") == "super" and not node.args and self._function.first:
             node.args = [_name("__class__"), _name(self._function.first)]
-        return self.generic_visit(node)
+        name = getattr(node.func, "attr", getattr(node.func, "id", ""))
+        self.generic_visit(node)
+        if name in _CONTAINERS:
+            node.func, node.args = _flow("built").func, [ast.Constant(self._site(node)), node.func, *node.args]  # type: ignore[arg-type]
+        elif name in METHODS and isinstance(node.func, ast.Attribute):
+            node.func.value = _flow("receiver", node.func.value, name)
+        return node
 
     def _element(self, node: ast.expr) -> Any:
         match node:

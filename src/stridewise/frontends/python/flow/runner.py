@@ -24,6 +24,7 @@ from stridewise.frontends.python.flow import iterables, lists, state
 from stridewise.frontends.python.flow.forms import Lost, Mark, Maybe
 from stridewise.frontends.python.flow.joins import GONE, Block, Join, Jump, Scope
 from stridewise.frontends.python.flow.rolling import Rolling, Unsettled
+from stridewise.frontends.python.flow.words import Word
 from stridewise.frontends.python.values import contents
 from stridewise.graph import ops
 from stridewise.graph.regions import Body
@@ -198,8 +199,10 @@ class Runner:
 
     @staticmethod
     def truth(value: Any) -> Any:
-        if type(value) is lists.Growing:
+        if issubclass(type(value), lists.Built):
             value = value.length()
+        elif type(value) is Word:
+            value = value != ""
         return traced(truth)(value) if type(value) in (Scalar, Tracer) else bool(value)
 
     @staticmethod
@@ -301,7 +304,7 @@ class Runner:
         iterator = iter(iterable)
         found = None if type(iterable) is range and not iterable[SHORT:] else iterables.counted(iterator)
         with self._loop(lives, [body, otherwise]) as loop:
-            if found and self._rolls(site, counts := found[0].counts(), found[0].owner is not None):
+            if found and self._rolls(site, counts := found[0].counts(), bool(found[0].owners)):
                 ending = self._over_turns(site, loop, found[0], counts, body, assigned or ())
                 for turns in found[1]:
                     turns.use_up()
@@ -332,10 +335,10 @@ class Runner:
 
         def while_it_lasts(turn: Size) -> Jump | None:
             """The body may append to the list."""
-            is_over = self.truth(of_size(turn) >= turns.owner.length())
+            is_over = self.truth(of_size(turn) >= of_size(turns.counts()[0]))
             return self.if_(is_over, lambda: Jump(loop.normal), None, None) or nested(turn)
 
-        if turns.owner is not None and state.Slot(turns.owner) in state.take([body]):
+        if state.may_change(body, turns.owners):
             return self._roll(site, loop, loop.normal, None, while_it_lasts, assigned)
         if len(counts) == 1:
             return self._roll(site, loop, loop.normal, counts[0], nested, assigned)

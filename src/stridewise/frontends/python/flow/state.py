@@ -5,14 +5,14 @@ from __future__ import annotations
 import functools
 import types
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from stridewise.frontends.numpy.trace import stop_rolling
 from stridewise.frontends.python import proxies
 from stridewise.frontends.python.flow.forms import UNBOUND, Maybe
-from stridewise.frontends.python.flow.lists import Growing
+from stridewise.frontends.python.flow.lists import Built, Growing
 from stridewise.frontends.python.values import contents
 
 
@@ -44,7 +44,7 @@ class Slot:
             owner.cell_contents = value
             if value is UNBOUND:
                 del owner.cell_contents
-        elif type(owner) is Growing:
+        elif issubclass(type(owner), Growing):
             owner.state = value
         else:
             owner.clear()
@@ -54,7 +54,7 @@ class Slot:
 def _frozen(owner: Any) -> Any:
     if type(owner) is types.CellType:
         return [*contents(owner), UNBOUND][0]
-    if type(owner) is Growing:
+    if issubclass(type(owner), Growing):
         return owner.state
     return tuple(owner.items() if isinstance(owner, dict) else owner)
 
@@ -71,6 +71,11 @@ def take(roots: Iterable[Any]) -> State:
         if issubclass(type(thing), _CONTAINERS):
             state[Slot(thing)] = _frozen(thing)
     return state
+
+
+def may_change(code: Any, owners: Sequence[Any]) -> bool:
+    """Whether a function or a block can reach one of these lists."""
+    return bool(owners) and not take([code]).keys().isdisjoint(map(Slot, owners))
 
 
 def outside() -> State:
@@ -125,6 +130,8 @@ def _held_by(thing: Any) -> Iterable[Any]:
         return thing.func, thing.args, thing.keywords
     if cls is types.SimpleNamespace:
         return [vars(thing)]
+    if issubclass(cls, Built):
+        return thing.contents()  # type: ignore[no-any-return]
     if cls is Maybe:
         return [thing.value]
     return [proxies.made_attributes(thing)] if proxies.is_proxy(thing) else ()

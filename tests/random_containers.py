@@ -1,0 +1,152 @@
+"""Random loops over lists, heaps, deques, dicts, sets and strings, judged by the plain function.
+
+``python tests/random_containers.py MINUTES [SEED]``
+"""
+
+import collections
+import itertools
+import linecache
+import random
+import re
+import sys
+import time
+import warnings
+
+import numpy as np
+
+import stridewise as sw
+
+HEADER = """from bisect import bisect, bisect_left, insort, insort_left
+from collections import defaultdict, deque
+from heapq import heapify, heappop, heappush, heappushpop, heapreplace
+import numpy as np
+"""
+# What each container starts as, and what a turn may do with it. ITEM and KEY stand for one form in a whole program.
+CONTAINERS = {
+    "items": (
+        "[]; [ITEM]; [ITEM for i, t in enumerate(x) if t > 0]; sorted(ITEM for i, t in enumerate(x))",
+        """items.append(ITEM); items.append(ITEM); items.insert($int, ITEM); if items: last = items.pop();
+        if items: last = items.pop(0); if len(items) > 2: last = items.pop(k[i] % 5 - 2); if items[1:]: del items[1];
+        items.reverse(); items.sort(); items.sort(reverse=True); items.sort(key=lambda e: RANK % 3);
+        insort(items, ITEM); insort_left(items, ITEM); n += bisect(items, ITEM);
+        n += bisect_left(items, ITEM, min(i, len(items)));
+        n += ITEM in items; if items: last = max(items); if len(items) > 5: items.clear(); last = items[$int];
+        if items: last = sorted(items, key=lambda e: RANK, reverse=True)[0]; items[-1:] = [];
+        for j, e in enumerate(items):|n += 1|if j == 2 and len(items) < 9: items.append(e);
+        for e in reversed(items):|n += RANK|if $test: items.pop(); for e, j in zip(items, k):|last = items.pop()""",
+    ),
+    "heap": (
+        "[]; [ITEM]; [ITEM for i, t in enumerate(x)]",
+        """heappush(heap, ITEM); heappush(heap, ITEM); if heap: last = heappop(heap); last = heappushpop(heap, ITEM);
+        if heap: last = heapreplace(heap, ITEM); heapify(heap); if heap and heap[0] < ITEM: n += 1;
+        while len(heap) > 3: last = heappop(heap); last = heappop(heap)""",
+    ),
+    "queue": (
+        "deque(); deque([ITEM]); deque(maxlen=3); deque([ITEM, ITEM], 2); deque(maxlen=0)",
+        """queue.append(ITEM); queue.append(ITEM); if queue: last = queue.popleft(); if queue: last = queue.pop();
+        while queue and queue[-1] <= ITEM: queue.pop(); if queue: last = min(queue); n += ITEM in queue;
+        if len(queue) > 4: queue.clear(); queue.appendleft(ITEM); if queue: queue[$int % len(queue)] = ITEM;
+        for e in queue:|n += RANK; for e in queue:|if $test: queue.append(queue.popleft()); n += len(queue);
+        queue.extend([ITEM, ITEM]); last = queue.popleft()""",
+    ),
+    "table": (
+        "{}; dict(); {KEY: ITEM}; {KEY: ITEM for i, t in enumerate(x) if t > 1}",
+        """table[KEY] = ITEM; table[KEY] = ITEM; last = table.get(KEY, ITEM); last = table.setdefault(KEY, ITEM);
+        if KEY in table: last = table[KEY]; n += KEY not in table; n += len(table); last = table[KEY];
+        for e in table.values():|n += RANK; for key, e in table.items():|table[key] = max(e, ITEM);
+        for key in table:|if $test: table[KEY] = ITEM; if table: n += table[max(table, key=table.get)] == last;
+        if table: last = sorted(table.items())[-1][1]; table.pop(KEY, None); n += table.get(KEY) is None""",
+    ),
+    "counts": (
+        "defaultdict(int); defaultdict(float); defaultdict(lambda: 5)",
+        """counts[KEY] += 1; counts[KEY] += t; n += counts[KEY] > 1; n += len(counts); n += counts.get(KEY, 0) > 0;
+        if counts: n += max(counts.values()) > 2""",
+    ),
+    "seen": (
+        "set(); {KEY}; set([KEY]); {KEY for i, t in enumerate(x) if t < 0}",
+        """seen.add(KEY); seen.add(KEY); n += KEY in seen; n += len(seen); if not seen: n += 1; seen.discard(KEY);
+        if KEY not in seen:|seen.add(KEY)|n += 1; for key in seen:|n = (2 * n + (key == KEY)) % 1000""",
+    ),
+    "state": (
+        "'idle'; 'idle' if x[0] > 0 else 'up'",
+        """state = 'up'; state = $word; n += state == 'up'; n += state in ('up', 'down'); n += state < $word;
+        n += {'up': 1, 'down': 10, 'idle': 100, '': 0}[state]; if state: n += 1; n += len(state);
+        state = {'up': 'down', 'down': 'idle'}.get(state, 'up')""",
+    ),
+}
+FORMS = {
+    "int": "i; k[i]; int(k[i]); i % 3; -k[i]; 2; int(k[i]) * 1_000_003 + i; k[i] % 2 == 0",
+    "float": "t; t; float(t); t * i; 0.5; (t if t > 0 else 0); -0.0 * t",
+    "word": "('up' if t > 0 else 'down'); 'idle'; ('idle', 'up', '')[i % 3]",
+    "test": "t > 0; t > -1; i % 3 == 0; k[i] < 4; (k[i], t) < (3, 0.5); (i % 2, k[i]) != (1, 2); k[i] in {1, 2, 5}",
+}
+# An item, and an int that `e` gives if it is one.
+ITEMS = [
+    ("$int", "int(e)"),
+    ("$float", "(e > 0)"),
+    ("($float, $int)", "int(e[1])"),
+    ("($int, ($int, $float))", "int(e[1][0])"),
+    ("($int, $word)", "(e[1] == 'up')"),
+    ("$word", "(e > 'e')"),
+]
+KEYS = "$int", "$int", "($int, $int)", "$float"
+
+
+class Program:
+    def __init__(self, seed):
+        self.seed, self._source = seed, random.Random(seed)
+        (self._item, self._rank), self._key = self._source.choice(ITEMS), self._source.choice(KEYS)
+        names = self._source.sample(list(CONTAINERS), self._source.randint(1, 2))
+        lines = ["i, t, n = 0, x[0], 0", "last = ITEM", *(f"{x} = {self._one_of(CONTAINERS[x][0])}" for x in names)]
+        lines.append("for i, t in enumerate(x):")
+        for name in [*names, *self._source.choices(names, k=self._source.randint(1, 3))]:
+            growing = CONTAINERS[name][1].split(";")[0]
+            first, *block = self._one_of(CONTAINERS[name][1] if growing in "".join(lines) else growing).split("|")
+            indent = "    " * self._source.randint(1, 2)
+            lines += [*["    if $test:"] * (len(indent) > 4), indent + first, *(f"{indent}    {x}" for x in block)]
+        body = self._expanded("\n    ".join([*lines, f"return n, last, {', '.join(names)}"]))
+        self.text = f"{HEADER}def f(x, k):\n    {body}\n"
+
+    def _one_of(self, forms):
+        return self._source.choice(forms.split(";")).strip()
+
+    def _expanded(self, text):
+        text = text.replace("ITEM", self._item).replace("RANK", self._rank).replace("KEY", self._key)
+        return re.sub(r"\$(\w+)", lambda found: self._one_of(FORMS[found[1]]), text)
+
+    def check(self, backend="cpu"):
+        """Returns whether all of it was compiled."""
+        name = f"<containers {self.seed}>"
+        linecache.cache[name] = len(self.text), None, self.text.splitlines(True), name
+        exec(compile(self.text, name, "exec"), scope := {})
+        compiled, rng = sw.jit(scope["f"], backend=backend), np.random.default_rng(self.seed)
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            for size in 9, 150 if backend == "cpu" else 20, 12:
+                x, k = rng.integers(-4, 6, size) / 2, rng.integers(0, 4 + size // 2, size)
+                is_compiled = not any(each.category is sw.FallbackWarning for each in caught)
+                if size == 12 and self._key != "$float":  # a NaN would go in a set by its address
+                    x[rng.random(size) < 0.2] = np.nan
+                ours, theirs = (_outcome(each, x, k) for each in (compiled, scope["f"]))
+                assert ours == theirs, f"seed {self.seed}\n{self.text}{x=}, {k=}\n{ours}\nnot\n{theirs}"
+        return is_compiled
+
+
+def _outcome(function, x, k):
+    try:
+        text = repr(function(x, k))
+    except Exception as error:
+        text = repr(error)
+    return re.sub("0x[0-9a-f]+", "", text)
+
+
+if __name__ == "__main__":
+    end, counts = time.monotonic() + 60 * float(sys.argv[1]), collections.Counter()
+    for seed in itertools.count(int(sys.argv[2]) if sys.argv[2:] else 0):
+        try:
+            counts["compiled" if Program(seed).check("cpu" if seed % 2 else "reference") else "partly in Python"] += 1
+        except AssertionError as error:
+            counts["failed"] += 1
+            print(error, end="\n\n", flush=True)
+        if time.monotonic() > end:
+            sys.exit(print(dict(counts)) or counts["failed"] > 0)
