@@ -30,6 +30,7 @@ CONTAINERS = {
         items.reverse(); items.sort(); items.sort(reverse=True); items.sort(key=lambda e: RANK % 3);
         insort(items, ITEM); insort_left(items, ITEM); n += bisect(items, ITEM);
         n += bisect_left(items, ITEM, min(i, len(items)));
+        n += items.count(ITEM); if last in items: items.remove(last); n += items.index(last);
         n += ITEM in items; if items: last = max(items); if len(items) > 5: items.clear(); last = items[$int];
         if items: last = sorted(items, key=lambda e: RANK, reverse=True)[0]; items[-1:] = [];
         for j, e in enumerate(items):|n += 1|if j == 2 and len(items) < 9: items.append(e);
@@ -55,7 +56,9 @@ CONTAINERS = {
         if KEY in table: last = table[KEY]; n += KEY not in table; n += len(table); last = table[KEY];
         for e in table.values():|n += RANK; for key, e in table.items():|table[key] = max(e, ITEM);
         for key in table:|if $test: table[KEY] = ITEM; if table: n += table[max(table, key=table.get)] == last;
-        if table: last = sorted(table.items())[-1][1]; table.pop(KEY, None); n += table.get(KEY) is None""",
+        if table: last = sorted(table.items())[-1][1]; last = table.pop(KEY, ITEM);
+        if KEY in table: del table[KEY]; if KEY in table: last = table.pop(KEY); for key in table:|del table[key];
+        n += table.get(KEY) is None""",
     ),
     "counts": (
         "defaultdict(int); defaultdict(float); defaultdict(lambda: 5)",
@@ -65,7 +68,8 @@ CONTAINERS = {
     "seen": (
         "set(); {KEY}; set([KEY]); {KEY for i, t in enumerate(x) if t < 0}",
         """seen.add(KEY); seen.add(KEY); n += KEY in seen; n += len(seen); if not seen: n += 1; seen.discard(KEY);
-        if KEY not in seen:|seen.add(KEY)|n += 1; for key in seen:|n = (2 * n + (key == KEY)) % 1000""",
+        if KEY in seen: seen.remove(KEY); if KEY not in seen:|seen.add(KEY)|n += 1;
+        for key in seen:|n = (2 * n + (key == KEY)) % 1000""",
     ),
     "state": (
         "'idle'; 'idle' if x[0] > 0 else 'up'",
@@ -104,7 +108,11 @@ class Program:
             first, *block = self._one_of(CONTAINERS[name][1] if growing in "".join(lines) else growing).split("|")
             indent = "    " * self._source.randint(1, 2)
             lines += [*["    if $test:"] * (len(indent) > 4), indent + first, *(f"{indent}    {x}" for x in block)]
-        body = self._expanded("\n    ".join([*lines, f"return n, last, {', '.join(names)}"]))
+        if names == ["items"] and self._source.random() < 0.3:
+            ending = self._one_of("items; items[::-1]; [ITEM, ITEM]"), self._one_of("None; []; items; items[1:]")
+            lines += [f"    if k[i] == 5 and $test: return {ending[0]}", f"return {ending[1]}"]
+        returned = (self._source.choice([name, name, f"len({name})"]) for name in names)
+        body = self._expanded("\n    ".join([*lines, f"return n, last, {', '.join(returned)}"]))
         self.text = f"{HEADER}def f(x, k):\n    {body}\n"
 
     def _one_of(self, forms):

@@ -81,6 +81,7 @@ class History:
     fused: set[Site] = field(default_factory=set)  # and those that are quicker unrolled
     growing: dict[Site, Any] = field(default_factory=dict)  # the form of the items of each list that is kept in arrays
     plain_lists: set[Site] = field(default_factory=set)  # those that are used in ways that need a real list
+    shrinking: set[Site] = field(default_factory=set)  # the dicts and sets among them that lose keys
     plain_words: set[str] = field(default_factory=set)  # the strings that paths may not choose among
     texts: set[str] = field(default_factory=set)  # the strings that are kept in arrays, unless `unpacked`
     branching: set[Any] = field(default_factory=set)  # NumPy's functions whose own source must be rewritten too

@@ -15,9 +15,12 @@ from stridewise.symbolic.sizes import Size
 class Turns:
     """`counts` gives those of some nested loops, and `item` takes the size of each index. As an iterator it unrolls."""
 
-    def __init__(self, counts: Callable[[], Sequence[Size]], item: Callable[..., Any], *owners: Any) -> None:
+    def __init__(
+        self, counts: Callable[[], Sequence[Size]], item: Callable[..., Any], *owners: Any, is_triangular: bool = False
+    ) -> None:
         self.counts, self.item = counts, item
         self.owners = owners  # lists. If a turn may change one, the count must be asked for again
+        self.is_triangular = is_triangular  # whether each loop is shorter by the indices of those round it
         self._rest: Iterator[Any] | None = None
 
     @property
@@ -38,12 +41,14 @@ class Turns:
             for owner in self.owners:
                 owner.plain()
             ranges = [range(max(trace.guards.fix(count), 0)) for count in counts]
-            turns, total = _nested(ranges), math.prod(map(len, ranges))
+            turns, total = _nested(ranges, self.is_triangular), math.prod(map(len, ranges))
             self._rest = itertools.starmap(self.item, affordable(turns, total) if total > MOST_LAYERS else turns)
         return next(self._rest)
 
 
-def _nested(ranges: Sequence[range]) -> Iterator[tuple[int, ...]]:
+def _nested(ranges: Sequence[range], is_triangular: bool) -> Iterator[tuple[int, ...]]:
     if not ranges:
-        return iter([()])
-    return ((first, *rest) for first in current().turns(ranges[0]) for rest in _nested(ranges[1:]))
+        yield ()
+    for first in current().turns(ranges[0]) if ranges else ():
+        inner = [each[: len(each) - first * is_triangular] for each in ranges[1:]]
+        yield from ((first, *rest) for rest in _nested(inner, is_triangular))

@@ -212,6 +212,7 @@ _REPLACED: dict[Any, Callable[..., Any]] = {
     np.apply_along_axis: mapping.apply_along_axis,
     np.ndenumerate: iterables.ndenumerate,
     np.ndindex: iterables.ndindex,
+    itertools.combinations: iterables.combinations,
     itertools.product: iterables.product,
     **ordering.STAND_INS,
     super: proxies.parent,

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import operator
-from collections import OrderedDict, deque
+from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable, Iterable, Sequence
 from types import SimpleNamespace
 from typing import Any
@@ -22,6 +22,7 @@ from stridewise.frontends.numpy.trace import abandon, current, stop_rolling
 from stridewise.frontends.numpy.tracer import Cell, Pick, Tracer
 from stridewise.frontends.python import proxies
 from stridewise.frontends.python.effects import NEW, Assignment, perform
+from stridewise.frontends.python.flow.endings import Ending
 from stridewise.frontends.python.flow.forms import UNBOUND, Maybe
 from stridewise.frontends.python.flow.lists import Growing, Queue, Rows
 from stridewise.frontends.python.flow.pointers import leaves_of
@@ -96,6 +97,8 @@ class Results:
             return self._chosen(options)
         if cls is Maybe:
             return self._maybe(x)
+        if cls is Ending:
+            return Call(operator.getitem, (self._tuple(x.options), self._scalar(x.code)))
         if cls is Word:
             return Call(operator.getitem, (Known(x.choices), self._scalar(x.code)))
         if issubclass(cls, Growing):
@@ -103,7 +106,7 @@ class Results:
             items = Call(_one_for_each_serial, (self._by_serial, items)) if type(x.form) is Rows else items
             return Call(deque, (items, Known(x.maxlen))) if cls is Queue else items
         if issubclass(cls, Table):
-            return Call(x.builder(), (self.recipe(x.entries),))
+            return Call(x.builder(), (self.recipe(x.entries()),))
         if cls is Random:
             return x.source  # type: ignore[no-any-return]
         if issubclass(cls, Deferred):
@@ -118,6 +121,8 @@ class Results:
             return self._tuple(x)
         if cls is list or is_plain_namedtuple(cls):
             return Call(list if cls is list else cls._make, (self._tuple(x),))
+        if cls is defaultdict and unwrapped(x.default_factory) in (None, bool, int, float, list, set):
+            return Call(cls, (self.recipe(x.default_factory), self._tuple(x.items())))
         if cls is deque:
             return Call(deque, (self._tuple(x), Known(x.maxlen)))
         if cls in (dict, OrderedDict):

@@ -92,9 +92,23 @@ def sorting_order(keys: Any, order: Any, spare: Any, falls: bool) -> Any:
 def probe(slots: Any, entries: list[Any], key: Any, code: int) -> int:
     """The slot that has the number of the key's entry, or else the empty one where that would go."""
     place = code & (len(slots) - 1)
-    while slots[place] >= 0 and entries[slots[place]][0] != key:
+    while slots[place] != -1 and (slots[place] < 0 or entries[slots[place]][0] != key):  # -2 once had an entry
         place = (place + 1) & (len(slots) - 1)
     return place
+
+
+def drop_deleted(slots: Any, entries: list[Any], is_kept: Any) -> None:
+    """Keep only the entries that a slot has the number of. The array `is_kept` starts false."""
+    place = number = count = 0
+    while place < len(slots):
+        if slots[place] >= 0:
+            is_kept[slots[place]] = True
+        place += 1
+    while number < len(entries):
+        entries[count] = entries[number]
+        number, count = number + 1, count + (not not is_kept[number])  # noqa: SIM208
+    while len(entries) > count:
+        entries.pop()
 
 
 def rehash(slots: Any, entries: list[Any], code_of: Callable[[Any], int]) -> None:
@@ -103,3 +117,10 @@ def rehash(slots: Any, entries: list[Any], code_of: Callable[[Any], int]) -> Non
         key = entries[number][0]
         slots[probe(slots, entries, key, code_of(key))] = number
         number += 1
+
+
+def index(items: list[Any], is_it: Callable[[Any], bool]) -> int:
+    place = 0
+    while not is_it(items[place]):  # past the end, the call fails
+        place += 1
+    return place

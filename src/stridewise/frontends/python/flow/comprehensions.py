@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 import sys
 import types
@@ -12,7 +13,6 @@ from typing import Any
 from stridewise.frontends.numpy.functions.arithmetic import extreme
 from stridewise.frontends.numpy.operands import weak_type
 from stridewise.frontends.numpy.scalars import choose, is_number
-from stridewise.frontends.numpy.sequences import Deferred
 from stridewise.frontends.numpy.trace import Site, abandon, traced, user_line
 from stridewise.frontends.numpy.tracer import Tracer
 from stridewise.frontends.numpy.veil import foreseen
@@ -45,6 +45,8 @@ class Flow(Runner):
     @staticmethod
     def receiver(x: Any, name: str) -> Any:
         """`x`, just as its method of that name is about to be called."""
+        if name == "sort" and type(x) in (list, lists.Growing):
+            return types.SimpleNamespace(sort=functools.partial(ordering.sort, x))
         return types.SimpleNamespace(**{name: found}) if (found := indexed.method(x, name)) else x
 
     @staticmethod
@@ -72,8 +74,8 @@ class Flow(Runner):
 
     def built(self, site: Site, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         """A call of what should be `deque`, `dict`, `defaultdict` or `set`."""
-        if function is set and args and not kwargs and type(args[0]) in (list, tuple, Tracer, lists.Growing):
-            return self.table(site, True, lambda take: self.each(site, *args, take))
+        if function is set and len(args) == 1 and not kwargs and type(args[0]) in (list, tuple, Tracer, lists.Growing):
+            return self.table(site, True, lambda take: self.each(site, args[0], take))
         made = function(*args, **kwargs)
         if function is deque:
             return lists.made(site, made)
@@ -105,7 +107,7 @@ class Flow(Runner):
 
     def listed(self, site: Site, function: Any, items: Any) -> Any:
         """``list(items)``."""
-        if function is list and (type(items) in (Tracer, map) or isinstance(items, Deferred)):
+        if function is list and (type(items) in (Tracer, map) or iterables.may_roll(items)):
             return self.collect(site, lambda take: self.each(site, items, take))
         return function(items)
 

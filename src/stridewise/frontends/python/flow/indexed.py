@@ -15,7 +15,7 @@ from stridewise.frontends.numpy.numbers import Number, is_scalar, of_size
 from stridewise.frontends.numpy.operands import lift
 from stridewise.frontends.numpy.scalars import holds, number, only_node
 from stridewise.frontends.numpy.trace import current, stop_rolling, traced
-from stridewise.frontends.python.flow import lists, ordering, tables
+from stridewise.frontends.python.flow import lists, tables
 from stridewise.frontends.python.flow.items import are_equal, is_open, item_form, picked
 from stridewise.symbolic.guards import equal
 
@@ -63,6 +63,15 @@ class Indexed:
     def insert(self, index: Any, item: Any, /) -> None:
         self._changed_at(index, item).insert(index, item)
 
+    def index(self, item: Any, /, *bounds: Any) -> Any:
+        return self._changed_at((item, *self._items)).index(item, *bounds)
+
+    def count(self, item: Any, /) -> Any:
+        return self._changed_at((item, *self._items)).count(item)
+
+    def remove(self, item: Any, /) -> None:
+        self._changed_at((item, *self._items)).remove(item)
+
 
 class Keyed:
     """A dict or a set. To read one that is short, the key is compared with each of its own."""
@@ -105,8 +114,23 @@ class Keyed:
     def __setitem__(self, key: Any, value: Any) -> None:
         self._given(key, value)[key] = value
 
+    def _taken(self, key: Any) -> Any:
+        """If it is empty, a real one can go on until it is given a key."""
+        if is_open(key):
+            tables.let_grow(self._real)
+        return None if is_open(key) and not self._real else key
+
     def __delitem__(self, key: Any) -> None:
-        del self._real[key]
+        del self._real[self._taken(key)]
+
+    def pop(self, *key_and_default: Any) -> Any:
+        return self._real.pop(*map(self._taken, key_and_default[:1]), *key_and_default[1:])
+
+    def discard(self, key: Any, /) -> None:
+        self._real.discard(self._taken(key))
+
+    def remove(self, key: Any, /) -> None:
+        self._real.remove(self._taken(key))
 
     def get(self, key: Any, default: Any = None, /) -> Any:
         return self._chosen(key, default) if is_open(key) else self._real.get(key, default)
@@ -118,12 +142,10 @@ class Keyed:
         self._given(key).add(key)
 
 
-METHODS = "add", "get", "insert", "pop", "setdefault", "sort"
+METHODS = "add", "count", "discard", "get", "index", "insert", "pop", "remove", "setdefault", "sort"
 
 
 def method(owner: Any, name: str) -> Callable[..., Any] | None:
     """What to call in place of one of the `METHODS`."""
-    if name == "sort":
-        return functools.partial(ordering.sort, owner) if type(owner) in (list, lists.Growing) else None
     wrapper = Indexed if type(owner) is list else Keyed if type(owner) in (dict, defaultdict, set) else None
     return getattr(wrapper(owner), name, None) if wrapper and hasattr(owner, name) else None

@@ -47,7 +47,7 @@ def picked(options: Sequence[tuple[Node, Any]]) -> Any:
     if is_number(items[0]):
         return choose(options)
     form = item_form(items)
-    return form.build(iter([selected([(flag, *form.parts(item)) for flag, item in options])]))
+    return form.build(iter([selected([(flag, form.parts(item)[0]) for flag, item in options])]))
 
 
 def are_equal(a: Any, b: Any) -> Any:

@@ -4,18 +4,22 @@ from __future__ import annotations
 
 import functools
 import itertools
+import operator
 from collections.abc import Iterator
 from typing import Any
 
 from stridewise.frontends.numpy.functions.creation import asarray
-from stridewise.frontends.numpy.numbers import as_size, of_size
+from stridewise.frontends.numpy.numbers import as_size, leaves, of_size
 from stridewise.frontends.numpy.operands import same_size
-from stridewise.frontends.numpy.scalars import require
+from stridewise.frontends.numpy.scalars import is_number, require
 from stridewise.frontends.numpy.sequences import Deferred, Range
-from stridewise.frontends.numpy.trace import traced
+from stridewise.frontends.numpy.trace import current, stop_rolling, traced
 from stridewise.frontends.numpy.tracer import Tracer
 from stridewise.frontends.numpy.turns import Turns
 from stridewise.frontends.python.flow import state
+from stridewise.frontends.python.flow.forms import Items
+from stridewise.frontends.python.flow.indexed import LONGEST_CHOICE, Indexed
+from stridewise.frontends.python.flow.items import item_form
 from stridewise.symbolic import sizes
 from stridewise.symbolic.guards import at_least, equal
 from stridewise.symbolic.sizes import Size
@@ -59,6 +63,29 @@ def counted(iterator: Any) -> tuple[Turns, list[Turns]] | None:
     return Turns(shortest, lambda turn: combine(*(part.item(turn) for part in parts)), *owners), used
 
 
+def neighbours(items: Any, body: Any) -> Turns | None:
+    """``for dx, dy in ((0, 1), (1, 0), (0, -1), (-1, 0))``, in a search. Code for a heap or a set is long to repeat."""
+    if not (type(items) in (tuple, list) and 2 < len(items) <= LONGEST_CHOICE and current().graph.loops):
+        return None
+    first = tuple(items)
+    if type(item_form(first)) is not Items or not all(map(is_number, leaves(first))) or not state.reaches_list(body):
+        return None
+
+    def item(turn: Size) -> Any:
+        if len(items) != len(first) or any(map(operator.is_not, items, first)):
+            stop_rolling("this loop changes the list that it goes over")
+        return Indexed(first)[of_size(turn)]
+
+    return Turns(lambda: [len(first)], item)
+
+
+def may_roll(items: Any) -> bool:
+    """Whether its items may be many, and are not known while tracing."""
+    if type(items) in (Turns, enumerate, zip, map):
+        return counted(items) is not None
+    return (type(items) is Tracer and not items.is_constant()) or isinstance(items, Deferred)
+
+
 @traced
 def ndindex(*shape: Any) -> Iterator[Any]:
     """Stands for `np.ndindex`."""
@@ -82,3 +109,15 @@ def product(*iterables: Any, repeat: int = 1) -> Iterator[Any]:
     parts = [found[0] for x in iterables * repeat if (found := counted(iter(x)))]
     counts = [part.counts()[0] for part in parts]
     return Turns(lambda: counts, lambda *turns: tuple(part.item(turn) for part, turn in zip(parts, turns)))
+
+
+def combinations(iterable: Any, r: Any) -> Iterator[Any]:
+    """Stands for `itertools.combinations`, which takes the elements of a vector at once."""
+    if type(r) is not int or r < 1 or type(iterable) not in (Range, Tracer):
+        return itertools.combinations(iterable, r)
+    part: Any = iter(iterable.copy() if type(iterable) is Tracer and iterable.ndim == 1 else iterable)
+
+    def item(*gaps: Size) -> tuple[Any, ...]:
+        return tuple(part.item(place + before) for before, place in enumerate(itertools.accumulate(gaps)))
+
+    return Turns(lambda: [part.counts()[0] - (r - 1)] * r, item, is_triangular=True)

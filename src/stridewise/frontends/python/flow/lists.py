@@ -6,6 +6,7 @@ Each starts as a real one. Once a trace finds that it can't follow it so, the ne
 from __future__ import annotations
 
 import functools
+import types
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -18,13 +19,14 @@ from stridewise.frontends.numpy.functions.creation import uninitialised
 from stridewise.frontends.numpy.functions.positions import position
 from stridewise.frontends.numpy.numbers import as_size, of_size
 from stridewise.frontends.numpy.operands import lift, same_size
-from stridewise.frontends.numpy.scalars import classes_of, is_number, require
+from stridewise.frontends.numpy.scalars import is_number, require
 from stridewise.frontends.numpy.sequences import Deferred
-from stridewise.frontends.numpy.trace import Site, current, stop_rolling, traced
+from stridewise.frontends.numpy.trace import Site, current, stop_rolling, traced, user_line
 from stridewise.frontends.numpy.tracer import Tracer
 from stridewise.frontends.numpy.turns import Turns
+from stridewise.frontends.python.flow import algorithms
 from stridewise.frontends.python.flow.forms import Items, Numbers
-from stridewise.frontends.python.flow.items import item_form, real_items
+from stridewise.frontends.python.flow.items import are_equal, item_form, real_items
 from stridewise.frontends.python.flow.pointers import leaves_of
 from stridewise.graph.nodes import Node, root_of
 from stridewise.layout.dtypes import I64, DType
@@ -102,6 +104,14 @@ def let_grow(container: Any, samples: Sequence[Any]) -> None:
         trace.history.restart()
 
 
+def run(algorithm: Callable[..., Any], *args: Any) -> Any:
+    """Trace one of the `algorithms`."""
+    trace = current()
+    trace.want_regions()
+    trace.history.branching.update(x for x in vars(algorithms).values() if type(x) is types.FunctionType)
+    return trace.surroundings.shadow_of_source(algorithm)(*args)
+
+
 class Built(Deferred):
     """The base of the stand-ins for containers that the traced code has made at a `site`."""
 
@@ -117,7 +127,10 @@ class Built(Deferred):
         history.growing.pop(self.site, None)
         history.restart()
 
-    as_array = __or__ = __ror__ = __ior__ = __and__ = __rand__ = __iand__ = plain
+    def as_array(self, dtype: Any = None) -> Tracer:
+        self.plain()
+
+    __or__ = __ror__ = __ior__ = __and__ = __rand__ = __iand__ = plain
     __sub__ = __rsub__ = __isub__ = __xor__ = __rxor__ = __ixor__ = plain
 
 
@@ -240,13 +253,18 @@ class Growing(Built):
     def copy(self) -> Growing:
         return self[:]  # type: ignore[no-any-return]
 
-    @traced
-    def index(self, item: Any, *bounds: Any) -> Any:
-        if bounds or type(self.form) is not Numbers or self.form.classes[1:] or classes_of(item) != self.form.classes:
-            self.plain()
-        found = self.used()[0] == item
-        current().fail_if(lift(~found.any()).node)  # a NaN too, which may be found by its identity
-        return found.argmax().item()
+    def _test_for(self, item: Any) -> Callable[[Any], Any]:
+        return functools.partial(are_equal, item) if item_form([item], self.form) else self.plain()
+
+    def index(self, item: Any, /, *bounds: Any) -> Any:
+        return self.plain() if bounds else run(algorithms.index, self, self._test_for(item))
+
+    def count(self, item: Any, /) -> Any:
+        flow, site, is_it = current().surroundings.flow, (*user_line(), -1), self._test_for(item)
+        return flow.consume(site, sum, lambda take: flow.each(site, self, lambda x: take(is_it(x))))
+
+    def remove(self, item: Any, /) -> None:
+        del self[self.index(item)]
 
     @traced
     def __setitem__(self, index: Any, item: Any) -> None:

@@ -6,7 +6,6 @@ import bisect
 import functools
 import heapq
 import operator
-import types
 from collections.abc import Callable
 from typing import Any
 
@@ -19,19 +18,12 @@ from stridewise.frontends.numpy.scalars import is_number, only_node, require
 from stridewise.frontends.numpy.sequences import Deferred
 from stridewise.frontends.numpy.trace import IMPLEMENTATIONS, current, traced, user_line
 from stridewise.frontends.numpy.tracer import Tracer
-from stridewise.frontends.python.flow import algorithms
+from stridewise.frontends.python.flow import algorithms, iterables
 from stridewise.frontends.python.flow.items import compared, is_open, item_form, picked
-from stridewise.frontends.python.flow.lists import Growing, Rows, let_grow
+from stridewise.frontends.python.flow.lists import Growing, Rows, let_grow, run
 from stridewise.symbolic.guards import at_least
 
 FEW = 5  # items that are sorted with no loop
-
-
-def run(algorithm: Callable[..., Any], *args: Any) -> Any:
-    trace = current()
-    trace.want_regions()
-    trace.history.branching.update(x for x in vars(algorithms).values() if type(x) is types.FunctionType)
-    return trace.surroundings.shadow_of_source(algorithm)(*args)
 
 
 def _is_in_arrays(items: Any, *others: Any) -> bool:
@@ -101,7 +93,7 @@ def _sort_real(items: list[Any], keys: list[Any], falls: bool) -> None:
 
 def _sorted(iterable: Any, /, **options: Any) -> Any:
     flow, site = current().surroundings.flow, (*user_line(), -4)
-    if (type(iterable) is Tracer and not iterable.is_constant()) or isinstance(iterable, Deferred):
+    if iterables.may_roll(iterable):
         current().want_regions()
         items = flow.collect(site, lambda take: flow.each(site, iterable, take))
     else:

@@ -202,7 +202,7 @@ class Runner:
         if issubclass(type(value), lists.Built):
             value = value.length()
         elif type(value) is Word:
-            value = value != ""
+            value = operator.ne(value, "")
         return traced(truth)(value) if type(value) in (Scalar, Tracer) else bool(value)
 
     @staticmethod
@@ -304,7 +304,9 @@ class Runner:
         iterator = iter(iterable)
         found = None if type(iterable) is range and not iterable[SHORT:] else iterables.counted(iterator)
         with self._loop(lives, [body, otherwise]) as loop:
-            if found and self._rolls(site, counts := found[0].counts(), bool(found[0].owners)):
+            if site not in current().history.unrolled and (turns := iterables.neighbours(iterable, body)):
+                ending = self._over_turns(site, loop, turns, turns.counts(), body, assigned or ())
+            elif found and self._rolls(site, counts := found[0].counts(), bool(found[0].owners)):
                 ending = self._over_turns(site, loop, found[0], counts, body, assigned or ())
                 for turns in found[1]:
                     turns.use_up()
@@ -328,9 +330,8 @@ class Runner:
             if len(indices) == len(counts):
                 return self._turn(loop, lambda: body(turns.item(*indices)))
             with self._join(loop.top, loop.roots, "done") as done:
-                ending = self._roll(
-                    site, loop, done, counts[len(indices)], lambda turn: nested(*indices, turn), assigned
-                )
+                count = counts[len(indices)] - sum(indices) * turns.is_triangular
+                ending = self._roll(site, loop, done, count, lambda turn: nested(*indices, turn), assigned)
                 return self._past(done, ending)
 
         def while_it_lasts(turn: Size) -> Jump | None:

@@ -78,6 +78,11 @@ def may_change(code: Any, owners: Sequence[Any]) -> bool:
     return bool(owners) and not take([code]).keys().isdisjoint(map(Slot, owners))
 
 
+def reaches_list(code: Any) -> bool:
+    """One that is kept in arrays."""
+    return any(issubclass(type(thing), Growing) for thing in _reach([code]))
+
+
 def outside() -> State:
     """As it was when the trace first saw it. It stands in where a state was taken before that."""
     effects = proxies.capture().effects

@@ -1,4 +1,4 @@
-"""Dicts and sets whose keys a call works out: ints, or tuples of them. They can gain keys, but not lose them."""
+"""Dicts and sets whose keys a call works out: ints, or tuples of them."""
 
 from __future__ import annotations
 
@@ -10,21 +10,21 @@ from typing import Any
 
 import numpy as np
 
-from stridewise.frontends.numpy.functions.arithmetic import converted, truth
+from stridewise.frontends.numpy.functions.arithmetic import converted
 from stridewise.frontends.numpy.numbers import Scalar, as_size, leaves
 from stridewise.frontends.numpy.scalars import apply, classes_of, is_number, only_node, require
 from stridewise.frontends.numpy.trace import IMPLEMENTATIONS, Site, current, traced
 from stridewise.frontends.numpy.turns import Turns
 from stridewise.frontends.python.flow import algorithms, lists
 from stridewise.frontends.python.flow.items import item_form
-from stridewise.frontends.python.flow.lists import Built, Growing
-from stridewise.frontends.python.flow.ordering import run
+from stridewise.frontends.python.flow.lists import Built, Growing, run
 from stridewise.frontends.python.standins import unwrapped
 from stridewise.layout.dtypes import I64
 from stridewise.symbolic.guards import equal
 from stridewise.symbolic.sizes import Size
 
 FIRST_SLOTS = 64
+EMPTY, DELETED = -1, -2  # in a slot
 GOLDEN = 0x61C8864680B583EB  # 2**64 / phi**2, whose multiples spread evenly
 
 
@@ -61,38 +61,67 @@ def made(site: Site, empty: Any) -> Any:
 
 
 class Table(Built):
-    """The entries are in the order that they came. A hash table, at most half full, has their numbers."""
+    """The entries are in the order that they came. A hash table, at most half full, has their numbers.
+
+    A deleted entry stays until the table is made afresh.
+    """
 
     def __init__(self, site: Site) -> None:
-        self.site, self.entries = site, Growing(site, FIRST_SLOTS // 2)
-        self._slots = types.CellType(IMPLEMENTATIONS[np.full](FIRST_SLOTS, -1))
+        self.site, self._entries = site, Growing(site, FIRST_SLOTS // 2)
+        self._slots, self._deleted = types.CellType(IMPLEMENTATIONS[np.full](FIRST_SLOTS, EMPTY)), types.CellType(0)
+        self._shrinks = site in current().history.shrinking
 
     def contents(self) -> Sequence[Any]:
-        return self.entries, self._slots
+        return self._entries, self._slots, self._deleted
 
     def length(self) -> Any:
-        return self.entries.length()
+        return self._entries.length() - self._deleted.cell_contents
 
-    def find(self, key: Any) -> tuple[Any, Any]:
+    def entries(self) -> Growing:
+        """With none that has been deleted."""
+        if self._shrinks:
+            _if(self._deleted.cell_contents > 0, self._make_afresh)
+        return self._entries
+
+    def _find(self, key: Any) -> tuple[Any, Any]:
         """The key's slot, and the number of its entry, which is -1 if it has none."""
-        if not (item_form([key], self.entries.form.forms[0]) and _is_key(key)):
+        if not (item_form([key], self._entries.form.forms[0]) and _is_key(key)):
             self.plain()
         slots = self._slots.cell_contents
-        place = run(algorithms.probe, slots, self.entries, key, _code_of(key))
+        place = run(algorithms.probe, slots, self._entries, key, _code_of(key))
         return place, converted(int, slots[place])
 
     def has(self, key: Any) -> Any:
-        return self.find(key)[1] >= 0
+        return self._find(key)[1] >= 0
 
-    def enter(self, place: Any, *entry: Any) -> None:
-        self._slots.cell_contents[place] = self.length()
-        self.entries.append(entry)
-        is_crowded = traced(truth)(2 * self.length() > self._slots.cell_contents.size)
-        current().surroundings.flow.if_(is_crowded, self._spread, None)
+    def _enter(self, place: Any, *entry: Any) -> None:
+        self._slots.cell_contents[place] = self._entries.length()
+        self._entries.append(entry)
+        _if(2 * self._entries.length() > self._slots.cell_contents.size, self._make_afresh)
 
-    def _spread(self) -> None:
-        self._slots.cell_contents = slots = IMPLEMENTATIONS[np.full](4 * self._slots.cell_contents.size, -1)
-        run(algorithms.rehash, slots, self.entries, _code_of)
+    def _make_afresh(self) -> None:
+        if self._shrinks:
+            is_kept = IMPLEMENTATIONS[np.zeros](self._entries.length(), bool)
+            run(algorithms.drop_deleted, self._slots.cell_contents, self._entries, is_kept)
+        count = 1 << (3 * self._entries.length() + FIRST_SLOTS).bit_length()
+        self._slots.cell_contents, self._deleted.cell_contents = IMPLEMENTATIONS[np.full](count, EMPTY), 0
+        run(algorithms.rehash, self._slots.cell_contents, self._entries, _code_of)
+
+    def _delete(self, place: Any) -> None:
+        if not self._shrinks:
+            current().history.shrinking.add(self.site)
+            current().history.restart()
+        self._slots.cell_contents[place] = DELETED
+        self._deleted.cell_contents += 1
+
+    def _present(self, key: Any) -> tuple[Any, Any]:
+        place, number = self._find(key)
+        current().fail_if(only_node(number < 0))
+        return place, number
+
+
+def _if(condition: Any, then: Callable[[], None], otherwise: Callable[[], None] | None = None) -> None:
+    current().surroundings.flow.if_(condition, then, otherwise)
 
 
 class Set(Table):
@@ -103,11 +132,18 @@ class Set(Table):
         return set
 
     def add(self, key: Any, /) -> None:
-        place, number = self.find(key)
-        current().surroundings.flow.if_(number < 0, lambda: self.enter(place, key), None)
+        place, number = self._find(key)
+        _if(number < 0, lambda: self._enter(place, key))
+
+    def discard(self, key: Any, /) -> None:
+        place, number = self._find(key)
+        _if(number >= 0, lambda: self._delete(place))
+
+    def remove(self, key: Any, /) -> None:
+        self._delete(self._present(key)[0])
 
     def builder(self) -> Callable[[list[Any]], Any]:
-        return _real_set
+        return self.plain() if self._shrinks else _real_set
 
 
 def _real_set(entries: list[Any]) -> set[Any]:
@@ -128,48 +164,56 @@ class Dict(Table):
         return *super().contents(), self.default_factory
 
     def _value_or(self, number: Any, otherwise: Callable[[], Any]) -> Any:
-        return current().surroundings.flow.choose(number >= 0, lambda: self.entries[number][1], otherwise)
+        return current().surroundings.flow.choose(number >= 0, lambda: self._entries[number][1], otherwise)
 
     def __getitem__(self, key: Any) -> Any:
         if self.default_factory is not None:
             return self._with_default(key, self.default_factory)
-        number = self.find(key)[1]
-        current().fail_if(only_node(number < 0))
-        return self.entries[number][1]
+        return self._entries[self._present(key)[1]][1]
 
     def get(self, key: Any, default: Any = None, /) -> Any:
-        if not item_form([default], self.entries.form.forms[1]):
+        if not item_form([default], self._entries.form.forms[1]):
             self.plain()
-        return self._value_or(self.find(key)[1], lambda: default)
+        return self._value_or(self._find(key)[1], lambda: default)
 
     def setdefault(self, key: Any, default: Any = None, /) -> Any:
         return self._with_default(key, lambda: default)
 
     def _with_default(self, key: Any, make: Callable[[], Any]) -> Any:
-        place, number = self.find(key)
+        place, number = self._find(key)
 
         def entered() -> Any:
-            before, value = self.length(), make()
-            if self.length() is not before:  # the slot may have been taken
+            before, value = self._entries.state, make()
+            if self._entries.state is not before:  # the slot may have been taken
                 self.plain()
-            self.enter(place, key, value)
+            self._enter(place, key, value)
             return value
 
         return self._value_or(number, entered)
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        place, number = self.find(key)
+        place, number = self._find(key)
 
         def replace() -> None:
-            self.entries[number] = self.entries[number][0], value
+            self._entries[number] = self._entries[number][0], value
 
-        current().surroundings.flow.if_(number >= 0, replace, lambda: self.enter(place, key, value))
+        _if(number >= 0, replace, lambda: self._enter(place, key, value))
+
+    def __delitem__(self, key: Any) -> None:
+        self._delete(self._present(key)[0])
+
+    def pop(self, key: Any, /, *default: Any) -> Any:
+        value = self.get(key, *default) if default else self._entries[self._present(key)[1]][1]
+        _if(self.has(key), lambda: self.__delitem__(key))
+        return value
 
     def turns(self, part: Callable[[Any], Any]) -> Iterator[Any]:
-        count, entries = as_size(self.length()), self.entries
+        entries = self.entries()
+        count = as_size(entries.length())
 
         def counts() -> list[Size]:
-            require(equal(as_size(self.length()), count))  # or else Python raises
+            for length in self.length(), entries.length():
+                require(equal(as_size(length), count))  # or else Python raises
             return [count]
 
         return Turns(counts, lambda turn: part(entries.item(turn)), entries)
