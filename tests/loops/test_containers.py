@@ -162,11 +162,22 @@ def finds_a_nan_by_identity(x):
     return found
 
 
+def one_key_in_a_comprehension(x):
+    return list({0: t for t in x if t > 2 and t < 4}.items()), len({1 for t in x if t > 9})  # noqa: B035
+
+
 @pytest.mark.filterwarnings("ignore::stridewise.FallbackWarning")
 @pytest.mark.parametrize(
-    "function", [grows_under_enumerate, grows_under_zip, shrinks_under_reversed, finds_a_nan_by_identity]
+    "function",
+    [
+        grows_under_enumerate,
+        grows_under_zip,
+        shrinks_under_reversed,
+        finds_a_nan_by_identity,
+        one_key_in_a_comprehension,
+    ],
 )
-def test_a_list_is_read_as_python_reads_it(function):
+def test_a_container_is_read_as_python_reads_it(function):
     x = np.tile([0.5, -1.25, 3, np.nan, 2.5, 1, -2, 4.5], 20)
     judge(function, x, compiled=sw.jit(function))
 

@@ -22,7 +22,7 @@ from stridewise.graph.nodes import (
     viewed,
 )
 from stridewise.graph.printer import format_node
-from stridewise.graph.regions import all_nodes
+from stridewise.graph.regions import Loop, all_nodes
 from stridewise.layout.dtypes import BOOL, I64
 from stridewise.symbolic.guards import equal, known
 from stridewise.symbolic.sizes import Shape
@@ -36,6 +36,7 @@ def verify_graph(nodes: Sequence[Node], after: str) -> None:
     """`after` names the pass that made the nodes."""
     defined: set[Node] = set()
     replaced: set[Node] = set()
+    ends: dict[Node, int] = {}  # of the innermost loop round each node
     last = -1
     for node in all_nodes(nodes):
         faults = [*_faults(node)]
@@ -43,6 +44,11 @@ def verify_graph(nodes: Sequence[Node], after: str) -> None:
             faults.append("positions must increase")
         if not defined.issuperset(node.operands):
             faults.append("an operand must come before its use")
+        if any(ends.get(x, node.position) < node.position for x in node.operands):
+            faults.append("only a phi carries a value out of a loop")
+        if isinstance(node, Loop):
+            inside = list(all_nodes(node.body.nodes))
+            ends |= dict.fromkeys(inside, max(x.position for x in (node, *inside)))
         if isinstance(node, Update):
             if node.operands[0] in replaced:
                 faults.append("a version of a buffer is updated only once")

@@ -85,8 +85,15 @@ class Flow(Runner):
     def table(self, site: Site, is_set: bool, produce: Callable[[Block], Any]) -> Any:
         """A set, or a dict of the pairs that are produced."""
         made = tables.made(site, set() if is_set else {})
-        target = indexed.Keyed(made) if type(made) in (set, dict) else made
-        self._produce(produce, target.add if is_set else lambda pair: target.__setitem__(*pair))
+
+        def take(item: Any) -> None:  # it holds `made` itself, where a region will look for what may change
+            target = indexed.Keyed(made) if type(made) in (set, dict) else made
+            if is_set:
+                target.add(item)
+            else:
+                target[item[0]] = item[1]
+
+        self._produce(produce, take)
         return made
 
     def display(self, site: Site, is_set: bool, items: tuple[Any, ...]) -> Any:
