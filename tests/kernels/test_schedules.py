@@ -413,3 +413,13 @@ def test_rolls_are_read_where_they_lie(shape, dtype):
 def test_a_periodic_stencil_is_one_kernel():
     laplacian = sw.jit(lambda u: sum(np.roll(u, shift, axis) for shift in (1, -1) for axis in (0, 1)) - 4 * u)
     assert "1 step," in str(laplacian.explain(normal(300, 300)))
+
+
+def test_a_stencil_over_whole_rows_leaves_prefetching_to_the_hardware():
+    def stencil(u):
+        return u[:-2, 1:-1] + u[1:-1, 2:] + u[2:, 1:-1]
+
+    compiled, u = sw.jit(stencil, strict=True), normal(1500, 3000)
+    assert "llvm.prefetch" not in compiled.explain(u).llvm()
+    assert "llvm.prefetch" in compiled.explain(u[:, :1500]).llvm()
+    judge(stencil, u, compiled=compiled)
