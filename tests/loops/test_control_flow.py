@@ -307,7 +307,7 @@ def test_a_function_that_was_sent_to_another_process_compiles():
 
 def test_with_no_source_a_branch_on_values_runs_in_python():
     exec("def f(x):\n    for t in x:\n        if t < 0: return t", scope := {})
-    with pytest.warns(sw.FallbackWarning, match="source"):
+    with pytest.warns(sw.FallbackWarning, match="without its source"):
         assert sw.jit(scope["f"])(X) == -1.25
 
 

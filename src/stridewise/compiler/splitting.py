@@ -76,6 +76,7 @@ class SplittingDispatcher(Dispatcher):
             raise departure
 
 
+_NO_SOURCE = ", and its loops and branches can't be compiled without its source, which `exec` and `%%time` don't keep"
 _COMPILERS = Dispatcher._compile_after, Dispatcher._remember, runtime, prepare_runtime, *breaks.COMPILERS
 _OURS = {each.__code__: COMPILING for each in _COMPILERS} | {Piece.value.__code__: BETWEEN}
 
@@ -134,6 +135,7 @@ class _Splits:
         outcome = (
             f"{'these lines run' if many else 'that line runs'} in Python, and the rest is compiled where it gains"
         )
-        outcome = outcome if split.pieces else "the function runs in NumPy"
+        if not split.pieces:
+            outcome = "the function runs in NumPy" + _NO_SOURCE * self._owner._frontend.lacks_source()
         listed = "\n  ".join([f"in {name}, {outcome}:", *map(str, blockers)])
         self._owner._warn(listed if many else f"{blockers[0]}; {outcome}")

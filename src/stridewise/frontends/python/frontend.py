@@ -13,6 +13,7 @@ from stridewise.frontends.protocol import Refusal, Traced
 from stridewise.frontends.python import History, start_of, trace_call
 from stridewise.frontends.python.breaks.outline import outliner_of
 from stridewise.frontends.python.breaks.survey import Survey
+from stridewise.frontends.python.source import tree_of
 from stridewise.graph.program import Program
 from stridewise.layout import foreign
 
@@ -41,12 +42,18 @@ class PythonFunction:
 
     def trace(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Traced | Refusal:
         outcome = trace_call(self.function, args, kwargs, self.static_sizes, self._history, self._evaluate)
-        if isinstance(outcome, Traced) or self._history.is_whole or self._has_source():
+        if isinstance(outcome, Traced) or self._history.is_whole or self._can_be_split():
             return outcome
         self._history.is_whole = True  # since it can't be split
         return self.trace(args, kwargs)
 
-    def _has_source(self) -> bool:
+    def lacks_source(self) -> bool:
+        code = getattr(self.function, "__code__", None)
+        with suppress(RecursionError):
+            return code is not None and tree_of(code) is None
+        return False
+
+    def _can_be_split(self) -> bool:
         code = getattr(self.function, "__code__", None)
         with suppress(RecursionError):
             return code is None or outliner_of(code, code.co_filename) is not None
@@ -87,7 +94,7 @@ class _Part(PythonFunction):
 
     bets = False
 
-    def _has_source(self) -> bool:
+    def _can_be_split(self) -> bool:
         return True
 
     def run_plain(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
