@@ -1,6 +1,9 @@
 """`stridewise check` with no path."""
 
+import os
 import re
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -33,3 +36,13 @@ def test_an_answer_one_unit_out_fails_the_check(capsys, monkeypatch):
 def test_an_unknown_op_is_named(capsys):
     assert main(["check", "--op", "tahn"]) == 2
     assert "'tahn'; did you mean" in capsys.readouterr().err
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows reports a closed pipe otherwise")
+def test_a_reader_that_leaves_early_gets_no_traceback():
+    reading, writing = os.pipe()
+    os.close(reading)
+    command = [sys.executable, "-c", "from stridewise.cli import main; exit(main(['matmul', '2x3:3x2']))"]
+    done = subprocess.run(command, stdout=writing, stderr=subprocess.PIPE)
+    os.close(writing)
+    assert (done.returncode, done.stderr) == (141, b"")

@@ -147,7 +147,7 @@ def test_shape_assertion():
         ([whole(2, 4)], r"argument 0 is a tensor<\?x3xf32>, so its shape can't be \(2, 4\)"),
         ([whole(3)], "its shape can't be"),
         (["x"], "must be an array, not a str"),
-        ([], "it takes 1 arguments, not 0"),
+        ([], "it takes 1 argument, not 0"),
     ],
 )
 def test_wrong_arguments(args, message):

@@ -2,6 +2,7 @@
 
 import argparse
 import importlib
+import os
 import sys
 from collections.abc import Sequence
 from importlib.metadata import version
@@ -42,9 +43,14 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 0
     command = parser.parse_args(argv[:1]).command
     try:
-        return int(importlib.import_module(f"stridewise.cli.{command}").main(list(argv[1:])))
+        status = int(importlib.import_module(f"stridewise.cli.{command}").main(list(argv[1:])))
+        sys.stdout.flush()
     except Error as error:
         print(f"stridewise {command}: {error}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:
         return 130
+    except BrokenPipeError:  # as under `| head`. What is left in the buffer must not fail again at exit
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    return status

@@ -243,10 +243,6 @@ class _Ended(TraceError, GeneratorExit):
     """A generator that a trace left unfinished runs its `finally` when it is collected. This stops it quietly."""
 
 
-def is_tracing() -> bool:
-    return getattr(_local, "trace", None) is not None
-
-
 def current() -> Trace:
     trace: Trace | None = getattr(_local, "trace", None)
     if trace is None:

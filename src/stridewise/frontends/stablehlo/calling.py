@@ -49,7 +49,7 @@ def bind(names: Sequence[str], args: Sequence[Any], kwargs: Mapping[str, Any], s
     missing = [name for name in names if name not in bound]
     if missing or len(unused) > spare:
         count = len(bound) + len(unused)
-        takes = f"it takes {len(names)} arguments" + (f", not {count}" if count != len(names) else "")
+        takes = f"it takes {len(names)} argument{'s' * (len(names) != 1)}" + f", not {count}" * (count != len(names))
         faults = [_listed(each, what) for each, what in ((missing, "missing"), (unused, "unused")) if each]
         raise ModuleError(f"{takes}: {'; '.join(faults)}")
     return [bound[name] for name in names]

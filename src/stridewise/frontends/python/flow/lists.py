@@ -1,16 +1,12 @@
-"""Lists and deques that compiled loops change. The items lie in arrays, one for each phi that an item would need.
-
-Each starts as a real one. Once a trace finds that it can't follow it so, the next has a stand-in from that site on.
-"""
+"""Lists and deques that compiled loops change. The items lie in arrays, one for each phi that an item would need."""
 
 from __future__ import annotations
 
 import functools
-import types
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 
@@ -20,11 +16,11 @@ from stridewise.frontends.numpy.functions.positions import position
 from stridewise.frontends.numpy.numbers import as_size, of_size
 from stridewise.frontends.numpy.operands import lift, same_size
 from stridewise.frontends.numpy.scalars import is_number, require
-from stridewise.frontends.numpy.sequences import Deferred
 from stridewise.frontends.numpy.trace import Site, current, stop_rolling, traced, user_line
 from stridewise.frontends.numpy.tracer import Tracer
 from stridewise.frontends.numpy.turns import Turns
 from stridewise.frontends.python.flow import algorithms
+from stridewise.frontends.python.flow.built import Built, run, site_of, stays_real
 from stridewise.frontends.python.flow.forms import Items, Numbers
 from stridewise.frontends.python.flow.items import are_equal, item_form, real_items
 from stridewise.frontends.python.flow.pointers import leaves_of
@@ -61,13 +57,6 @@ def list_form(items: Sequence[Any], known: Any = None) -> Any:
     return item_form(items, known)
 
 
-def stays_real(site: Site, container: Any) -> bool:
-    """For one that the traced code has just made."""
-    trace = current()
-    trace.memo[let_grow, id(container)] = site, container
-    return site not in trace.history.growing
-
-
 def made(site: Site, items: list[Any] | deque[Any]) -> Any:
     """What stands for a list or a deque that the traced code makes."""
     if stays_real(site, items):
@@ -97,41 +86,10 @@ def repeated(site: Site, item: Any, count: Any) -> Any:
 
 def let_grow(container: Any, samples: Sequence[Any]) -> None:
     """Start again, with arrays in place of this container, if it is one that the traced code has made."""
-    trace = current()
-    site, _ = trace.memo.get((let_grow, id(container)), (None, None))
-    if site and site not in trace.history.plain_lists and samples and (form := list_form(samples)):
-        trace.history.growing[site] = form
-        trace.history.restart()
-
-
-def run(algorithm: Callable[..., Any], *args: Any) -> Any:
-    """Trace one of the `algorithms`."""
-    trace = current()
-    trace.want_regions()
-    trace.history.branching.update(x for x in vars(algorithms).values() if type(x) is types.FunctionType)
-    return trace.surroundings.shadow_of_source(algorithm)(*args)
-
-
-class Built(Deferred):
-    """The base of the stand-ins for containers that the traced code has made at a `site`."""
-
-    site: Site
-
-    def contents(self) -> Sequence[Any]:
-        """Where its state is, if not in itself."""
-        return ()
-
-    def plain(self, *_: Any, **__: Any) -> NoReturn:
-        history = current().history
-        history.plain_lists.add(self.site)
-        history.growing.pop(self.site, None)
+    history, site = current().history, site_of(container)
+    if site and site not in history.plain_lists and samples and (form := list_form(samples)):
+        history.growing[site] = form
         history.restart()
-
-    def as_array(self, dtype: Any = None) -> Tracer:
-        self.plain()
-
-    __or__ = __ror__ = __ior__ = __and__ = __rand__ = __iand__ = plain
-    __sub__ = __rsub__ = __isub__ = __xor__ = __rxor__ = __ixor__ = plain
 
 
 @Sequence.register  # for `match`

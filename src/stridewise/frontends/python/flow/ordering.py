@@ -19,8 +19,9 @@ from stridewise.frontends.numpy.sequences import Deferred
 from stridewise.frontends.numpy.trace import IMPLEMENTATIONS, current, traced, user_line
 from stridewise.frontends.numpy.tracer import Tracer
 from stridewise.frontends.python.flow import algorithms, iterables
+from stridewise.frontends.python.flow.built import run
 from stridewise.frontends.python.flow.items import compared, is_open, item_form, picked
-from stridewise.frontends.python.flow.lists import Growing, Rows, let_grow, run
+from stridewise.frontends.python.flow.lists import Growing, Rows, let_grow
 from stridewise.symbolic.guards import at_least
 
 FEW = 5  # items that are sorted with no loop

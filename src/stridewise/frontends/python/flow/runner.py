@@ -20,7 +20,8 @@ from stridewise.frontends.numpy.tracer import Tracer
 from stridewise.frontends.numpy.turns import Turns
 from stridewise.frontends.numpy.unrolling import SHORT, affordable
 from stridewise.frontends.numpy.veil import foreseen
-from stridewise.frontends.python.flow import iterables, lists, state
+from stridewise.frontends.python.flow import iterables, state
+from stridewise.frontends.python.flow.built import Built
 from stridewise.frontends.python.flow.forms import Lost, Mark, Maybe
 from stridewise.frontends.python.flow.joins import GONE, Block, Join, Jump, Scope
 from stridewise.frontends.python.flow.rolling import Rolling, Unsettled
@@ -199,7 +200,7 @@ class Runner:
 
     @staticmethod
     def truth(value: Any) -> Any:
-        if issubclass(type(value), lists.Built):
+        if issubclass(type(value), Built):
             value = value.length()
         elif type(value) is Word:
             value = operator.ne(value, "")

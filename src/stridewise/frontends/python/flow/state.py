@@ -11,8 +11,9 @@ from typing import Any, TypeAlias
 
 from stridewise.frontends.numpy.trace import stop_rolling
 from stridewise.frontends.python import proxies
+from stridewise.frontends.python.flow.built import Built
 from stridewise.frontends.python.flow.forms import UNBOUND, Maybe
-from stridewise.frontends.python.flow.lists import Built, Growing
+from stridewise.frontends.python.flow.lists import Growing
 from stridewise.frontends.python.values import contents
 
 

@@ -16,8 +16,9 @@ from stridewise.frontends.numpy.scalars import apply, classes_of, is_number, onl
 from stridewise.frontends.numpy.trace import IMPLEMENTATIONS, Site, current, traced
 from stridewise.frontends.numpy.turns import Turns
 from stridewise.frontends.python.flow import algorithms, lists
+from stridewise.frontends.python.flow.built import Built, run, stays_real
 from stridewise.frontends.python.flow.items import item_form
-from stridewise.frontends.python.flow.lists import Built, Growing, run
+from stridewise.frontends.python.flow.lists import Growing
 from stridewise.frontends.python.standins import unwrapped
 from stridewise.layout.dtypes import I64
 from stridewise.symbolic.guards import equal
@@ -55,7 +56,7 @@ def let_grow(real: Any, entries: Iterable[tuple[Any, ...]] = ()) -> None:
 
 def made(site: Site, empty: Any) -> Any:
     """What stands for a dict or a set that the traced code makes."""
-    if lists.stays_real(site, empty):
+    if stays_real(site, empty):
         return empty
     return Set(site) if type(empty) is set else Dict(site, type(empty), getattr(empty, "default_factory", None))
 
