@@ -11,8 +11,9 @@ from typing import Any
 import numpy as np
 
 from stridewise.frontends.protocol import Traced
-from stridewise.graph.nodes import Dot, Gather, Host, Map, Node, Reduce, Scan, Update, View
+from stridewise.graph.nodes import Dot, Gather, Host, Input, Map, Node, Reduce, Scan, Update, View
 from stridewise.graph.regions import Loop, bodies_of
+from stridewise.graph.sources import IsArray, Tabulated
 from stridewise.symbolic import sizes
 from stridewise.symbolic.sizes import Size
 from stridewise.symbolic.varying import typical, varies
@@ -23,6 +24,9 @@ TURNS_ENTRY = 10_000  # more, to find what a loop has left and to move its itera
 GUARD = 15
 RESULT = 150  # to make an array for Python
 EXPORT = 4000  # to make a list, or an array whose size varies
+LIBRARY_CALL = 3000  # more than Python would pay for it
+TABLE, ITEM = 2500, 45  # to make an array of a list
+LOAN = 10_000  # to lock the random generators, and to save their states
 ARRAY_OP, REDUCTION, SCALAR_OP = 550, 2000, 60  # NumPy's, however few the elements
 ELEMENT = 0.3  # to write an element of a temporary array, and read it again
 FEW = 16  # elements
@@ -78,8 +82,12 @@ def _turns(loop: Loop, traced: Traced) -> int:
 
 def _entry(traced: Traced) -> float:
     program = traced.program
-    exports = sum(isinstance(node, Host) and not node.reason for node in program.nodes)
-    return ENTRY + GUARD * len(program.guards) + RESULT * len(program.outputs) + EXPORT * exports
+    calls = sum(LIBRARY_CALL if node.reason else EXPORT for node in program.nodes if isinstance(node, Host))
+    loan = LOAN if program.regions and program.regions.draws else 0
+    lists = {x.source.label for x in program.guards if isinstance(x, IsArray) and isinstance(x.source, Tabulated)}
+    columns = (x.shape[0] for x in program.nodes if isinstance(x, Input) and x.rank and x.label in lists)
+    tables = sum(TABLE + ITEM * sizes.evaluate(length, traced.values) for length in columns)
+    return ENTRY + GUARD * len(program.guards) + RESULT * len(program.outputs) + calls + loan + tables
 
 
 def _work(nodes: Sequence[Node], turns: Callable[[Loop], int], times: float = 1) -> Iterator[tuple[Node, float]]:

@@ -214,6 +214,7 @@ class Turns(Search):
         self._plans: dict[Piece, tuple[list[turns.Path], float]] = {}  # its exits, and the turns that pay for a call
         self._fewest, self._patience = FEWEST_TURNS, PATIENCE
         self._idle = self._backoff = 0  # turns to leave to Python, after a piece has declined
+        self._was_undone = False
         self.hook = self._test if isinstance(site.loop, ast.While) else self._iterable
 
     def _test(self, cells: Cells) -> Any:
@@ -266,13 +267,16 @@ class Turns(Search):
         if self._idle > 0:
             self._idle -= 1
             return 0
+        self._was_undone = False
         done = self.enter(cells)
-        self._idle, self._backoff = (0, 0) if done else (self._backoff, 2 * self._backoff + 1)
+        waits = not done and (self._was_undone or not self.pieces)  # one whose guards fail soon runs out of credit
+        self._idle, self._backoff = (self._backoff, 2 * self._backoff + 1) if waits else (0, 0)
         return done
 
     def do(self, piece: Piece, cells: Cells) -> Any:
         """Gives how many turns it has begun, or 1 if a `while` has none left."""
         if not (returned := piece.value(cells)):
+            self._was_undone |= returned is not None
             return returned
         way, (paths, least) = piece.hand_back(returned, cells), self._plans[piece]
         begun = cells[self._turns].cell_contents

@@ -14,6 +14,7 @@ import numpy as np
 from stridewise.layout.dtypes import F64, DType
 
 NEXT_DOUBLE = 24  # in a `bitgen_t`, whose first word is the state to call it with
+TWISTER = 4 * 625  # bytes of an MT19937's state: its key, and a position in that
 Notes = dict[Any, Any]
 _pointer_in = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
     ("PyCapsule_GetPointer", ctypes.pythonapi)
@@ -109,10 +110,29 @@ class Loan:
 
 
 def _restorers(generator: Any) -> Iterator[Callable[[], object]]:
-    yield partial(setattr, generator._bit_generator, "state", generator._bit_generator.state)
+    bits = generator._bit_generator
+    if type(bits) is np.random.MT19937 and _knows_twister():  # whose `state` takes 30 µs to read
+        yield _restorer(_state_of(generator), TWISTER)
+    else:
+        yield partial(setattr, bits, "state", bits.state)
     if type(generator) is np.random.RandomState:
-        address, size = id(generator) + (legacy_offset() or 0), ctypes.sizeof(Legacy)
-        yield partial(ctypes.memmove, address, ctypes.string_at(address, size), size)
+        yield _restorer(id(generator) + (legacy_offset() or 0), ctypes.sizeof(Legacy))
+
+
+def _restorer(address: int, size: int) -> Callable[[], object]:
+    return partial(ctypes.memmove, address, ctypes.string_at(address, size), size)
+
+
+def _state_of(generator: Any) -> int:
+    return ctypes.c_void_p.from_address(bitgen_of(generator)).value or 0
+
+
+@cache
+def _knows_twister() -> bool:
+    generator = np.random.RandomState(0)
+    generator.random()
+    _, key, position, *_ = generator.get_state()
+    return ctypes.string_at(_state_of(generator), TWISTER) == np.append(key, position).astype(np.uint32).tobytes()
 
 
 @contextmanager

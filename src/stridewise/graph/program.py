@@ -17,6 +17,7 @@ class Regions:
     resolve: Callable[[Size], Size]  # for the bounds of such sizes, which name symbols that the trace has eliminated
     replays: bool  # whether there is a plain function, to run in place of a call that fails
     notes: Source  # a new dict for each call, in which its host calls leave things
+    draws: bool = False  # whether it borrows the caller's random generators
 
 
 @dataclass(frozen=True, eq=False)

@@ -62,6 +62,11 @@ class Call(Source):
 
 
 @dataclass(frozen=True, eq=False, slots=True)
+class Tabulated(Call):
+    """A list's items as an array, which the plain function has no need to make."""
+
+
+@dataclass(frozen=True, eq=False, slots=True)
 class Integer(Source):
     size: Size
 

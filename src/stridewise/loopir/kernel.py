@@ -195,8 +195,14 @@ class Kernel:
         return fold is not None and bool(fold.loops or fold.at)
 
     def volume(self, loops: Iterable[int] | None = None) -> Size:
-        """The iterations of some loops; by default of all that are used."""
-        return product(self.extents[loop] for loop in (self.used_loops if loops is None else loops))
+        """The iterations of some loops, one inside another; by default, of the whole kernel."""
+        return self.iterations() if loops is None else product(self.extents[loop] for loop in loops)
+
+    def iterations(self, of_one: Iterable[int] = ()) -> Size:
+        """For one turn of each of some loops. Folds side by side add up: ``a.sum() + b.sum()`` has m + n."""
+        folds = (self.free[number].union(self.parallel, fold.loops) for number, fold in self.folds.items())
+        nests = dict.fromkeys(nest.difference(of_one) for nest in (frozenset(self.loops), *folds))
+        return sum(self.volume(nest) for nest in nests if not any(nest < other for other in nests))
 
     def accesses(self) -> Iterator[Load | Store]:
         yield from (term for term in self.terms if isinstance(term, Load))

@@ -137,7 +137,7 @@ def _trace(trace: Trace, function: Any, args: tuple[Any, ...], kwargs: dict[str,
     recipe = results.of_call(returned, late)
     prologue = results.of_call(None, early, trace.actions) if early or trace.actions else None
     written, groups = guard_overlaps()
-    regions = Regions(trace.guards.resolve, replays=True, notes=trace.notes)
+    regions = Regions(trace.guards.resolve, replays=True, notes=trace.notes, draws=bool(trace.generators))
     program = program_of(trace.graph, trace.guards, recipe, {x: x for x in results.outputs}, written, groups, regions)
     _require_a_kernel(program.nodes)
     return replace(

@@ -23,7 +23,7 @@ from stridewise.frontends.numpy.tracer import Tracer
 from stridewise.frontends.numpy.turns import Turns
 from stridewise.frontends.numpy.veil import foreseen
 from stridewise.frontends.python import appending, values
-from stridewise.graph.sources import Call, HasLength, Is, Item, Known, Source
+from stridewise.graph.sources import Call, HasLength, Is, Item, Known, Source, Tabulated
 from stridewise.symbolic.varying import varies
 
 LONG = 32  # items
@@ -110,7 +110,7 @@ class LongSequence(_Container):
             convert = functools.partial(convert, cls)
             if cls not in _NUMBERS or (array := convert(self._real)) is None:
                 self.plain()
-            self._items[key] = Binding(Call(convert, (self._source,), label=self._source.label), array).tracer
+            self._items[key] = Binding(Tabulated(convert, (self._source,), label=self._source.label), array).tracer
         table = self._items[key]
         return number(cls, table[of_size(position(index, table.dims[0]))].node)
 

@@ -188,7 +188,7 @@ def _cuts(kernel: Kernel, tiling: Tiling, team: int) -> list[Cut]:
     """
     loops = kernel.parallel
     cost = cost_of(kernel, range(len(kernel.terms))) + 4 * len(list(kernel.accesses()))
-    work = max(cost, 1) * kernel.volume(kernel.used_loops.difference(loops))
+    work = max(cost, 1) * kernel.iterations(of_one=loops)
     tile = sizes.minimum(tiling.width, kernel.extents[kernel.across]) if kernel.across in loops else 1
     room = sizes.maximum(TASK_COST // (work * tile), 1)
     if team:

@@ -9,12 +9,14 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
-from stridewise.frontends.numpy.trace import stop_rolling
+from stridewise.frontends.numpy.trace import abandon, current, stop_rolling
 from stridewise.frontends.python import proxies
 from stridewise.frontends.python.flow.built import Built
 from stridewise.frontends.python.flow.forms import UNBOUND, Maybe
 from stridewise.frontends.python.flow.lists import Growing
 from stridewise.frontends.python.values import contents
+
+MOST_SLOTS = 512  # since each branch compares them all
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,6 +73,8 @@ def take(roots: Iterable[Any]) -> State:
     for thing in _reach([*roots, *state.values(), *effects.containers(), *effects.tails.values()]):
         if issubclass(type(thing), _CONTAINERS):
             state[Slot(thing)] = _frozen(thing)
+    if len(state) > MOST_SLOTS and not current().history.is_whole:
+        abandon(f"this loop or branch can reach more than {MOST_SLOTS} containers and variables", "use an array")
     return state
 
 
