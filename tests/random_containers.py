@@ -36,6 +36,16 @@ CONTAINERS = {
         for j, e in enumerate(items):|n += 1|if j == 2 and len(items) < 9: items.append(e);
         for e in reversed(items):|n += RANK|if $test: items.pop(); for e, j in zip(items, k):|last = items.pop()""",
     ),
+    "ours": (
+        "[]; [ITEM]; [ITEM for i, t in enumerate(x) if t > 0]",
+        """ours.append(ITEM); other.append(ITEM); ours, other = other, ours; ours = other; other = ours; other = [];
+        ours = [e for e in ours if RANK != 1]; ours = other + [ITEM]; other = [ITEM] + ours[:3]; ours += other[:2];
+        ours = ours if $test else other; other = ours[1:]; n += ours is other; n += len(ours) - 2 * len(other);
+        if other: last = other.pop(); if ours: ours[0] = ITEM; ours[i % 3 : k[i] % 4] = other[:2]; del ours[: i % 2];
+        ours[1:] = ours[:0:-1]; other[k[i] % 3 - 2 :] = [ITEM]; for e in ours[:4]:|other.append(e)|ours = other;
+        for e in ours:|n += RANK|ours = [e]; if $test:|fresh = [ITEM]|ours = fresh;
+        for j in range(k[i] % 3):|fresh = [ITEM]|if $test: fresh.append(ITEM); if fresh: last = fresh[-1]""",
+    ),
     "heap": (
         "[]; [ITEM]; [ITEM for i, t in enumerate(x)]",
         """heappush(heap, ITEM); heappush(heap, ITEM); if heap: last = heappop(heap); last = heappushpop(heap, ITEM);
@@ -100,8 +110,9 @@ class Program:
     def __init__(self, seed):
         self.seed, self._source = seed, random.Random(seed)
         (self._item, self._rank), self._key = self._source.choice(ITEMS), self._source.choice(KEYS)
-        names = self._source.sample(list(CONTAINERS), self._source.randint(1, 2))
+        names = ["ours"] if seed % 4 > 2 else self._source.sample(list(CONTAINERS), self._source.randint(1, 2))
         lines = ["i, t, n = 0, x[0], 0", "last = ITEM", *(f"{x} = {self._one_of(CONTAINERS[x][0])}" for x in names)]
+        lines += [f"other, fresh = {self._one_of('[]; [ITEM]; ours')}, []"] * ("ours" in names)
         lines.append("for i, t in enumerate(x):")
         for name in [*names, *self._source.choices(names, k=self._source.randint(1, 3))]:
             growing = CONTAINERS[name][1].split(";")[0]
@@ -112,6 +123,7 @@ class Program:
             ending = self._one_of("items; items[::-1]; [ITEM, ITEM]"), self._one_of("None; []; items; items[1:]")
             lines += [f"    if k[i] == 5 and $test: return {ending[0]}", f"return {ending[1]}"]
         returned = (self._source.choice([name, name, f"len({name})"]) for name in names)
+        returned = [*returned, *[self._one_of("other; len(other); fresh; 0")] * ("ours" in names)]
         body = self._expanded("\n    ".join([*lines, f"return n, last, {', '.join(returned)}"]))
         self.text = f"{HEADER}def f(x, k):\n    {body}\n"
 

@@ -423,3 +423,7 @@ def test_a_stencil_over_whole_rows_leaves_prefetching_to_the_hardware():
     assert "llvm.prefetch" not in compiled.explain(u).llvm()
     assert "llvm.prefetch" in compiled.explain(u[:, :1500]).llvm()
     judge(stencil, u, compiled=compiled)
+
+
+def test_the_sums_of_many_arrays_add_up_their_sizes():
+    judge(lambda arrays: max(x.sum() for x in arrays), [np.arange(k, k + 40) for k in range(20)])

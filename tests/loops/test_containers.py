@@ -112,8 +112,43 @@ def state_machine(cost):
     return state, trades
 
 
+def by_levels(cost):
+    depth, frontier, level = np.full(cost.shape, -1), [(0, 0)], 0
+    while frontier:
+        following = []
+        for i, j in frontier:
+            if 0 <= i < cost.shape[0] and 0 <= j < cost.shape[1] and depth[i, j] < 0 and cost[i, j] < 8:
+                depth[i, j] = level
+                following += [(i + 1, j), (i, j + 1)]
+        frontier, level = following, level + 1
+    return depth
+
+
+def edit_distance(cost):
+    above = list(range(cost.shape[1] + 1))
+    for i, a in enumerate(cost[:, 0], 1):
+        row = [i]
+        for j, b in enumerate(cost[0], 1):
+            row.append(min(above[j] + 1, row[-1] + 1, above[j - 1] + (int(a) != int(b))))
+        above = row
+    return above
+
+
+def splicing(cost):
+    tour = list(range(len(cost)))
+    for a, b in cost[:, :2]:
+        i, j = int(min(a, b)), int(max(a, b))
+        tour[i:j] = tour[i:j][::-1]
+        tour[j : j + 1] = [i] + tour[:2]  # noqa: RUF005
+        del tour[:1]
+    return tour
+
+
+SEARCHES = dijkstra, a_star, flood_fill, by_levels
+
+
 @pytest.mark.parametrize(
-    "function", [dijkstra, a_star, flood_fill, counting, evicting, running_median, ranking, state_machine]
+    "function", [*SEARCHES, counting, evicting, running_median, ranking, state_machine, edit_distance, splicing]
 )
 def test_algorithms_compile_once(function):
     compiled, rng = sw.jit(function, strict=True), np.random.default_rng(3)
@@ -166,15 +201,19 @@ def one_key_in_a_comprehension(x):
     return list({0: t for t in x if t > 2 and t < 4}.items()), len({1 for t in x if t > 9})  # noqa: B035
 
 
+def two_names_on_one_path(x):
+    kept, other = [t for t in x if t > 0], [t for t in x if t < 0]
+    chosen = kept if x[0] > 0 else other
+    chosen.append(9.0)
+    return len(kept), len(other), chosen is kept
+
+
 @pytest.mark.filterwarnings("ignore::stridewise.FallbackWarning")
 @pytest.mark.parametrize(
     "function",
     [
-        grows_under_enumerate,
-        grows_under_zip,
-        shrinks_under_reversed,
-        finds_a_nan_by_identity,
-        one_key_in_a_comprehension,
+        *(grows_under_enumerate, grows_under_zip, shrinks_under_reversed),
+        *(finds_a_nan_by_identity, one_key_in_a_comprehension, two_names_on_one_path),
     ],
 )
 def test_a_container_is_read_as_python_reads_it(function):

@@ -446,3 +446,31 @@ def test_a_function_of_scipys_gains_as_it_is(done):
     assert done
     x[7] = np.nan
     assert_same(compiled(x, nan_policy="omit"), function(x, nan_policy="omit"), 1e-12)
+
+
+@pytest.mark.filterwarnings("ignore::stridewise.FallbackWarning")
+def test_a_long_list_is_not_made_an_array_for_one_item(done):
+    def look_up(table, x):
+        total = 0.0
+        for _ in range(10):
+            str(id(x))
+            total += table[x.argmax()] * (x * x).sum()
+        return total
+
+    x = data(50)
+    assert_same(sw.jit(look_up)(table := [0.5] * 100_000, x), look_up(table, x), 1e-12)
+    assert not any("table" in str(piece.report()) for piece in done)
+
+
+@pytest.mark.filterwarnings("ignore::stridewise.FallbackWarning")
+def test_a_piece_is_not_used_for_later_cases_that_have_too_little_work(done):
+    def totals(arrays, log):
+        for x in arrays:
+            y = x * 2 + 1
+            log(repr(y))
+
+    arrays, ours, theirs = [np.ones(100_000), *[np.arange(3)] * 20], Log(), Log()
+    sw.jit(totals)(arrays, ours)
+    totals(arrays, theirs)
+    assert ours.seen == theirs.seen
+    assert len(done) == 1

@@ -42,15 +42,15 @@ def break_even(traced: Traced) -> float:
     ``a * b + c`` saves two calls of NumPy, which does not pay for the entry, and a temporary, which does from
     about 5,000 elements on. With 500, the answer is 10.
 
-    A loop whose count depends on values is taken to be short. If it is not, its turns get a piece of their own.
-
+    A loop whose count depends on values, or on a short list, is taken to be shorter still. If it is not, its turns
+    get a piece of their own.
     """
 
     def value(size: Size) -> int:
         return sizes.evaluate(typical(size), traced.values)
 
     def turns(loop: Loop) -> int:
-        is_open = loop.count is None or varies(loop.count)
+        is_open = loop.count is None or varies(loop.count) or (_tables(traced) and _turns(loop, traced) < FEW)
         return 2 if is_open and loop in traced.program.nodes else _turns(loop, traced)
 
     def elements(node: Node) -> int:
@@ -84,10 +84,16 @@ def _entry(traced: Traced) -> float:
     program = traced.program
     calls = sum(LIBRARY_CALL if node.reason else EXPORT for node in program.nodes if isinstance(node, Host))
     loan = LOAN if program.regions and program.regions.draws else 0
-    lists = {x.source.label for x in program.guards if isinstance(x, IsArray) and isinstance(x.source, Tabulated)}
-    columns = (x.shape[0] for x in program.nodes if isinstance(x, Input) and x.rank and x.label in lists)
-    tables = sum(TABLE + ITEM * sizes.evaluate(length, traced.values) for length in columns)
+    tables = sum(TABLE + ITEM * length for length in _tables(traced))
     return ENTRY + GUARD * len(program.guards) + RESULT * len(program.outputs) + calls + loan + tables
+
+
+def _tables(traced: Traced) -> list[int]:
+    """The lengths of the lists that are made into arrays for it."""
+    program = traced.program
+    lists = {x.source.label for x in program.guards if isinstance(x, IsArray) and isinstance(x.source, Tabulated)}
+    columns = (x for x in program.nodes if isinstance(x, Input) and x.rank and x.label in lists)
+    return [sizes.evaluate(x.shape[0], traced.values) for x in columns]
 
 
 def _work(nodes: Sequence[Node], turns: Callable[[Loop], int], times: float = 1) -> Iterator[tuple[Node, float]]:

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 from stridewise.backends.protocol import Backend
+from stridewise.compiler import gain
 from stridewise.compiler.dispatcher import Again, Dispatcher
 from stridewise.compiler.pipeline import compiling
 from stridewise.compiler.report import Report
@@ -18,6 +19,7 @@ from stridewise.frontends.python.liveness import Names
 from stridewise.frontends.python.values import ABSENT, contents
 
 Cells: TypeAlias = tuple[types.CellType, ...]
+_TOO_LITTLE = TraceError("this has too little work to gain")
 
 
 class Piece(Dispatcher):
@@ -37,7 +39,8 @@ class Piece(Dispatcher):
         super().__init__(frontend, backend, strict=False)
         self.outlined = outlined
         self.trouble: TraceError | None = None  # why it last declined
-        self.credit = 32  # calls that it may still decline, beyond those that it has done
+        self.credit = 128  # it goes up with each call that is done, and down with each that is declined
+        self.is_weighed = False  # whether a further trace must gain, as its first does
         self.has_lost = False  # a bet that a helper would not print
         number = {name: at for at, name in enumerate(variables)}
         self._given = [number[name] for name in outlined.parameters]
@@ -52,6 +55,13 @@ class Piece(Dispatcher):
         with compiling():
             self._first = self._trace(self._arguments(cells), {})
         return self._first
+
+    def _trace(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Traced | Refusal:
+        probes, traced = self._probes, super()._trace(args, kwargs)
+        if self.is_weighed and isinstance(traced, Traced) and gain.break_even(traced) > 1:
+            self._probes = probes
+            return Refusal(traced.program.guards, _TOO_LITTLE, False)
+        return traced
 
     def report(self) -> Report:
         """Of the call that it was made for."""
@@ -96,7 +106,7 @@ class Piece(Dispatcher):
         return types.FunctionType(self.outlined.code, self._scope, closure=tuple([cells[at] for at in self._shared]))
 
     def _fall_back(self, error: TraceError, outcome: str = "") -> None:
-        self.trouble = error
+        self.trouble = self.trouble if error is _TOO_LITTLE else error
 
     def _run_again(self, again: Again, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         super()._run_again(again, args, kwargs)

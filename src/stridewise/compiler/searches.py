@@ -42,6 +42,7 @@ MOST_EXITS = 8  # that are found one by one
 FEWEST_TURNS = 8  # of a loop, for its turns to get a piece
 PATIENCE = 100  # short loops in a row, after which no long one is expected
 BAR_STEPS = 100  # in which a progress bar moves, at the least
+DECLINE = 4  # calls that a piece must do to make up for one that it declines
 LEEWAY = 8  # the factor by which sizes may change before a verdict on gain is in doubt
 
 
@@ -67,7 +68,7 @@ class Search:
             if done := do(piece, cells):
                 piece.credit += 1
                 return done
-            piece.credit -= 1
+            piece.credit -= DECLINE
             if done is not None and piece.credit >= 0:  # most likely Python is about to raise an error
                 return 0
         with lock:
@@ -118,6 +119,7 @@ class Search:
         has_loop = any(isinstance(each, ast.For | ast.While | ast.comprehension) for each in source.in_scope(nodes))
         self._body.split.note_verdict(min(factor, LEEWAY) if has_loop else factor)  # more turns are more work too
         if factor <= 1:
+            piece.is_weighed = True
             return piece
         self._body.traceable.update(each for node in nodes for each in ast.walk(node) if isinstance(each, ast.stmt))
         if not self.pieces and not gain.is_mostly_guards(traced):  # or else a part of it might gain

@@ -20,6 +20,7 @@ from stridewise.frontends.numpy.tracer import Tracer
 from stridewise.frontends.numpy.veil import Veiled, instances_have
 from stridewise.frontends.python import proxies, values
 from stridewise.frontends.python.bytecode import Operand
+from stridewise.frontends.python.flow.built import Built
 from stridewise.frontends.python.source import compiled, tree_of
 from stridewise.frontends.python.standins import StandIn, unwrapped
 from stridewise.graph.sources import Call, Is, Known
@@ -72,6 +73,9 @@ def identical(a: Any, b: Any) -> Any:
         return a is b or truth(a == b)
     if a is not b and any(type(x) is Tracer and x.cell.is_pointer for x in (a, b)):
         stop_rolling("which array this is depends on the path that a call takes")
+    for x in (a, b) if a is not b else ():
+        if issubclass(type(x), Built):
+            x.length()  # which is refused if another has taken it over, since that may be this one
     if a is not b and (class_of(a) is tuple or isinstance(a, Limited) or isinstance(b, Limited)):
         abandon(f"comparing two of type {class_of(a).__name__} with `is` is not compiled", "use ==")
     pinned = [capture.pin(x) for x in (a, b)]

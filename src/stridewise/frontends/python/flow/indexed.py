@@ -42,17 +42,17 @@ class Indexed:
         return picked([(holds(equal(index, place)), item) for place, item in enumerate(items)])
 
     def _changed_at(self, index: Any, *new: Any) -> Any:
-        if is_open(index):
+        if is_open((index.start, index.stop) if type(index) is slice else index):
             lists.let_grow(self._items, [*self._items, *new])
         return self._items
 
     def __getitem__(self, key: Any) -> Any:
         if type(key) is slice:
-            return self._changed_at((key.start, key.stop))[key]
+            return self._changed_at(key)[key]
         return self._chosen(key) if is_open(key) else self._items[key]
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        self._changed_at(key, value)[key] = value
+        self._changed_at(key, *[value] * (type(key) is not slice))[key] = value
 
     def __delitem__(self, key: Any) -> None:
         del self._changed_at(key)[key]

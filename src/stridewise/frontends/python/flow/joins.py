@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from stridewise.frontends.numpy.trace import current, stop_rolling
 from stridewise.frontends.python import appending, proxies
-from stridewise.frontends.python.flow import endings, lists, state, tables
+from stridewise.frontends.python.flow import endings, lists, moves, state, tables
 from stridewise.frontends.python.flow.forms import UNBOUND, Form, Lost, Mark, Same, Unmergeable, form_of, note_sources
 from stridewise.frontends.python.flow.state import Slot, State
 from stridewise.graph.nesting import Stretch
@@ -56,13 +56,16 @@ class Merge:
             for slot, form in self._forms.items()
         }
         self.state = {slot: form.build(iter(self._phis.get(slot, ()))) for slot, form in forms.items()}
+        self._moved = [slot for slot, form in forms.items() if type(form) is moves.Moved]
+        self.state |= {Slot(self.state[slot]): self.state[slot].state for slot in self._moved}
 
     def feed(self, edge: Edge) -> None:
         graph, values = current().graph, state.outside() | edge.state
+        ours, theirs = (each | {x: each[Slot(each[x])] for x in self._moved} for each in (self.state, values))
         with graph.at(edge.stretch):
-            parts = {slot: form.parts(values.get(slot, UNBOUND)) for slot, form in self._forms.items()}
+            parts = {slot: form.parts(theirs.get(slot, UNBOUND)) for slot, form in self._forms.items()}
             for slot, nodes in parts.items():  # only now, since those above may allocate
-                note_sources(self.state[slot], values.get(slot))
+                note_sources(ours[slot], theirs.get(slot))
                 for phi, node in zip(self._phis[slot], nodes, strict=True):
                     graph.assign(phi, node)
 
@@ -122,7 +125,7 @@ class Join:
         states = [outside | edge.state for edge in edges]
         shared = (slot for slot in states[0] if all(slot in each for each in states))
         last = Slot(self._result) if self.is_last else None
-        forms = endings.forms_for(last, states) if last else {}
+        forms = (last and endings.forms_for(last, states)) or moves.forms_for(states, self.since)
         for slot in (slot for slot in shared if slot not in forms):
             forms[slot] = form_for(self._scope, slot, [each[slot] for each in states], self.since, is_last=slot == last)
         merge = Merge(self._scope, forms)

@@ -181,6 +181,12 @@ class Growing(Built):
         self.extend(items)
         return self
 
+    def __add__(self, items: Any) -> Growing:
+        return self.copy().__iadd__(items) if isinstance(items, list) else self.plain()
+
+    def __radd__(self, items: Any) -> Growing:
+        return (self[:0] + items).__iadd__(self) if isinstance(items, list) else self.plain()  # type: ignore[no-any-return]
+
     def item(self, index: Size) -> Any:
         if type(self.form) is not Rows:
             return self.form.build(iter([current().graph.copy(place.node) for place in self.used(index)]))
@@ -226,12 +232,30 @@ class Growing(Built):
 
     @traced
     def __setitem__(self, index: Any, item: Any) -> None:
+        if type(index) is slice:
+            return self._splice(index, item)
         parts = self._parts(item)
         for place, node in zip(self.used(self._position(index)), parts):
             place.write(node)
 
+    def _splice(self, index: slice, items: Any) -> None:
+        new, first = self[:0].__iadd__(items), self._movable()[0]
+        start = self.length() - first[index.start :].length() if index.step is None else self.plain()
+        stop = start + first[index].length()
+
+        def resize() -> None:
+            rest, self.state = self[stop:], (start, self.state[1])
+            self.extend(new)
+            self.extend(rest)
+
+        current().surroundings.flow.if_(truth(stop - start != new.length()), resize, None)
+        for column, part in zip(self.used(), new.used()):
+            column[start : start + new.length()] = part
+
     @traced
     def __delitem__(self, index: Any) -> None:
+        if type(index) is slice:
+            return self._splice(index, ())
         place, length = self._position(index), self.length()
         if type(index) is int and index == 0:  # as in a queue: the arrays start one item later
             steps = [1 if number else sizes.product(self.row or ()) for number in range(len(self.state[1]))]
@@ -350,7 +374,7 @@ class Queue(Growing):
         edits = self._edits
         return Turns(lambda: [as_size(self.length())] if self._edits == edits else self.plain(), self.item, self)
 
-    _slice = insert = permute = __reversed__ = Built.plain
+    _slice = _splice = __add__ = __radd__ = insert = permute = __reversed__ = Built.plain
 
 
 def _widest(form: Any, columns: Sequence[Any]) -> Any:

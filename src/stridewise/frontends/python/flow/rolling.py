@@ -7,9 +7,9 @@ from typing import Any
 
 from stridewise.frontends.numpy.scalars import classes_of, is_number
 from stridewise.frontends.numpy.trace import Site, current
-from stridewise.frontends.python.flow import state
+from stridewise.frontends.python.flow import moves, state
 from stridewise.frontends.python.flow.forms import Arrays, Form, Lost, Numbers, Optional, Same
-from stridewise.frontends.python.flow.joins import Edge, Join, Merge, Scope, form_for
+from stridewise.frontends.python.flow.joins import Join, Merge, Scope, form_for
 from stridewise.frontends.python.flow.state import Slot, State
 from stridewise.graph.nodes import Alloc, Const, Iota, Map, Node, Reload, Update, View
 from stridewise.graph.regions import Address, Assign, Body, Define, Label, Phi, Pointer
@@ -38,14 +38,15 @@ class Rolling:
         index = varying(f"turn{graph.loops}", *((0, 0) if count is None else (count // 2, 0, count - 1)))
         seen = {slot: [value] for slot, value in entry.state.items()}
         forms = {slot: self._first_form(slot, value) for slot, value in entry.state.items()}
-        origin, edges = graph.origin, [len(join.edges) for join in self._open]
+        origin, passes, edges = graph.origin, [entry.state], [len(join.edges) for join in self._open]
         for _ in range(MOST_PASSES):
             with graph.inside(body := Body(), repeats=True, index=index):
                 merge = Merge(self._scope, forms, is_carried=True)
                 state.restore(merge.state)
                 bottom = self._top.edge() if turn(index.size) else None
             self._fuse_if_better(count, body)
-            wider = self._widened(forms, seen, merge.state, bottom, may_peel)
+            passes += [bottom.state] if bottom else []
+            wider = self._widened(forms, seen, merge.state, passes, may_peel) if bottom else forms
             if wider == forms:
                 break
             for join, before in zip(self._open, edges):
@@ -68,16 +69,16 @@ class Rolling:
         return Same(value)
 
     def _widened(
-        self, forms: dict[Slot, Form], seen: dict[Slot, list[Any]], top: State, bottom: Edge | None, may_peel: bool
+        self, forms: dict[Slot, Form], seen: dict[Slot, list[Any]], top: State, passes: list[State], may_peel: bool
     ) -> dict[Slot, Form]:
-        wider = dict(forms)
-        if bottom is None:
-            return wider
-        outside = state.outside()
-        for slot, value in (outside | bottom.state).items():
+        """`passes` has the state at the entry, and at the bottom of each pass so far."""
+        wider, outside, moved = dict(forms), state.outside(), moves.forms_for(passes)
+        for slot, value in (outside | passes[-1]).items():
             if slot in outside and slot not in seen:  # it was first read in the body
                 seen[slot], forms[slot], wider[slot] = [outside[slot]], Same(outside[slot]), Same(outside[slot])
-            if slot in seen and value is not top.get(slot, seen[slot][0]):
+            if slot not in seen or slot in moved:
+                continue
+            if value is not top.get(slot, seen[slot][0]) or type(forms[slot]) is moves.Moved:
                 seen[slot].append(value)
                 wider[slot] = form = form_for(self._scope, slot, seen[slot], None, may_peel and slot.key is not None)
                 if isinstance(old := forms[slot], Numbers) and isinstance(form, Numbers | Same):
@@ -86,7 +87,7 @@ class Rolling:
                     current().memo[self._site, self._scope.name(slot)] = getattr(wider[slot], "classes", ())
                 elif isinstance(form, Same) and isinstance(old, Same) and not slot.is_variable and not _is_poor(form):
                     wider[slot] = old
-        return wider
+        return wider | {slot: form for slot, form in moved.items() if slot in seen}
 
     def _fuse_if_better(self, count: Size | None, body: Body) -> None:
         """A few turns of pointwise work on large arrays are better unrolled: they become one pass over memory.
@@ -110,7 +111,9 @@ def _is_poor(form: Form | None) -> bool:
         return isinstance(form.form, Same) or _is_poor(form.form)
     if isinstance(form, Arrays):
         return not form.has_fixed_layout
-    return (isinstance(form, Same) and type(form.value) is Lost) or any(map(_is_poor, getattr(form, "forms", ())))
+    if isinstance(form, Same):
+        return type(form.value) is Lost and form is not moves.TAKEN
+    return any(map(_is_poor, getattr(form, "forms", ())))
 
 
 def _is_pointwise(node: Node) -> bool:
