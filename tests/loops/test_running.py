@@ -1,6 +1,7 @@
 """How loops run: on threads and in lanes, in constant memory, and until Ctrl-C."""
 
 import _thread
+import itertools
 import math
 import signal
 import threading
@@ -142,3 +143,37 @@ def test_memory_does_not_grow_with_the_turns(tmp_path):
 @pytest.mark.parametrize("seed", [6, 7, 11, 12, 15, 16, 20, 21])
 def test_random_programs(seed):
     assert not random_flow.check(seed)
+
+
+@pytest.mark.parametrize("size", [3, 500])
+def test_an_array_that_many_places_may_have_made(size):
+    def best_of(rows, steps):
+        best, least = rows[0].copy(), np.inf
+        for step in range(steps):
+            for row in rows:
+                if (cost := row[step % len(row)]) < least:
+                    best, least = row * step + best, cost
+        return best
+
+    rng, compiled = np.random.default_rng(0), sw.jit(best_of, strict=True)
+    rows = tuple(rng.random(size) for _ in range(12))
+    judge(best_of, rows, 50, compiled=compiled)
+    assert compiled.explain(rows, 50).llvm().count("icmp eq") < 12**3 / 2
+
+
+def test_short_loops_inside_one_another_are_not_unrolled_for_ever():
+    def count(x):
+        total = 0
+        for digits in itertools.product("ab", repeat=2):
+            total += descend(7) + len(digits)
+        return x + total
+
+    def descend(levels):
+        return sum(descend(levels - 1) for _ in "abc") if levels else 1
+
+    def with_a_loop(x):
+        for i in range(len(x)):
+            x[i] += count(x[i])
+
+    with pytest.warns(sw.FallbackWarning, match="this loop is long"):
+        judge(with_a_loop, np.arange(10.0), compiled=sw.jit(with_a_loop))

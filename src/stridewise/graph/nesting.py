@@ -33,6 +33,7 @@ class Nesting(Graph):
         self.loops = 0  # round the current stretch
         self.indices: tuple[Size, ...] = ()  # of those of them that say so
         self.depth = 0  # and regions of any kind
+        self.rolled = 0  # loops so far
         self._counts: dict[Symbol, Node] = {}
 
     def add(self, node: N) -> N:
@@ -83,6 +84,7 @@ class Nesting(Graph):
 
     def loop(self, index: Symbol | None, count: Size | None, body: Body) -> None:
         self.add(Loop(BOOL, (), (), index, count, body))
+        self.rolled += 1
         self.cut()
 
     def branch(self, flag: Node, then: Body, otherwise: Body) -> None:

@@ -16,6 +16,7 @@ from stridewise.layout.dtypes import I64, DType, native
 from stridewise.loopir.kernel import Apply, Constant
 from stridewise.symbolic.sizes import Size, Symbol
 
+FEW_HOLDERS = 8  # up to which a buffer has a place set aside for each, since the code to choose one is their square
 LONG = 1 << 40
 
 

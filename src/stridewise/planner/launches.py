@@ -28,13 +28,14 @@ BRIEF = 32
 BRIEF_PRODUCT = 512  # which would pack its operands first
 BRIEF_IN_LANES = 1 << 12  # when the turns of a loop round them will share vectors
 ENOUGH_TURNS = 16  # to fill those vectors
+MOST_INLINED = 64  # kernels of unknown size. LLVM takes 20 ms for each, while launches of one kernel share its code
 
 
 class Launcher:
     """Unless it may `specialise`, sizes have no say in the code, as a module with dynamic shapes promises."""
 
     def __init__(self, writer: Writer, places: Places, device: Device, guards: Guards, specialise: bool) -> None:
-        self._specialises = specialise
+        self._specialises, self._inlined = specialise, 0
         self._writer, self._places, self._device, self._guards = writer, places, device, guards
 
     def run(self, steps: Sequence[Lowered | HostCall], kept: Collection[Buffer]) -> None:
@@ -61,11 +62,15 @@ class Launcher:
         kernel, guards = step.kernels[0], self._guards
         volume = kernel.volume()
         is_steady = not varies(volume) and not isinstance(volume, int)
-        if can_inline(kernel) and (not is_steady or (self._places.loops and self._specialises)):
+        if can_inline(kernel) and (not is_steady or (self._places.loops and self._may_inline())):
             limit = _brief(kernel) * (2 if is_steady else 1)  # a launch also costs a kernel to compile
             if guards.decide(at_least(limit, typical(guards.resolve(volume)))) or self._joins_lanes(kernel):
+                self._inlined += is_steady
                 return "inline"
         return "either" if varies(volume) else "launch"
+
+    def _may_inline(self) -> bool:
+        return self._specialises and self._inlined < MOST_INLINED
 
     def _joins_lanes(self, kernel: Kernel) -> bool:
         """Whether neighbouring turns of the loop read neighbouring elements, as in ``x[i : i + 100].std()``."""

@@ -5,7 +5,19 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 
-from stridewise.loopir.statements import Allocate, Compact, Fetch, For, Memory, Put, Run, Statement, Variable, blocks_of
+from stridewise.loopir.statements import (
+    FEW_HOLDERS,
+    Allocate,
+    Compact,
+    Fetch,
+    For,
+    Memory,
+    Put,
+    Run,
+    Statement,
+    Variable,
+    blocks_of,
+)
 from stridewise.loopir.writer import Writer
 from stridewise.planner.storage import Arena, Buffer, assign_arena
 from stridewise.symbolic import sizes
@@ -59,9 +71,10 @@ class Places:
         for item in nest.items(nest.body):
             if isinstance(item, Allocate):
                 buffer, is_small = self._buffers[item.memory], isinstance(item.nbytes, int) and item.nbytes <= SMALL
+                is_found_later = varies(item.nbytes) or item.memory in self._private or len(item.holders) > FEW_HOLDERS
                 if buffer in returned:
                     item.places = (buffer.address,)
-                elif not (is_small or varies(item.nbytes) or item.memory in self._private):
+                elif not (is_small or is_found_later):
                     rooms[item.memory] = [
                         Buffer(Symbol("room").size, item.nbytes) for _ in range(len(item.holders) + 1)
                     ]

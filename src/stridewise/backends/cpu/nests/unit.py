@@ -12,7 +12,7 @@ from stridewise.backends.undo import Undo
 from stridewise.codegen import Builder, Module, Vec, maximum, where
 from stridewise.codegen.builder import Int
 from stridewise.layout.dtypes import BOOL, I64
-from stridewise.loopir.statements import Nest
+from stridewise.loopir.statements import FEW_HOLDERS, Nest
 from stridewise.planner.steps import Launch
 from stridewise.runtime import caller
 from stridewise.symbolic.sizes import Atom, Size
@@ -81,7 +81,7 @@ class Function:
         The `held` addresses may still be in use, so it takes turns among one block more than those.
         """
         k, count = self.k, len(held) + 1
-        if isinstance(nbytes, int) and self._stacked + nbytes * count <= MOST_STACK:
+        if isinstance(nbytes, int) and len(held) <= FEW_HOLDERS and self._stacked + nbytes * count <= MOST_STACK:
             self._stacked += nbytes * count
             return first_free([k.stack(max(nbytes, 1)) for _ in range(count)], held)
         with k.prologue():
