@@ -1,7 +1,6 @@
 """How loops run: on threads and in lanes, in constant memory, and until Ctrl-C."""
 
 import _thread
-import itertools
 import math
 import signal
 import threading
@@ -162,18 +161,10 @@ def test_an_array_that_many_places_may_have_made(size):
 
 
 def test_short_loops_inside_one_another_are_not_unrolled_for_ever():
-    def count(x):
-        total = 0
-        for digits in itertools.product("ab", repeat=2):
-            total += descend(7) + len(digits)
-        return x + total
-
-    def descend(levels):
-        return sum(descend(levels - 1) for _ in "abc") if levels else 1
-
     def with_a_loop(x):
         for i in range(len(x)):
-            x[i] += count(x[i])
+            x[i] += sum(1 for _ in "abcd" for _ in "abcd" for _ in "abcd" for _ in "abcd" for _ in "abcd" for _ in "ab")
+            x[i] += sum(2 for _ in "abcd" for _ in "abcd" for _ in "abcd" for _ in "abcd" for _ in "abcd" for _ in "ab")
 
     with pytest.warns(sw.FallbackWarning, match="this loop is long"):
         judge(with_a_loop, np.arange(10.0), compiled=sw.jit(with_a_loop))

@@ -39,7 +39,7 @@ class Piece(Dispatcher):
         super().__init__(frontend, backend, strict=False)
         self.outlined = outlined
         self.trouble: TraceError | None = None  # why it last declined
-        self.credit = 128  # it goes up with each call that is done, and down with each that is declined
+        self.credit = 32  # calls that it may still decline, beyond those that it has done
         self.is_weighed = False  # whether a further trace must gain, as its first does
         self.has_lost = False  # a bet that a helper would not print
         number = {name: at for at, name in enumerate(variables)}

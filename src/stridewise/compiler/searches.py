@@ -42,7 +42,6 @@ MOST_EXITS = 8  # that are found one by one
 FEWEST_TURNS = 8  # of a loop, for its turns to get a piece
 PATIENCE = 100  # short loops in a row, after which no long one is expected
 BAR_STEPS = 100  # in which a progress bar moves, at the least
-DECLINE = 4  # calls that a piece must do to make up for one that it declines
 LEEWAY = 8  # the factor by which sizes may change before a verdict on gain is in doubt
 
 
@@ -68,7 +67,7 @@ class Search:
             if done := do(piece, cells):
                 piece.credit += 1
                 return done
-            piece.credit -= DECLINE
+            piece.credit -= 1
             if done is not None and piece.credit >= 0:  # most likely Python is about to raise an error
                 return 0
         with lock:
