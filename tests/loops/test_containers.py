@@ -201,6 +201,12 @@ def one_key_in_a_comprehension(x):
     return list({0: t for t in x if t > 2 and t < 4}.items()), len({1 for t in x if t > 9})  # noqa: B035
 
 
+def extends_in_place(x):
+    alias = kept = [0.5]
+    kept += [t for t in x if t > 0]
+    return alias
+
+
 def two_names_on_one_path(x):
     kept, other = [t for t in x if t > 0], [t for t in x if t < 0]
     chosen = kept if x[0] > 0 else other
@@ -212,7 +218,7 @@ def two_names_on_one_path(x):
 @pytest.mark.parametrize(
     "function",
     [
-        *(grows_under_enumerate, grows_under_zip, shrinks_under_reversed),
+        *(grows_under_enumerate, grows_under_zip, shrinks_under_reversed, extends_in_place),
         *(finds_a_nan_by_identity, one_key_in_a_comprehension, two_names_on_one_path),
     ],
 )

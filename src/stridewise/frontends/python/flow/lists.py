@@ -185,7 +185,10 @@ class Growing(Built):
         return self.copy().__iadd__(items) if isinstance(items, list) else self.plain()
 
     def __radd__(self, items: Any) -> Growing:
-        return (self[:0] + items).__iadd__(self) if isinstance(items, list) else self.plain()  # type: ignore[no-any-return]
+        """Python comes here for ``real += self`` too, which must change the real one."""
+        if type(items) is list:
+            let_grow(items, [*items, self.item(0)])
+        self.plain()
 
     def item(self, index: Size) -> Any:
         if type(self.form) is not Rows:
