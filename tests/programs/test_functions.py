@@ -209,3 +209,13 @@ def test_an_empty_array_orders_the_axes_of_its_sum(function):
     for order in itertools.permutations(range(4)):
         empty = np.ones(np.take((3, 4, 2, 5), order)).transpose(np.argsort(order))[:, :, :0]
         assert compiled(empty).strides == function(empty).strides
+
+
+@pytest.mark.parametrize("size", [0, 5])
+def test_copying_a_view_onto_itself_ignores_the_mask(size):
+    def onto_itself(x, mask):
+        y = (x * 2).flatten()
+        np.copyto(y.reshape(y.shape[::-1]), y, where=mask)
+        return y
+
+    judge(onto_itself, np.ones((size, 3)), np.ones((size, 7), bool))

@@ -219,8 +219,8 @@ def copyto(dst: Tracer, src: Any, casting: Any = "same_kind", where: Any = True)
     [src] = operands(src)
     np.copyto(np.zeros((), dst.dtype), sample(src), casting)
     mask = None if where is True else lift(where).astype(BOOL, casting="safe")
-    if src is dst:  # NumPy has nothing to do, and checks no more
-        return
+    if type(src) is Tracer and dst.ndim and src.cell is dst.cell and src.node is dst.node:
+        return  # NumPy has nothing to do, and checks no more
     src = without_leading_ones(src, dst.ndim)
     require_broadcast(dims_of(src), dst.dims)
     value = node_of(src, dst.dtype, dst.dims)
