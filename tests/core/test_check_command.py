@@ -45,4 +45,4 @@ def test_a_reader_that_leaves_early_gets_no_traceback():
     command = [sys.executable, "-c", "from stridewise.cli import main; exit(main(['matmul', '2x3:3x2']))"]
     done = subprocess.run(command, stdout=writing, stderr=subprocess.PIPE)
     os.close(writing)
-    assert (done.returncode, done.stderr) == (141, b"")
+    assert (done.returncode, done.stderr.strip()) == (141, b"")

@@ -219,3 +219,14 @@ def test_copying_a_view_onto_itself_ignores_the_mask(size):
         return y
 
     judge(onto_itself, np.ones((size, 3)), np.ones((size, 7), bool))
+
+
+def test_an_empty_array_stays_read_only_when_it_is_reshaped():
+    def reshaped(x):
+        return np.broadcast_to(x, (2, *x.shape)).reshape(0, 3)
+
+    def write(x):
+        reshaped(x)[...] = 1
+
+    judge(lambda x: (reshaped(x).flags.writeable, reshaped(x).flatten().flags.writeable, x + 1), np.ones((4, 0)))
+    judge(write, np.ones((4, 0)), raises=True)

@@ -132,7 +132,13 @@ def reshape(a: Any, shape: Any, order: Any = "C", *, copy: bool | None = None) -
     dims = _completed(x, [as_size(n) for n in shape])
     if 0 in dims:
         is_same = not copy and len(dims) == x.ndim and all(map(same_size, dims, x.dims))  # then the strides stay
-        return x.then(None, x.dims, x.steps) if is_same else Tracer.new(node_of(0, x.dtype, dims), dtype=x.dtype)
+        if is_same:
+            return x.then(None, x.dims, x.steps)
+        empty = Tracer.new(node_of(0, x.dtype, dims), dtype=x.dtype)
+        if not (copy or x.is_writeable()):  # NumPy's is a view
+            empty = empty.then(None, empty.dims, empty.steps)
+            empty.writeable = False
+        return empty
     for exact in () if copy else (False, True):
         if (view := _reshaped(x, dims, exact)) is not None:
             return view
