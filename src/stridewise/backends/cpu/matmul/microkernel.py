@@ -14,8 +14,9 @@ from stridewise.codegen import Builder, Module, Var, Vec, minimum, where
 from stridewise.layout.dtypes import I64
 from stridewise.runtime import link
 
-TURNS = 8  # steps along K in which each row gets a prefetch: a cache line of float64
-PAGE = 4096  # bytes
+UNROLL = 4  # steps along K in a turn. A core that is shared with another thread has no slots to spare for counting.
+LINE, PAGE = 64, 4096  # bytes
+STRIDE = 8  # bytes of a row for each prefetch, so that each row of a tile gets one within a line
 LAG = 1024  # bytes. At 256, a float64 product of 1024 x 1024 matrices is a quarter slower
 
 
@@ -66,35 +67,49 @@ def define(name: str, arithmetic: Arithmetic, module: Module, kind: type[Packed 
     rows, words, columns, adds = k.args[4:8]
     dtype, tiles, width = arithmetic.total, arithmetic.tiles(k.target), k.target.vector_bytes
     lanes, panel, size = k.target.lanes(dtype.itemsize), arithmetic.panel(k.target), dtype.itemsize
+    turn = UNROLL * size
     numbers = [minimum(rows - 1, row) for row in range(tiles.rows)]  # past the last row, it is read again
     if isinstance(a, Indirect):
         starts = [k.load(a.starts, number * 8) for number in numbers]
     else:
         starts = [a.line(number) for number in numbers]
-        # The hardware is slow to start on a new row, so the next tile's are prefetched, one in each step by turns.
+        # The hardware is slow to start on a new row, so the next tile's are prefetched, each in its turn.
         # Long rows that follow one another are a single stream.
         is_stream = (a.pitch <= (words + 2 * SIDE) * size) & (a.pitch >= PAGE)
-        below, rate = k.stack(8 * TURNS), where(is_stream, k.const(tiles.rows), 1)
+        below, rate = k.stack(8 * LINE // STRIDE), where(is_stream, k.const(tiles.rows), 1)
         # Rows that are whole pages apart share a set of the cache. Twelve overflow it, so the prefetches lag.
         lag = where(~is_stream & (a.pitch & (PAGE - 1) == 0), minimum(words * size, LAG), 0)
-        for turn in range(TURNS):
-            k.store(a.line(where(is_stream, k.const(0), turn % tiles.rows) + tiles.rows) - lag, below, 8 * turn)
+        for number, at in enumerate(range(0, LINE, STRIDE)):
+            row = where(is_stream, k.const(at % turn * tiles.rows), a.pitch * (number % tiles.rows) - lag)
+            k.store(a.line(tiles.rows) + row, below, 8 * number)
+
+    def prefetch(first: Vec, offset: Vec) -> None:
+        for at in range(0, turn, STRIDE):
+            if isinstance(a, Indirect):
+                k.prefetch(first + a.ahead + at * a.rate, offset * a.rate, locality=2)
+            elif arithmetic.group == 1:  # narrow integers have just been packed, and have no load slot to spare
+                k.prefetch(k.load(below + 8 * at // STRIDE, (offset & (LINE - 1)) * (8 // STRIDE)), offset * rate)
 
     def tile(height: int, vectors: int, number: Vec) -> None:
         sums = [[k.var(k.const(0, dtype, lanes)) for _ in range(vectors)] for _ in range(height)]
         first = panels.line(number)
-        with k.loop(0, words * size, size) as offset:
-            place = offset
-            if isinstance(a, Indirect):
-                place = k.load(a.offsets, offset * (8 // size))
-                k.prefetch(first + a.ahead, offset * a.rate, locality=2)
-            elif arithmetic.group == 1:  # narrow integers have just been packed, and have no load slot to spare
-                k.prefetch(k.load(below, (offset & (TURNS - 1) * size) * (8 // size)), offset * rate)
+
+        def step(offset: Vec) -> None:
+            place = k.load(a.offsets, offset * (8 // size)) if isinstance(a, Indirect) else offset
             right = [k.load(first + offset * panel, vector * width, dtype, lanes) for vector in range(vectors)]
             for start, totals in zip(starts, sums):
                 left = k.load(start, place, dtype).splat(lanes)
                 for total, each in zip(totals, right):
                     total.value = arithmetic.accumulate(total.value, left, each)
+
+        middle: Vec | int = 0
+        if height == tiles.rows:  # a shorter tile is the last
+            with k.loop(0, middle := words * size & -turn, turn) as offset:
+                prefetch(first, offset)
+                for at in range(0, turn, size):
+                    step(offset + at)
+        with k.loop(middle, words * size, size) as offset:
+            step(offset)
         lines = accumulate([c.pitch] * (height - 1), initial=c.address + number * (tiles.vectors * width))
         put_tile(k, sums, lines, adds)
 
