@@ -1,6 +1,8 @@
 """Idioms that a naive schedule makes slower than NumPy: each gives NumPy's answer, by the schedule that avoids that."""
 
+import itertools
 import re
+import sys
 
 import numpy as np
 import pytest
@@ -9,6 +11,8 @@ from numpy.lib.stride_tricks import sliding_window_view as windows
 from schedules import code_of, schedule_of, scheduled, widest
 
 import stridewise as sw
+from stridewise.backends.cpu import zeros
+from stridewise.runtime import memory
 from stridewise.symbolic import sizes
 
 rng = np.random.default_rng(2)
@@ -300,3 +304,37 @@ def test_an_argument_is_selected_from_where_it_lies_unless_it_is_written(step):
     judge(select, x, mask)
     judge(select_and_clear, x, mask)
     assert (temporary_bytes(select, x, mask) < mask.size) == (step == 1)
+
+
+def fills_lazily(function, *args):
+    return "when first touched" in str(sw.jit(function, strict=True).explain(*args))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux zeroes the pages that it is given back")
+@pytest.mark.parametrize("dtype", ["u1", "f8", "c16"])
+def test_large_zeros_are_left_to_the_system(dtype, monkeypatch):
+    def untouched(x):
+        return np.zeros(len(x), dtype)
+
+    def sparse(x):
+        table = np.zeros(len(x), dtype)
+        for i in range(x[0]):
+            table[i * i] += 1
+        return table
+
+    def of_the_caller(x):
+        a, b = x, x + 1
+        for _ in range(x[0]):
+            a[:] = 0
+            a, b = b, a
+
+    sw.jit(np.negative)(np.ones(3))  # builds the pool, with its real limit
+    monkeypatch.setattr(zeros, "UNTOUCHED", 50_000)
+    monkeypatch.setattr(memory, "LIMIT", 2_000_000)
+    for function, count in itertools.product((untouched, sparse), (3001, 70_001, 2_000_001)):
+        x = np.full(count, 50)
+        sw.jit(lambda x: (x + 1).astype(dtype))(x)  # leaves a dirty block in the pool
+        judge(function, x)
+        assert fills_lazily(function, x) == (count > (50_000 if function is untouched else 2_000_000))
+    assert not fills_lazily(of_the_caller, x)
+    assert not fills_lazily(lambda x: np.full(len(x), -0.0), x)

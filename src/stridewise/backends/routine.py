@@ -53,7 +53,7 @@ class _PlanAssembler:
                     *(s for a in step.arrays for s in (a.address, *a.shape, *a.strides)),
                 ):
                     asm.size(size)
-        work = asm.const(GIL_WORK) if len(jobs) > 8 else self._largest(step.kernel.volume() for step in jobs)
+        work = asm.const(GIL_WORK) if len(jobs) > 8 else self._largest(step.kernel.iterations() for step in jobs)
         self._call = asm.pack([scratch, self._scratch_each, self._threads, work, *[asm.const(0)] * 3])
         if plan.program.prologue:
             asm.value(plan.program.prologue)

@@ -127,12 +127,15 @@ class Dispatcher:
         if isinstance(traced, Traced):
             if not self._accelerator:
                 _require_host_memory(traced)
-            elif reason := self._accelerator.declines(traced.program, traced.values):
+            if reason := self._declines(traced):
                 return Refusal(traced.program.guards, reason, False)
             self._probes = (Probe(traced.program), *self._probes)[:MOST_ROUTINES]
             if not (self._strict or self._frontend.static_sizes):  # either asks for compiled code, whatever that takes
                 self._churn.note(traced.program.guards)
         return traced
+
+    def _declines(self, traced: Traced) -> TraceError | None:
+        return self._accelerator.declines(traced.program, traced.values) if self._accelerator else None
 
     def _first_call(self, tried: tuple[Routine, ...], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         prepare_runtime()

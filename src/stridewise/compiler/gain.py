@@ -46,11 +46,13 @@ def break_even(traced: Traced) -> float:
     get a piece of their own.
     """
 
+    has_tables = bool(_tables(traced))
+
     def value(size: Size) -> int:
         return sizes.evaluate(typical(size), traced.values)
 
     def turns(loop: Loop) -> int:
-        is_open = loop.count is None or varies(loop.count) or (_tables(traced) and _turns(loop, traced) < FEW)
+        is_open = loop.count is None or varies(loop.count) or (has_tables and _turns(loop, traced) < FEW)
         return 2 if is_open and loop in traced.program.nodes else _turns(loop, traced)
 
     def elements(node: Node) -> int:

@@ -56,12 +56,8 @@ class Piece(Dispatcher):
             self._first = self._trace(self._arguments(cells), {})
         return self._first
 
-    def _trace(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Traced | Refusal:
-        probes, traced = self._probes, super()._trace(args, kwargs)
-        if self.is_weighed and isinstance(traced, Traced) and gain.break_even(traced) > 1:
-            self._probes = probes
-            return Refusal(traced.program.guards, _TOO_LITTLE, False)
-        return traced
+    def _declines(self, traced: Traced) -> TraceError | None:
+        return _TOO_LITTLE if self.is_weighed and gain.break_even(traced) > 1 else super()._declines(traced)
 
     def report(self) -> Report:
         """Of the call that it was made for."""

@@ -245,7 +245,7 @@ def _main_steps(steps: Sequence[tuple[str, Step | None]], guards: Guards) -> lis
     runs, work = Counter(text for text, _ in steps), Counter[str]()
     for text, step in steps:
         if isinstance(step, Launch) or _CHECK in text:
-            work[text] += guards.value(step.kernel.volume()) if isinstance(step, Launch) else 0
+            work[text] += guards.value(step.kernel.iterations()) if isinstance(step, Launch) else 0
     minor = {text for text, _ in work.most_common()[MOST_STEPS:]}
     listed = [text + f"\n  runs {count} times" * (count > 1) for text, count in runs.items() if text not in minor]
     return listed + [f"and {_some(sum(runs[text] for text in minor), 'smaller step')}"] * bool(minor)

@@ -63,7 +63,7 @@ def _leading_zeros(x: Any) -> Any:
 
 # A node's result is converted to its dtype, which is all there is to a cast.
 CAST, COPY = Op("cast", _same), Op("copy", _same)
-WHERE, CLIP = Op("where", np.where), Op("clip", np.clip)
+WHERE = Op("where", np.where)
 REAL, IMAG, COMPLEX = Op("real", np.real), Op("imag", np.imag), Op("complex", _complex)
 BITCAST = Op("bitcast", _same)  # the operand's bits, as the node's dtype, which is as wide
 QUOTIENT = Op("quotient", _quotient)  # of integers, rounded towards zero; every bit is set if the divisor is 0

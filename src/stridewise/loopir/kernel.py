@@ -194,9 +194,9 @@ class Kernel:
         fold = self.folds.get(number)
         return fold is not None and bool(fold.loops or fold.at)
 
-    def volume(self, loops: Iterable[int] | None = None) -> Size:
-        """The iterations of some loops, one inside another; by default, of the whole kernel."""
-        return self.iterations() if loops is None else product(self.extents[loop] for loop in loops)
+    def volume(self, loops: Iterable[int]) -> Size:
+        """The iterations of some loops, one inside another."""
+        return product(self.extents[loop] for loop in loops)
 
     def iterations(self, of_one: Iterable[int] = ()) -> Size:
         """For one turn of each of some loops. Folds side by side add up: ``a.sum() + b.sum()`` has m + n."""

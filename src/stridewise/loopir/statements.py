@@ -203,7 +203,7 @@ class Nest:
         found = (getattr(x, "index", getattr(x, "symbol", None)) for x in walk(self.body) if isinstance(x, For | Bind))
         return frozenset(found) | {x.memory.base for x in walk(self.body) if isinstance(x, Allocate)}
 
-    def volume(self) -> Size:
+    def iterations(self) -> Size:
         """Only its having a loop or a launch tells, since a loop's count may not be known."""
         return LONG if any(isinstance(each, For | Run) for each in walk(self.body)) else 1
 

@@ -60,7 +60,7 @@ class Launcher:
         if isinstance(step, HostCall):
             return "call"
         kernel, guards = step.kernels[0], self._guards
-        volume = kernel.volume()
+        volume = kernel.iterations()
         is_steady = not varies(volume) and not isinstance(volume, int)
         if can_inline(kernel) and (not is_steady or (self._places.loops and self._may_inline())):
             limit = _brief(kernel) * (2 if is_steady else 1)  # a launch also costs a kernel to compile
@@ -75,14 +75,14 @@ class Launcher:
     def _joins_lanes(self, kernel: Kernel) -> bool:
         """Whether neighbouring turns of the loop read neighbouring elements, as in ``x[i : i + 100].std()``."""
         loop = self._places.loops[-1] if self._places.loops else None
-        if loop is None or loop.dependence or loop.index is None or loop.count is None or varies(kernel.volume()):
+        if loop is None or loop.dependence or loop.index is None or loop.count is None or varies(kernel.iterations()):
             return False
         steps = [(split(x.at.base, loop.index)[0], x.stored.itemsize) for x in kernel.accesses()]
         is_gather = any(isinstance(x, Load) and x.args for x in kernel.terms)
         if kernel.loops or is_gather or not all(step in (0, itemsize) for step, itemsize in steps):
             return False
         turns = typical(self._guards.resolve(loop.count))
-        return self._guards.decide(at_least(BRIEF_IN_LANES, kernel.volume()) & at_least(turns, ENOUGH_TURNS))
+        return self._guards.decide(at_least(BRIEF_IN_LANES, kernel.iterations()) & at_least(turns, ENOUGH_TURNS))
 
     def _allocate(self, buffers: Iterable[Buffer]) -> None:
         for buffer in buffers:
@@ -98,7 +98,7 @@ class Launcher:
         """A kernel takes it that each of its loops has two turns or more."""
         writer, kernel = self._writer, step.kernels[0]
         margins: list[Size] = [kernel.extents[loop] - 2 for loop in sorted(kernel.used_loops)]
-        margins += [kernel.volume() - _brief(kernel)] * can_inline(kernel)
+        margins += [kernel.iterations() - _brief(kernel)] * can_inline(kernel)
         margin = writer.integer(functools.reduce(sizes.minimum, margins))
         writer.emit(choice := When(writer.apply("greater_equal", BOOL, margin, writer.integer(0)), []))
         choice.is_a_choice = all(map(can_inline, step.kernels))
@@ -109,7 +109,7 @@ class Launcher:
 
     def _launch(self, lowered: Sequence[Lowered], kept: Collection[Buffer]) -> None:
         steps: Sequence[Step] = [launch for each in lowered for launch in arranged(each, self._device, self._guards)]
-        if not any(varies(kernel.volume()) for each in lowered for kernel in each.kernels):
+        if not any(varies(kernel.iterations()) for each in lowered for kernel in each.kernels):
             steps = self._device.combine(steps, kept, self._guards)
         for step in steps:
             self._allocate(step.buffers)

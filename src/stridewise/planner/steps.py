@@ -17,8 +17,7 @@ from stridewise.symbolic.sizes import Shape, Size
 class Work(Protocol):
     """A `Kernel`, a `Nest`, or what a back end has made of several."""
 
-    def volume(self) -> Size:
-        """Its iterations."""
+    def iterations(self) -> Size: ...
 
 
 @dataclass(frozen=True, eq=False)

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import Any
 
 from stridewise.backends import reference
-from stridewise.backends.cpu import chain
+from stridewise.backends.cpu import chain, zeros
 from stridewise.backends.cpu.chaining import Chain, chained
 from stridewise.backends.cpu.job import Job
 from stridewise.backends.cpu.loops import schedule
@@ -30,7 +30,7 @@ from stridewise.loopir.statements import Nest
 from stridewise.planner.plan import make_plan
 from stridewise.planner.steps import Launch, Step, all_steps
 from stridewise.planner.storage import Buffer
-from stridewise.runtime import threads
+from stridewise.runtime import memory, threads
 from stridewise.runtime.assembler import Routine
 from stridewise.symbolic.guards import Guards
 from stridewise.symbolic.sizes import Symbol
@@ -43,7 +43,9 @@ class Cpu:
         if program.regions:
             return self._schedule_nest(program, Guards(values, program.regions.resolve))
         plan = make_plan(program, self, Guards(values))
-        return Scheduled(plan, self.jobs(plan.steps, plan.guards, program.static_sizes), host().name)
+        uses = Counter(buffer for step in plan.steps for buffer in step.buffers)
+        untouched = {buffer for buffer, count in uses.items() if count == 1}
+        return Scheduled(plan, self.jobs(plan.steps, plan.guards, program.static_sizes, untouched), host().name)
 
     def _schedule_nest(self, program: Program, guards: Guards) -> Scheduled:
         from stridewise.backends.cpu.nests.choose import choose  # a tenth of the time that importing takes
@@ -57,10 +59,16 @@ class Cpu:
         jobs = self.jobs(inner, guards, program.static_sizes)
         return Scheduled(plan, {**jobs, whole: NestJob(whole.kernel, program, jobs)}, host().name)
 
-    def jobs(self, steps: Sequence[Step], guards: Guards, static: bool) -> dict[Launch, Job]:
+    def jobs(
+        self, steps: Sequence[Step], guards: Guards, static: bool, untouched: Collection[Buffer] = ()
+    ) -> dict[Launch, Job]:
         """A job for each launch among the steps. With `static`, sizes that are numbers go into the code."""
         launches = [step for step in steps if isinstance(step, Launch)]
-        return dict(zip(launches, _jobs_for(launches, guards, static), strict=True))
+        jobs = dict(zip(launches, _jobs_for(launches, guards, static), strict=True))
+        for launch in launches:
+            least = zeros.UNTOUCHED if all(buffer in untouched for buffer in launch.buffers) else memory.LIMIT + 1
+            jobs[launch] = zeros.schedule(launch, least, guards) or jobs[launch]
+        return jobs
 
     def assemble(self, scheduled: Scheduled) -> Routine:
         return assemble_in_host_memory(scheduled)

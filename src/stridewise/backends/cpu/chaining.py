@@ -38,8 +38,8 @@ class Chain:
     scratch_bytes: Size
     number: Symbol = field(default_factory=lambda: Symbol("block"))  # of the block; addresses are linear in it too
 
-    def volume(self) -> Size:
-        return sizes.product(self.axes) * (self.kernels[0].volume() // self.height)
+    def iterations(self) -> Size:
+        return sizes.product(self.axes) * (self.kernels[0].iterations() // self.height)
 
 
 def chained(steps: Sequence[Step], kept: Collection[Buffer], guards: Guards) -> list[Step]:
@@ -126,7 +126,9 @@ def _chain(kernels: list[Kernel], inner: list[Buffer], guards: Guards) -> Chain 
     pays = at_least(sizes.product(axes[:-1]) * blocks, FEWEST_BLOCKS)
     pays &= at_least(height * row_bytes, SMALLEST_BLOCK) & at_least(LARGEST_BLOCK, height * row_bytes)
     for kernel in filter(_multiplies, kernels):
-        pays &= at_least(MOST_WORK * sizes.product(axes) * pitches[largest], kernel.volume() * access.stored.itemsize)
+        pays &= at_least(
+            MOST_WORK * sizes.product(axes) * pitches[largest], kernel.iterations() * access.stored.itemsize
+        )
     if not guards.decide(pays):
         return None
 

@@ -52,7 +52,9 @@ def with_matrix_read_once(one: Launch, other: Launch, guards: Guards) -> list[La
     [(matrix, loop), *_] = shared
     row_bytes, size = width * matrix.stored.itemsize, rows * width
     height = second.extents[summed] if second.chunks else sizes.maximum(BLOCK_BYTES // row_bytes, FEWEST_ROWS)
-    pays = at_least(size, TUNING.cached + 1) & at_least(FEW * size, sizes.maximum(first.volume(), second.volume()))
+    pays = at_least(size, TUNING.cached + 1) & at_least(
+        FEW * size, sizes.maximum(first.iterations(), second.iterations())
+    )
     if not guards.decide(pays & at_least(rows, FEWEST_BLOCKS * height) & at_least(LARGEST_BLOCK, height * row_bytes)):
         return None
 

@@ -61,7 +61,7 @@ def arrange(kernel: Kernel, guards: Guards) -> tuple[list[Kernel], list[Buffer]]
         first, kernel, staging = _staged(kernel)
         kernels, buffers = arrange(kernel, guards)
         return [first, *kernels], staging + buffers
-    if not likely(guards, at_least(count := kernel.volume(), 2 * SHARE)):
+    if not likely(guards, at_least(count := kernel.iterations(), 2 * SHARE)):
         return [kernel], []
     warps = sizes.minimum(sizes.maximum(count // SHARE, 1), MOST_WARPS)
     tables = [Array.new(I64, (size,), (0,)) for size in (warps * warps, warps * warps, warps, count)]

@@ -84,7 +84,7 @@ def _is_small(size: Size, limit: int, kernel: Kernel, guards: Guards) -> bool:
 
     The 3 channels of a photograph earn one. Those of a 5 by 3 array do not.
     """
-    return guards.decide(at_least(limit, size) & at_least(kernel.volume(), LONG))
+    return guards.decide(at_least(limit, size) & at_least(kernel.iterations(), LONG))
 
 
 def _is_short(loop: int, kernel: Kernel, guards: Guards) -> bool:
@@ -93,7 +93,7 @@ def _is_short(loop: int, kernel: Kernel, guards: Guards) -> bool:
     A vector of 3 takes 20 ns. NumPy copies short rows quicker than that, but is slower still to reduce them.
     The 4 of a ``tensor<?x4xf32>`` has no such price, and a threshold on the other size would only add a kernel.
     """
-    extent, volume = kernel.extents[loop], kernel.volume()
+    extent, volume = kernel.extents[loop], kernel.iterations()
     if isinstance(extent, int) and not isinstance(volume, int) and not kernel.folds:
         return extent <= SHORT
     return guards.decide(at_least(SHORT, extent) & at_least(volume, LONG if kernel.folds else SHORT_ROWS_WORK))
@@ -130,7 +130,7 @@ def _folds_a_transpose(kernel: Kernel, split: tuple[int, ...], guards: Guards) -
 def _is_wide(loops: tuple[int, int], kernel: Kernel, guards: Guards) -> bool:
     """Whether two loops are long enough to be transposed in blocks, and their work too large for the nearest cache."""
     shorter = sizes.minimum(*(kernel.extents[loop] for loop in loops))
-    return _may_reorder(kernel) and guards.decide(at_least(shorter, NARROW + 1) & at_least(kernel.volume(), LONG))
+    return _may_reorder(kernel) and guards.decide(at_least(shorter, NARROW + 1) & at_least(kernel.iterations(), LONG))
 
 
 def _short_loops(kernel: Kernel) -> list[int]:

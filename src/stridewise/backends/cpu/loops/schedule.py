@@ -193,7 +193,7 @@ def _cuts(kernel: Kernel, tiling: Tiling, team: int) -> list[Cut]:
     room = sizes.maximum(TASK_COST // (work * tile), 1)
     if team:
         results = kernel.volume(loops)
-        room = sizes.ceil_divide(results, _shares(kernel.volume(), results * work, team) * tile)
+        room = sizes.ceil_divide(results, _shares(kernel.iterations(), results * work, team) * tile)
     cuts: list[Cut] = []
     for loop in reversed(loops):
         extent = kernel.extents[loop]

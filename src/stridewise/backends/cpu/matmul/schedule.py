@@ -49,7 +49,7 @@ def schedule(kernel: Kernel, guards: Guards, static: bool, target: Target, alone
     if not fold.loops or fold.dtype == BOOL:
         return _as_reduction(kernel, guards, static)
     product = Product.of(kernel, target, guards)
-    if product.b.axis.inner == NO_LOOP or _earns(_is_tiny(product), kernel.volume(), guards):
+    if product.b.axis.inner == NO_LOOP or _earns(_is_tiny(product), kernel.iterations(), guards):
         return _as_reduction(kernel, guards, static)
     rows, columns, lanes = product.a.axis.size, product.b.axis.size, target.lanes(product.arithmetic.size)
     narrow = at_least(max(SHORT, min(lanes - 1, FEW_COLUMNS)), columns) & at_least(rows, 4 * SIDE)
@@ -148,7 +148,7 @@ def _form(product: Product, guards: Guards, target: Target) -> type[Form]:
 def _has_short_sums(product: Product, guards: Guards) -> bool:
     """As in 20,000 rows of 12 times a vector."""
     short = at_least(SHORT_BYTES // product.arithmetic.size, product.depth.size)
-    return product.batch.inner == NO_LOOP and _earns(short, product.kernel.volume(), guards)
+    return product.batch.inner == NO_LOOP and _earns(short, product.kernel.iterations(), guards)
 
 
 def _pays_to_turn(product: Product, target: Target) -> Condition:

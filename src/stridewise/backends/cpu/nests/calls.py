@@ -43,7 +43,7 @@ def _launch(values: Values, step: Launch) -> None:
             k.store(scratch, call, caller.SCRATCH)
             k.store(each, call, caller.SCRATCH_EACH)
             function.leave_if(k.call("launch", call, kernel, args, tasks) == 0)
-    function.spend(values.size(step.kernel.volume()))
+    function.spend(values.size(step.kernel.iterations()))
 
 
 def _python(values: Values, step: HostCall, *more: Vec) -> None:

@@ -42,7 +42,7 @@ def work(nest: Nest, block: Sequence[Statement]) -> Size:
         elif isinstance(each, For):
             total += (OPEN_TURNS if each.count is None else _about(each.count)) * (work(nest, each.body) + 1)
         elif isinstance(each, Run):
-            total += _about(each.step.kernel.volume()) if hasattr(each.step, "kernel") else CALL
+            total += _about(each.step.kernel.iterations()) if hasattr(each.step, "kernel") else CALL
         else:
             total += cost(nest, each)
     return total
