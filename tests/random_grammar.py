@@ -20,6 +20,7 @@ POINTWISE = _lines("""
     {unary}({x})
     {unary}({x})
     {unary}({x}) {arithmetic} {y}
+    np.signbit({x}) & ({x} == {x})
     {x}.astype({dtype})
     {x}.astype({dtype}) {arithmetic} {y}
     np.where({y} > 0, {x}, {operand})
@@ -165,7 +166,7 @@ WRITES = _lines("""
     {x}[np.arange(len({x}))[::-2]] {arithmetic}= n
     {x}[{rows}] = {x}[0] + 1
     {x}[..., {columns}] {arithmetic}= 3
-    np.add.at({writable}, {rows}, {x}.dtype.type(1))
+    np.add.at({x}, {rows}, {x}.dtype.type(1))
     np.put_along_axis({x}, {x}.argmin(axis={axis}, keepdims=True), 9, axis={axis})
     np.fill_diagonal({x}, n)
     {x}[0], {x}[-1] = {x}[-1] + 1, {x}[0] * 2
@@ -202,7 +203,7 @@ WEIGHTS = (
 WORDS = {
     "arithmetic": "+ - *",
     "operator": "+ - * / / // % < >= == != & | ^ << >>",
-    "unary": "- ~ abs np.sqrt np.floor np.ceil np.trunc np.rint np.square np.sign np.isnan np.isfinite np.signbit "
+    "unary": "- ~ abs np.sqrt np.floor np.ceil np.trunc np.rint np.square np.sign np.isnan np.isfinite "
     "np.copy np.ascontiguousarray np.asfortranarray np.zeros_like np.nan_to_num np.logical_not",
     "binary": "np.fmod np.logical_and np.logical_xor np.floor_divide np.greater",
     "extreme": "np.maximum np.minimum np.fmin",

@@ -71,12 +71,6 @@ class Slots(dict):
         """An array that may be complex, in the place of `x`."""
         return self.setdefault("x", self._array("biufc"))
 
-    def writable(self):
-        """`x`, for `ufunc.at`: NumPy lets that write to a read-only array, and compiled code declines to."""
-        if not self.program.values[self["x"]].flags.writeable:
-            raise TypeError
-        return self["x"]
-
     def operand(self):
         return self.x() if self.rng.random() < 0.7 else self.rng.choice(["n", "t", "2", "0.5", "3", "True"])
 
@@ -186,7 +180,7 @@ class Program:
             sizes[sizes.index(max(sizes))] //= 2
         if self.size > SMALL:
             long = rng.sample(range(self.rank), rng.randint(1, min(2, self.rank)))
-            rest = math.prod(n for axis, n in enumerate(sizes) if axis not in long) or 1
+            rest = math.prod(n or 1 for axis, n in enumerate(sizes) if axis not in long)  # an argument may lack the 0
             for axis in long:
                 sizes[axis] = int((rng.randint(self.size // 6, self.size) / rest) ** (1 / len(long)))
         return sizes

@@ -221,6 +221,16 @@ def test_copying_a_view_onto_itself_ignores_the_mask(size):
     judge(onto_itself, np.ones((size, 3)), np.ones((size, 7), bool))
 
 
+def test_ufunc_at_writes_to_a_read_only_array_as_numpy_does():
+    def f(x, ids):
+        np.add.at(x, ids, 1)
+
+    (x := np.zeros(3)).flags.writeable = False
+    with pytest.warns(sw.FallbackWarning, match="only for an array that is writeable"):
+        sw.jit(f)(x, np.array([0, 0, 2]))
+    assert x.tolist() == [2, 0, 1]
+
+
 def test_an_empty_array_stays_read_only_when_it_is_reshaped():
     def reshaped(x):
         return np.broadcast_to(x, (2, *x.shape)).reshape(0, 3)

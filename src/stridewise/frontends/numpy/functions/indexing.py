@@ -287,6 +287,8 @@ def apply_at(ufunc: np.ufunc, a: Tracer, indices: Any, *values: Any) -> None:
         abandon(f"{ufunc.__name__}.at is compiled only when it computes in the dtype of the array")
     if type(value) is Tracer and value.cell is a.cell:
         abandon(f"{ufunc.__name__}.at is compiled only with values from another array")
+    if not a.flags.writeable:  # NumPy writes all the same
+        abandon(f"{ufunc.__name__}.at is compiled only for an array that is writeable")
     _scatter(index, value, ops.of(ufunc))
 
 
