@@ -17,9 +17,10 @@ import numpy as np
 import stridewise as sw
 
 HEADER = """from bisect import bisect, bisect_left, insort, insort_left
-from collections import defaultdict, deque
+from collections import defaultdict, deque, namedtuple
 from heapq import heapify, heappop, heappush, heappushpop, heapreplace
 import numpy as np
+Pair = namedtuple("Pair", "number size")
 """
 # What each container starts as, and what a turn may do with it. ITEM and KEY stand for one form in a whole program.
 CONTAINERS = {
@@ -45,6 +46,31 @@ CONTAINERS = {
         ours[1:] = ours[:0:-1]; other[k[i] % 3 - 2 :] = [ITEM]; for e in ours[:4]:|other.append(e)|ours = other;
         for e in ours:|n += RANK|ours = [e]; if $test:|fresh = [ITEM]|ours = fresh;
         for j in range(k[i] % 3):|fresh = [ITEM]|if $test: fresh.append(ITEM); if fresh: last = fresh[-1]""",
+    ),
+    "rows": (
+        "[]; [[]]; [[ITEM], []]; [[ITEM] * 2 for _ in range(3)]; [[ITEM for i, t in enumerate(x[:3])] for _ in k]",
+        """rows.append([ITEM]); rows.append([]); if rows: rows[$int % len(rows)].append(ITEM);
+        rows[-1].append(ITEM); rows[k[i] % 2][i % 2] = ITEM; last = rows[i % 2][-1];
+        if rows and rows[0]: last = rows[0].pop(0); if rows: rows[0], rows[-1] = rows[-1], rows[0];
+        if rows: rows.append(rows[0]); if rows: rows.append(rows[-1][:4]);
+        if rows: rows[$int % len(rows)] = [ITEM, ITEM]; if len(rows) > 3: row = rows.pop(1); rows.reverse();
+        rows.insert($int, [ITEM]); if rows: n += rows[0] is rows[-1]; if rows: rows[0].sort();
+        if rows: del rows[0][1:]; if rows and len(rows[-1]) < 9: rows[0] += rows[-1];
+        if rows: row = rows[$int % len(rows)]; row.append(ITEM); n += len(row); row = [ITEM]; rows.append(row);
+        if $test:|row = [ITEM]|rows.append(row)|row.append(ITEM);
+        if $test:|twins = ([ITEM],) * 2|rows.append(twins[0])|twins[1].append(ITEM); n += sum(len(r) for r in rows);
+        for r in rows[:3]:|r.append(ITEM); for r in rows:|for e in r: n += RANK; if rows: n += ITEM in rows[-1];
+        for e in row:|if len(rows[0]) < 9: rows[0].append(e); for a, b in rows:|last = b;
+        if rows: heappush(rows[0], ITEM); if rows: rows[-1].insert($int, ITEM); if len(rows) > 6: rows.clear();
+        if rows: rows[-1].extend(e for e in row[:2])""",
+    ),
+    "groups": (
+        "defaultdict(list); {}; {KEY: [ITEM]}",
+        """groups.setdefault(KEY, []).append(ITEM); groups[KEY].append(ITEM); groups[KEY] = [ITEM];
+        n += len(groups[KEY]); for e in groups.get(KEY, []):|n += RANK; groups.get(KEY, []).append(ITEM);
+        n += len(groups.pop(KEY, [])); for key, r in groups.items():|if r: last = r.pop();
+        if KEY in groups: del groups[KEY]; groups[KEY] = groups.get(KEY, [ITEM]);
+        n += max([len(r) for r in groups.values()] + [0])""",
     ),
     "heap": (
         "[]; [ITEM]; [ITEM for i, t in enumerate(x)]",
@@ -101,6 +127,7 @@ ITEMS = [
     ("($float, $int)", "int(e[1])"),
     ("($int, ($int, $float))", "int(e[1][0])"),
     ("($int, $word)", "(e[1] == 'up')"),
+    ("Pair($int, $float)", "int(e.number)"),
     ("$word", "(e > 'e')"),
 ]
 KEYS = "$int", "$int", "($int, $int)", "$float"
@@ -110,9 +137,11 @@ class Program:
     def __init__(self, seed):
         self.seed, self._source = seed, random.Random(seed)
         (self._item, self._rank), self._key = self._source.choice(ITEMS), self._source.choice(KEYS)
-        names = ["ours"] if seed % 4 > 2 else self._source.sample(list(CONTAINERS), self._source.randint(1, 2))
+        names = self._source.sample(list(CONTAINERS), self._source.randint(1, 2))
+        names = self._source.choice([["ours"], ["rows"], names, names, names])
         lines = ["i, t, n = 0, x[0], 0", "last = ITEM", *(f"{x} = {self._one_of(CONTAINERS[x][0])}" for x in names)]
         lines += [f"other, fresh = {self._one_of('[]; [ITEM]; ours')}, []"] * ("ours" in names)
+        lines += ["row = rows[0] if rows else [ITEM]"] * ("rows" in names)
         lines.append("for i, t in enumerate(x):")
         for name in [*names, *self._source.choices(names, k=self._source.randint(1, 3))]:
             growing = CONTAINERS[name][1].split(";")[0]
@@ -124,6 +153,7 @@ class Program:
             lines += [f"    if k[i] == 5 and $test: return {ending[0]}", f"return {ending[1]}"]
         returned = (self._source.choice([name, name, f"len({name})"]) for name in names)
         returned = [*returned, *[self._one_of("other; len(other); fresh; 0")] * ("ours" in names)]
+        returned += [self._one_of("row; len(rows) > 0 and rows[0] is rows[-1]; 0; 0")] * ("rows" in names)
         body = self._expanded("\n    ".join([*lines, f"return n, last, {', '.join(returned)}"]))
         self.text = f"{HEADER}def f(x, k):\n    {body}\n"
 

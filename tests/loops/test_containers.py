@@ -4,7 +4,7 @@ import bisect
 import heapq
 import itertools
 import math
-from collections import defaultdict, deque
+from collections import defaultdict, deque, namedtuple
 
 import numpy as np
 import pytest
@@ -241,3 +241,118 @@ def test_a_missing_key_raises_as_in_python():
 @pytest.mark.parametrize("first", range(0, 24, 8))
 def test_random_programs(first):
     assert sum(Program(seed).check() for seed in range(first, first + 8)) >= 3
+
+
+def common_subsequence(a, b):
+    table = [[0] * (len(b) + 1) for _ in range(len(a) + 1)]
+    for i, x in enumerate(a):
+        above, row = table[i], table[i + 1]
+        for j, y in enumerate(b):
+            row[j + 1] = above[j] + 1 if x == y else max(above[j + 1], row[j])
+    return table[-1][-1], np.array(table)
+
+
+def hops(a, b):
+    neighbours = [[] for _ in range(20)]
+    for x, y in zip(a, b):
+        if y not in neighbours[x]:
+            neighbours[x].append(y)
+    distance, queue = {a[0]: 0}, [a[0]]
+    for x in queue:
+        for y in neighbours[x]:
+            if y not in distance:
+                distance[y] = distance[x] + 1
+                queue.append(y)
+    return neighbours, distance
+
+
+def grouped(a, b):
+    groups = defaultdict(list)
+    for key, value in zip(a, b):
+        groups[key].append(value / 2)
+    return groups, [len(groups.get(key, [])) for key in b]
+
+
+def pooled(a, b):
+    blocks = []
+    for x in a:
+        blocks.append([float(x), 1])
+        while len(blocks) > 1 and blocks[-2][0] > blocks[-1][0]:
+            mean, weight = blocks.pop()
+            blocks[-1][0] = (blocks[-1][0] * blocks[-1][1] + mean * weight) / (blocks[-1][1] + weight)
+            blocks[-1][1] += weight
+    return blocks
+
+
+def triangle(a, b):
+    rows = []
+    for i in range(len(a) // 3):
+        rows.append(row := [1])
+        row.extend(rows[-2][j] + rows[-2][j + 1] for j in range(i - 1))
+        if i:
+            row.append(1)
+    return rows
+
+
+Event = namedtuple("Event", "start stop peak")
+
+
+def events(a, b):
+    found, start = [], None
+    for i, x in enumerate(a):
+        if x > 12 and start is None:
+            start = i
+        elif x < 6 and start is not None:
+            found.append(Event(start, i, b[start:i].max()))
+            start = None
+    return found, sum(each.stop - each.start for each in found)
+
+
+@pytest.mark.parametrize("function", [common_subsequence, hops, grouped, pooled, triangle, events])
+def test_lists_of_lists_and_of_records(function):
+    compiled = sw.jit(function, strict=True)
+    for length in 30, 150:
+        a, b = np.random.default_rng(length).integers(0, 20, (2, length))
+        with np.printoptions(threshold=10**6):
+            assert repr(compiled(a, b)) == repr(function(a, b))
+
+
+def test_a_list_that_is_held_twice_stays_one_list():
+    def f(x):
+        rows = [[] for _ in x]
+        rows[-1] = rows[x[0]]
+        for i in x:
+            rows[i].append(i)
+        return rows, rows[x[0]], rows[x[1]] is rows[-1]
+
+    x = np.array([2, 2, 0, 7, 1, 2, 3, 7])
+    rows, row, is_one = sw.jit(f, strict=True)(x)
+    assert (rows, row, is_one) == f(x)
+    assert rows[-1] is rows[2] is row
+
+
+def test_a_list_with_another_name_is_left_to_python():
+    def f(x):
+        rows = []
+        for i in x:
+            twins = ([i],) * 2
+            rows.append(twins[0])
+            twins[1].append(1)
+        return rows
+
+    with pytest.warns(sw.FallbackWarning):
+        assert sw.jit(f)(np.arange(9)) == f(np.arange(9))
+
+
+def test_dropped_lists_do_not_pile_up(monkeypatch):
+    def f(x):
+        rows = [[0] for _ in x[:8]]
+        for i in x:
+            rows[i % 8] = [i] * 10
+        return rows
+
+    monkeypatch.setattr("stridewise.frontends.python.flow.nested.MOST_WORDS", 10_000)
+    compiled = sw.jit(f)
+    assert compiled(np.arange(100)) == f(np.arange(100))
+    with pytest.warns(sw.FallbackWarning, match="this call ran in Python"):
+        assert compiled(np.arange(5000)) == f(np.arange(5000))

@@ -4,6 +4,7 @@ import itertools
 import math
 import pickle
 import runpy
+import warnings
 
 import numpy as np
 import pytest
@@ -327,3 +328,67 @@ def test_deep_nesting_is_refused(tmp_path):
     (path := tmp_path / "nested.py").write_text(f"def f(x):\n{ifs}{' ' * 40}return x[0]\n")
     with pytest.raises(sw.Error, match="nested more than 32 deep"):
         sw.jit(runpy.run_path(str(path))["f"], strict=True)(X)
+
+
+def test_a_recursion_on_shapes_compiles_inside_a_loop():
+    def coarsened(u):
+        return u if len(u) < 3 else u + np.repeat(coarsened(u[::2] * 0.5), 2)
+
+    def cycles(u, count):
+        for _ in range(count):
+            u = coarsened(u)
+        return u
+
+    judge(cycles, np.arange(64.0), 10)
+
+
+def test_a_long_recursion_is_left_to_python_before_it_is_unrolled():
+    def halves(x):
+        if len(x) == 1:
+            return x * 2
+        return np.concatenate([halves(x[::2]) + 1, halves(x[1::2])])
+
+    x = np.arange(2048.0)
+    with pytest.warns(sw.FallbackWarning, match="this recursion makes too many calls"):
+        np.testing.assert_array_equal(sw.jit(halves)(x), halves(x))
+    judge(halves, x[:32])
+
+
+def test_a_helper_may_give_none():
+    def first_above(row, least):
+        for i, x in enumerate(row):
+            if x > least:
+                return i, x
+        return None
+
+    def relayed(row):
+        return first_above(row, 0.9)
+
+    def f(a):
+        total = misses = 0
+        for row in a:
+            found = relayed(row)
+            if found is None:
+                misses += 1
+            else:
+                total += found[0] * found[1]
+            misses += not first_above(row, 0.5)
+        return total, misses
+
+    total, misses = judge(f, np.random.default_rng(0).random((40, 5)))
+    assert total > 0 < misses
+
+
+def test_none_does_not_pass_through_a_builtin_unseen():
+    def positive(x):
+        if x > 0:
+            return x
+        return None
+
+    def f(a):
+        found = tuple(map(positive, a[:3]))
+        return found is None or None in found
+
+    with warnings.catch_warnings(action="ignore", category=sw.FallbackWarning):
+        compiled = sw.jit(f)
+        assert [compiled(np.array([1.0, x, 2.0])) for x in (1, -1)] == [False, True]

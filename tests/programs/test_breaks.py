@@ -6,6 +6,7 @@ import logging
 import runpy
 import sys
 import threading
+import time
 import traceback
 import warnings
 
@@ -474,3 +475,16 @@ def test_a_piece_is_not_used_for_later_cases_that_have_too_little_work(done):
     totals(arrays, theirs)
     assert ours.seen == theirs.seen
     assert len(done) == 1
+
+
+def test_an_inner_function_keeps_its_code_when_the_outer_one_gets_hooks():
+    def f(x):
+        def total(y):
+            return np.sum(y)
+
+        time.perf_counter()
+        return total, (lambda: np.abs(x)), (lambda: np.exp(x))
+
+    with warnings.catch_warnings(action="ignore", category=sw.FallbackWarning):
+        ours = sw.jit(f)(np.ones(3))
+    assert all(a.__code__ is b.__code__ for a, b in zip(ours, f(np.ones(3))))

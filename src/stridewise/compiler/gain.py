@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from stridewise.frontends.protocol import Traced
-from stridewise.graph.nodes import Dot, Gather, Host, Input, Map, Node, Reduce, Scan, Update, View
+from stridewise.graph.nodes import Check, Dot, Gather, Host, Input, Map, Node, Reduce, Scan, Update, View
 from stridewise.graph.regions import Loop, bodies_of
 from stridewise.graph.sources import IsArray, Tabulated
 from stridewise.symbolic import sizes
@@ -21,6 +21,8 @@ from stridewise.symbolic.varying import typical, varies
 # In nanoseconds.
 ENTRY = 2200  # to hand variables to compiled code and back
 TURNS_ENTRY = 10_000  # more, to find what a loop has left and to move its iterator on
+HELPER = 2000  # more in a helper, which can no longer be called as it is
+NEST = 700  # more for loops or branches, which must be ready to undo the call
 GUARD = 15
 RESULT = 150  # to make an array for Python
 EXPORT = 4000  # to make a list, or an array whose size varies
@@ -36,7 +38,7 @@ OPEN_TURNS = 8  # of a loop whose count is not known
 _PASSES = Map, Reduce, Scan, Gather, Update
 
 
-def break_even(traced: Traced) -> float:
+def break_even(traced: Traced, is_in_helper: bool) -> float:
     """By what factor the arrays must grow for compiled code to win. It wins now if that is at most 1.
 
     ``a * b + c`` saves two calls of NumPy, which does not pay for the entry, and a temporary, which does from
@@ -60,7 +62,7 @@ def break_even(traced: Traced) -> float:
         return value(sizes.product(largest.shape))
 
     work = list(_work(traced.program.nodes, turns))
-    deficit = _entry(traced) - sum(_overhead(node) * times for node, times in work)
+    deficit = _entry(traced) + HELPER * is_in_helper - sum(_overhead(node) * times for node, times in work)
     if deficit <= 0:
         return 0
     # A product is as quick in NumPy's BLAS, and each result must be written either way.
@@ -87,7 +89,8 @@ def _entry(traced: Traced) -> float:
     calls = sum(LIBRARY_CALL if node.reason else EXPORT for node in program.nodes if isinstance(node, Host))
     loan = LOAN if program.regions and program.regions.draws else 0
     tables = sum(TABLE + ITEM * length for length in _tables(traced))
-    return ENTRY + GUARD * len(program.guards) + RESULT * len(program.outputs) + calls + loan + tables
+    fixed = ENTRY + NEST * bool(program.regions) + loan
+    return fixed + GUARD * len(program.guards) + RESULT * len(program.outputs) + calls + tables
 
 
 def _tables(traced: Traced) -> list[int]:
@@ -100,11 +103,22 @@ def _tables(traced: Traced) -> list[int]:
 
 def _work(nodes: Sequence[Node], turns: Callable[[Loop], int], times: float = 1) -> Iterator[tuple[Node, float]]:
     """What would be an operation of Python's, and how often."""
+    checks = _only_for_checks(nodes)
     for node in nodes:
-        if isinstance(node, (*_PASSES, Dot, View)):
+        if isinstance(node, (*_PASSES, Dot, View)) and node not in checks:
             yield node, times
         for _, body in bodies_of(node):
             yield from _work(body.nodes, turns, times * (turns(node) if isinstance(node, Loop) else 0.5))
+
+
+def _only_for_checks(nodes: Sequence[Node]) -> set[Node]:
+    """NumPy tests the indices of ``x[ids]`` as it goes, at no further cost."""
+    used, needed = set[Node](), set[Node]()
+    for node in reversed(nodes):
+        if not isinstance(node, Check) and (node in needed or node not in used):
+            needed.update(node.operands)
+        used.update(node.operands)
+    return {node for node in used - needed if _is_array(node)}
 
 
 def is_mostly_guards(traced: Traced) -> bool:
@@ -122,7 +136,9 @@ def _overhead(node: Node) -> int:
         return SCALAR_OP * (node.name not in ("cast", "where", "copy") and node.dtype != bool)
     if node.name == "cast":
         return SCALAR_OP
-    return REDUCTION if isinstance(node, Reduce) else ARRAY_OP
+    if isinstance(node, Reduce):  # a sum of products may be an `np.dot`, which is quick to call
+        return SCALAR_OP if (node.name, node.operands[0].name) == ("add", "multiply") else REDUCTION
+    return ARRAY_OP
 
 
 def may_lead_to_arrays(x: Any, depth: int = 2) -> bool:

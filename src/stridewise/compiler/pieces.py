@@ -41,6 +41,7 @@ class Piece(Dispatcher):
         self.trouble: TraceError | None = None  # why it last declined
         self.credit = 32  # calls that it may still decline, beyond those that it has done
         self.is_weighed = False  # whether a further trace must gain, as its first does
+        self.is_in_helper = False
         self.has_lost = False  # a bet that a helper would not print
         number = {name: at for at, name in enumerate(variables)}
         self._given = [number[name] for name in outlined.parameters]
@@ -57,7 +58,8 @@ class Piece(Dispatcher):
         return self._first
 
     def _declines(self, traced: Traced) -> TraceError | None:
-        return _TOO_LITTLE if self.is_weighed and gain.break_even(traced) > 1 else super()._declines(traced)
+        loses = self.is_weighed and gain.break_even(traced, self.is_in_helper) > 1
+        return _TOO_LITTLE if loses else super()._declines(traced)
 
     def report(self) -> Report:
         """Of the call that it was made for."""

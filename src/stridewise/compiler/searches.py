@@ -114,7 +114,8 @@ class Search:
         return piece, outcome
 
     def _if_it_gains(self, piece: Piece, traced: Traced, nodes: Sequence[ast.AST]) -> Piece | None:
-        factor = gain.break_even(traced)
+        piece.is_in_helper = self._body.outliner.code is not getattr(self._body.split.whole.function, "__code__", None)
+        factor = gain.break_even(traced, piece.is_in_helper)
         has_loop = any(isinstance(each, ast.For | ast.While | ast.comprehension) for each in source.in_scope(nodes))
         self._body.split.note_verdict(min(factor, LEEWAY) if has_loop else factor)  # more turns are more work too
         if factor <= 1:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
+from functools import cached_property
 
 from stridewise.graph.nodes import Input, Node, root_of
 from stridewise.graph.regions import Address, Assign, Name, Phi, Pointer, all_nodes, bodies_of
@@ -18,6 +19,7 @@ class Aliases:
         self._joins: dict[Node, int] = {}
         self._survey(nodes)
         self._answers: dict[tuple[Node, Node], bool] = {}
+        self._targets: dict[Node, frozenset[Node]] = {}
 
     def _survey(self, nodes: Sequence[Node]) -> None:
         """Paths, and joins, are numbered by the node that comes after their last region or label."""
@@ -37,14 +39,16 @@ class Aliases:
         assert isinstance(phi, Phi)
         return self._edges[phi.variable]
 
-    def targets(self, memory: Node) -> set[Node]:
+    def targets(self, memory: Node) -> frozenset[Node]:
         """The inputs and allocations that it may be."""
-        seen, pending = set(), [memory]
-        while pending:
-            if (node := pending.pop()) not in seen:
-                seen.add(node)
-                pending += self._sources(node).values() if isinstance(node, Pointer) else ()
-        return {node for node in seen if not isinstance(node, Pointer)}
+        if memory not in self._targets:
+            seen, pending = set(), [memory]
+            while pending:
+                if (node := pending.pop()) not in seen:
+                    seen.add(node)
+                    pending += self._sources(node).values() if isinstance(node, Pointer) else ()
+            self._targets[memory] = frozenset(node for node in seen if not isinstance(node, Pointer))
+        return self._targets[memory]
 
     def holders(self, memory: Node) -> list[Pointer]:
         return [pointer for pointer in self.pointers if memory in self.targets(pointer)]
@@ -70,16 +74,17 @@ class Aliases:
 
     def family(self, memory: Node) -> object:
         """Equal for any two that are ever the same memory, in whichever turns."""
-        members = self.targets(memory)
-        while (
-            more := {x for p in self.pointers if self._overlap(self.targets(p), members) for x in self.targets(p)}
-            - members
-        ):
-            members |= more
-        return min(map(self._key, members), default=memory)
+        keys = map(self._key, self.targets(memory))
+        return min((min(self._families.get(key, [key])) for key in keys), default=memory)
 
-    def _overlap(self, these: Iterable[Node], those: Iterable[Node]) -> bool:
-        return not set(map(self._key, these)).isdisjoint(map(self._key, those))
+    @cached_property
+    def _families(self) -> dict[int, set[int]]:
+        """For the key of each buffer, those of all that a chain of pointers ties it to."""
+        families: dict[int, set[int]] = {}
+        for targets in set(map(self.targets, self.pointers)):
+            joined = set().union(*(families.get(key, {key}) for key in map(self._key, targets)))
+            families |= dict.fromkeys(joined, joined)
+        return families
 
     @staticmethod
     def _key(memory: Node) -> int:

@@ -8,6 +8,7 @@ import os
 import sys
 import threading
 import traceback
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
@@ -33,6 +34,10 @@ R = TypeVar("R")
 
 Site = tuple[str, int, int]  # a file, a line and a column
 BUDGET = 50_000  # nodes and guards
+# A recursion that halves an array unrolls to thousands of calls. Python runs it, unless it walks a model's layers.
+MOST_RECURSIVE, PER_ARRAY, LOOK = 2000, 100, 200  # nodes and guards: in all, for each array, and between two looks
+SHALLOW = 3  # calls of one function, inside one another
+LONG_RECURSION = "this recursion makes too many calls to unroll"
 OVER_BUDGET = f"the function unrolls to more than {BUDGET:,} operations"
 _PACKAGE = os.path.dirname(errors.__file__) + os.sep
 _NUMPY = os.path.dirname(np.__file__) + os.sep
@@ -130,6 +135,7 @@ class Trace:
         self.notes_id = Symbol("notes", definition=Field(self.notes, "id")).size
         self.generators: list[Source] = []  # the caller's, that it draws from
         self.unrolled_turns = 0
+        self._next_look = MOST_RECURSIVE  # for a recursion
         self.pointers = 0  # how many arrays are in one of several buffers
         self.cells = 0  # how many have been made
         self.in_lists: list[Any] = []  # the cells that lists hold copies of
@@ -158,6 +164,17 @@ class Trace:
     def afford(self, operations: float) -> None:
         if operations > BUDGET:
             abandon(OVER_BUDGET)
+        if self.spent > self._next_look + PER_ARRAY * len(self.bindings) and not self.history.is_whole:
+            self._next_look = self.spent + LOOK
+            if max(Counter(self._callers()).values(), default=0) > SHALLOW:
+                abandon(LONG_RECURSION)
+
+    def _callers(self) -> Iterator[CodeType]:
+        frame: FrameType | None = sys._getframe()
+        while frame and frame is not self.base:
+            if self.is_users(frame.f_code.co_filename):
+                yield frame.f_code
+            frame = frame.f_back
 
     def turns(self, numbers: range, is_counted: bool = True) -> Iterator[int]:
         """A loop that gives up early if it is plainly heading past the budget, with the loops round it."""

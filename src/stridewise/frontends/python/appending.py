@@ -13,7 +13,7 @@ from typing import Any, NoReturn
 from stridewise.frontends.numpy import numbers
 from stridewise.frontends.numpy.sequences import Deferred
 from stridewise.frontends.numpy.trace import abandon, current
-from stridewise.frontends.python.flow import lists
+from stridewise.frontends.python.flow import making
 from stridewise.graph.sources import Call, Known, Source
 
 LAST = 4  # items at the end that may be read
@@ -21,7 +21,7 @@ LAST = 4  # items at the end that may be read
 
 def empty_tails() -> dict[str, Any]:
     """They are made before any loop, though a list may first be read inside one."""
-    return {label: lists.made((label, 0, 0), []) for label in sorted(current().history.appended)}
+    return {label: making.made((label, 0, 0), []) for label in sorted(current().history.appended)}
 
 
 def may_be_appended_to(source: Source) -> None:

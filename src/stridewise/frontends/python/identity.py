@@ -13,14 +13,14 @@ from typing import Any
 import numpy as np
 
 from stridewise.frontends.numpy.functions.arithmetic import truth
-from stridewise.frontends.numpy.numbers import Limited, Number, Scalar, derive, is_scalar, leaves, mapped
+from stridewise.frontends.numpy.numbers import Limited, Number, Scalar, derive, is_scalar, leaves, mapped, of_size
 from stridewise.frontends.numpy.scalars import cases, is_mixed
 from stridewise.frontends.numpy.trace import abandon, current, stop_rolling
 from stridewise.frontends.numpy.tracer import Tracer
 from stridewise.frontends.numpy.veil import Veiled, instances_have
 from stridewise.frontends.python import proxies, values
 from stridewise.frontends.python.bytecode import Operand
-from stridewise.frontends.python.flow.built import Built
+from stridewise.frontends.python.flow.built import Built, Numbered
 from stridewise.frontends.python.source import compiled, tree_of
 from stridewise.frontends.python.standins import StandIn, unwrapped
 from stridewise.graph.sources import Call, Is, Known
@@ -73,6 +73,8 @@ def identical(a: Any, b: Any) -> Any:
         return a is b or truth(a == b)
     if a is not b and any(type(x) is Tracer and x.cell.is_pointer for x in (a, b)):
         stop_rolling("which array this is depends on the path that a call takes")
+    if all(issubclass(type(x), Numbered) for x in (a, b)) and a.outer is b.outer:
+        return truth(of_size(a.number) == of_size(b.number))
     for x in (a, b) if a is not b else ():
         if issubclass(type(x), Built):
             x.length()  # which is refused if another has taken it over, since that may be this one

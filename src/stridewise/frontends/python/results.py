@@ -25,6 +25,7 @@ from stridewise.frontends.python.effects import NEW, Assignment, perform
 from stridewise.frontends.python.flow.endings import Ending
 from stridewise.frontends.python.flow.forms import UNBOUND, Maybe
 from stridewise.frontends.python.flow.lists import Growing, Queue, Rows
+from stridewise.frontends.python.flow.nested import Inner, Nested
 from stridewise.frontends.python.flow.pointers import leaves_of
 from stridewise.frontends.python.flow.tables import Table
 from stridewise.frontends.python.flow.words import Word
@@ -101,6 +102,10 @@ class Results:
             return Call(operator.getitem, (self._tuple(x.options), self._scalar(x.code)))
         if cls is Word:
             return Call(operator.getitem, (Known(x.choices), self._scalar(x.code)))
+        if cls is Inner:
+            return Call(operator.getitem, (self._inner_lists(x.outer), self._scalar(current().graph.size(x.number))))
+        if cls is Nested:
+            return Call(x.filler(), (self._exported(x.builder(), *x.used()), self._inner_lists(x)))
         if issubclass(cls, Growing):
             items = self._exported(x.builder(), *x.used())
             items = Call(_one_for_each_serial, (self._by_serial, items)) if type(x.form) is Rows else items
@@ -132,6 +137,13 @@ class Results:
         if proxies.is_proxy(x) and (attributes := proxies.made_attributes(x)) is not None:
             return Call(_instance, (Known(type(proxies.real_of(x))), self._tuple(attributes.items())))
         abandon(f"compiled code can't make an object of the type {cls.__name__}")
+
+    def _inner_lists(self, outer: Nested) -> Source:
+        """They are made once, so that two names for one list stay so."""
+        if id(outer.cells) not in self._recipes:
+            made = self._exported(outer.inner_builder(), *outer.spans.used(), *outer.cells.used())
+            self._recipes[id(outer.cells)] = outer.cells, made
+        return self._recipes[id(outer.cells)][1]
 
     def _maybe(self, x: Maybe) -> Source:
         if x.missing is UNBOUND:

@@ -95,13 +95,22 @@ def with_hooks(outliner: Outliner, closed: Container[int] = ()) -> tuple[types.C
         ours = f"if False: {ITEMS} = {TURNS} = 0"
         function.body[:0] = [parsed(line, tree) for line in (f"{RESULT} = __done__ = 0", f"{RESUME} = []", ours, cells)]
     code = source.compiled(function, outliner.code, {*outliner.code.co_freevars, HOOKS})
-    return _sharing(code, {each: each for each in source.nested(outliner.code)}), writer.sites
+    return _sharing(code, {_place(each): each for each in source.nested(outliner.code)}), writer.sites
 
 
-def _sharing(code: types.CodeType, originals: dict[types.CodeType, types.CodeType]) -> types.CodeType:
+def _sharing(code: types.CodeType, originals: dict[object, types.CodeType]) -> types.CodeType:
     """Inner functions keep their very code, by which guards and hooks know them."""
-    inner = (originals.get(x) or _sharing(x, originals) if type(x) is types.CodeType else x for x in code.co_consts)
+    inner = (
+        originals.get(_place(x)) or _sharing(x, originals) if type(x) is types.CodeType else x for x in code.co_consts
+    )
     return code.replace(co_consts=tuple(inner))
+
+
+def _place(code: types.CodeType) -> object:
+    """Its bytecode would not do: ``np.sum(x)`` has other instructions in a module that imports `np`."""
+    ends = [(line or 0, column or 0) for _, line, _, column in code.co_positions()]
+    has_columns = any(column for _, column in ends)
+    return (code.co_qualname, code.co_firstlineno, code.co_freevars, max(ends)) if has_columns else code
 
 
 class _Writer:

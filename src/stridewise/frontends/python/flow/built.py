@@ -13,6 +13,7 @@ from stridewise.frontends.numpy.sequences import Deferred
 from stridewise.frontends.numpy.trace import Site, current
 from stridewise.frontends.numpy.tracer import Tracer
 from stridewise.frontends.python.flow import algorithms
+from stridewise.symbolic.sizes import Size
 
 
 def stays_real(site: Site, container: Any) -> bool:
@@ -56,3 +57,10 @@ class Built(Deferred):
 
     __or__ = __ror__ = __ior__ = __and__ = __rand__ = __iand__ = plain
     __sub__ = __rsub__ = __isub__ = __xor__ = __rxor__ = __ixor__ = plain
+
+
+class Numbered(Built):
+    """One of several containers that an `outer` one holds. Which it is may depend on the path that a call takes."""
+
+    outer: Any
+    number: Size

@@ -11,21 +11,25 @@ from collections.abc import Callable
 from typing import Any
 
 from stridewise.frontends.numpy.functions.arithmetic import extreme
+from stridewise.frontends.numpy.numbers import as_size
 from stridewise.frontends.numpy.operands import weak_type
-from stridewise.frontends.numpy.scalars import choose, is_number
+from stridewise.frontends.numpy.scalars import choose, is_number, require
 from stridewise.frontends.numpy.trace import Site, abandon, traced, user_line
 from stridewise.frontends.numpy.tracer import Tracer
 from stridewise.frontends.numpy.veil import foreseen
 from stridewise.frontends.python import texts
-from stridewise.frontends.python.flow import indexed, iterables, lists, ordering, tables
+from stridewise.frontends.python.flow import indexed, iterables, lists, making, nested, ordering, tables
 from stridewise.frontends.python.flow.forms import Maybe
-from stridewise.frontends.python.flow.items import Comparand, are_equal, compared, is_open, item_form
+from stridewise.frontends.python.flow.items import Comparand, are_equal, compared, is_open, is_tuple, item_form
 from stridewise.frontends.python.flow.joins import GONE, Block, Jump
 from stridewise.frontends.python.flow.runner import Gone, Runner
+from stridewise.frontends.python.proxies import is_proxy
 from stridewise.frontends.python.standins import unwrapped
 from stridewise.frontends.python.values import contents
+from stridewise.symbolic.guards import equal
 from stridewise.symbolic.varying import varies
 
+_SEQUENCES = list, tuple, Tracer, lists.Growing, nested.Inner, tables.View
 _WRAPPERS: dict[type, Callable[[Any], Any]] = {
     **dict.fromkeys((list, tuple, deque), indexed.Indexed),
     **dict.fromkeys((dict, defaultdict), indexed.Keyed),
@@ -34,8 +38,8 @@ _WRAPPERS: dict[type, Callable[[Any], Any]] = {
 
 
 class Flow(Runner):
-    list = staticmethod(lists.made)
-    repeated = staticmethod(lists.repeated)
+    list = staticmethod(making.made)
+    repeated = staticmethod(making.repeated)
 
     @staticmethod
     def indexed(x: Any) -> Any:
@@ -45,13 +49,22 @@ class Flow(Runner):
     @staticmethod
     def receiver(x: Any, name: str) -> Any:
         """`x`, just as its method of that name is about to be called."""
-        if name == "sort" and type(x) in (list, lists.Growing):
+        if name == "sort" and type(x) in (list, lists.Growing, nested.Inner):
             return types.SimpleNamespace(sort=functools.partial(ordering.sort, x))
         return types.SimpleNamespace(**{name: found}) if (found := indexed.method(x, name)) else x
 
     @staticmethod
     def comparand(x: Any) -> Any:
-        return Comparand(x) if type(x) is tuple else x
+        return Comparand(x) if is_tuple(x) else x
+
+    def unpacked(self, x: Any, pattern: tuple[Any, ...] | None) -> Any:
+        """A list that is kept in arrays is taken to have an item for each target."""
+        if pattern and issubclass(type(x), lists.Growing):
+            traced(require)(equal(as_size(x.length()), len(pattern)))
+            x = tuple(x.item(place) for place in range(len(pattern)))
+        if pattern and type(x) is tuple and len(x) == len(pattern) and any(pattern):
+            return tuple(map(self.unpacked, x, pattern))
+        return x
 
     def each(self, site: Site, iterable: Any, body: Block) -> Jump | None:
         """A loop of a comprehension."""
@@ -74,11 +87,11 @@ class Flow(Runner):
 
     def built(self, site: Site, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         """A call of what should be `deque`, `dict`, `defaultdict` or `set`."""
-        if function is set and len(args) == 1 and not kwargs and type(args[0]) in (list, tuple, Tracer, lists.Growing):
+        if function is set and len(args) == 1 and not kwargs and type(args[0]) in _SEQUENCES:
             return self.table(site, True, lambda take: self.each(site, args[0], take))
         made = function(*args, **kwargs)
         if function is deque:
-            return lists.made(site, made)
+            return making.made(site, made)
         is_new = function is dict or function is defaultdict or function is set
         return tables.made(site, made) if is_new and not made else made
 
@@ -100,7 +113,7 @@ class Flow(Runner):
         return self.table(site, is_set, lambda take: self.each(site, items, take))
 
     def collect(self, site: Site, produce: Callable[[Block], Any]) -> Any:
-        self._produce(produce, (items := lists.made(site, [])).append)
+        self._produce(produce, (items := making.made(site, [])).append)
         return items
 
     def row(self, site: Site, iterable: Any, item: Callable[[Any], Any]) -> Any:
@@ -111,6 +124,12 @@ class Flow(Runner):
         if type(items) is lists.Growing and len(counts) == 1 and not varies(*counts):
             items.make_row(counts[0])
         return items
+
+    def extend(self, items: Any, produce: Callable[[Block], Any], plain: Callable[[Any], Any]) -> Any:
+        """``items.extend(x for ...)``. Any other method of that name might not use up its argument at once."""
+        if items.__class__ not in (list, deque) or is_proxy(items):
+            return plain(items)
+        return self._produce(produce, items.append)
 
     def listed(self, site: Site, function: Any, items: Any) -> Any:
         """``list(items)``."""

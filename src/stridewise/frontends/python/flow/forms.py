@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, NoReturn, Protocol
 
 import numpy as np
@@ -13,6 +13,7 @@ from stridewise.frontends.numpy.numbers import Limited, Scalar, of_size
 from stridewise.frontends.numpy.scalars import classes_of, flag_of, is_number, nodes_of, number
 from stridewise.frontends.numpy.trace import current, stop_rolling
 from stridewise.frontends.numpy.tracer import Cell, Pick, Retyping, Tracer
+from stridewise.frontends.python.flow.built import Numbered
 from stridewise.frontends.python.flow.words import Word, Words
 from stridewise.frontends.python.values import ABSENT, is_a_value
 from stridewise.graph.nodes import Node
@@ -48,6 +49,8 @@ class Mark(NamedTuple):
             return x.cell.born > self.nodes or self.precedes(x.offset, *x.dims, *x.steps)
         if type(x) is Maybe:
             return x.present.position >= self.nodes
+        if issubclass(type(x), Numbered):
+            return self.precedes(x.number)
         if type(x) is Word:
             return x.code.position >= self.nodes
         return type(x) is Scalar and any(node.position >= self.nodes for node in (*x.nodes.values(), *x.flags.values()))
@@ -154,6 +157,23 @@ class Items:
 
     def build(self, phis: Iterator[Node]) -> Any:
         return tuple.__new__(self.cls, [form.build(phis) for form in self.forms])
+
+
+@dataclass(frozen=True)
+class OneOf:
+    """Of the containers in one outer container."""
+
+    outer: int  # its id, since its `==` is a list's
+    like: Any = field(compare=False)
+
+    def dtypes(self) -> Sequence[DType]:
+        return [I64]
+
+    def parts(self, value: Any) -> Sequence[Node]:
+        return [current().graph.size(value.number)]
+
+    def build(self, phis: Iterator[Node]) -> Any:
+        return type(self.like)(self.like.outer, current().graph.define(next(phis), "list"))
 
 
 @dataclass(frozen=True)
@@ -265,6 +285,8 @@ def form_of(values: Sequence[Any], since: Mark | None = None, is_variable: bool 
         return Optional(form_of(present, Mark(-1, -1)), *missing.values())  # even a lone value needs its phis
     if all(map(is_number, values)):
         return Numbers.of(itertools.chain(*map(classes_of, values)))
+    if all(issubclass(type(x), Numbered) and x.outer is first.outer for x in values):
+        return OneOf(id(first.outer), first)
     if words := Words.of(values):
         return words
     if all(type(x) is Tracer and not x.is_scalar for x in values):

@@ -17,7 +17,6 @@ from stridewise.frontends.numpy.trace import current, stop_rolling, traced
 from stridewise.frontends.numpy.tracer import Tracer
 from stridewise.frontends.numpy.turns import Turns
 from stridewise.frontends.python.flow import state
-from stridewise.frontends.python.flow.forms import Items
 from stridewise.frontends.python.flow.indexed import LONGEST_CHOICE, Indexed
 from stridewise.frontends.python.flow.items import item_form
 from stridewise.symbolic import sizes
@@ -68,7 +67,7 @@ def neighbours(items: Any, body: Any) -> Turns | None:
     if not (type(items) in (tuple, list) and 2 < len(items) <= LONGEST_CHOICE and current().graph.loops):
         return None
     first = tuple(items)
-    if type(item_form(first)) is not Items or not all(map(is_number, leaves(first))) or not state.reaches_list(body):
+    if not item_form(first) or not all(map(is_number, leaves(first))) or not state.reaches_list(body):
         return None
 
     def item(turn: Size) -> Any:

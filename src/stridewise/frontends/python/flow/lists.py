@@ -6,11 +6,11 @@ import functools
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
-from stridewise.frontends.numpy.functions.arithmetic import extreme, truth
+from stridewise.frontends.numpy.functions.arithmetic import truth
 from stridewise.frontends.numpy.functions.creation import uninitialised
 from stridewise.frontends.numpy.functions.positions import position
 from stridewise.frontends.numpy.numbers import as_size, of_size
@@ -20,9 +20,9 @@ from stridewise.frontends.numpy.trace import Site, current, stop_rolling, traced
 from stridewise.frontends.numpy.tracer import Tracer
 from stridewise.frontends.numpy.turns import Turns
 from stridewise.frontends.python.flow import algorithms
-from stridewise.frontends.python.flow.built import Built, run, site_of, stays_real
+from stridewise.frontends.python.flow.built import Built, run, site_of
 from stridewise.frontends.python.flow.forms import Items, Numbers
-from stridewise.frontends.python.flow.items import are_equal, item_form, real_items
+from stridewise.frontends.python.flow.items import UNKNOWN, Lists, are_equal, item_form, real_items
 from stridewise.frontends.python.flow.pointers import leaves_of
 from stridewise.graph.nodes import Node, root_of
 from stridewise.layout.dtypes import I64, DType
@@ -33,7 +33,6 @@ from stridewise.symbolic.sizes import Shape, Size
 from stridewise.symbolic.varying import varies
 
 FIRST_ROOM = 64  # elements
-LONG = 64  # copies, from which ``[0] * n`` is kept in an array from the start
 
 
 @dataclass(frozen=True)
@@ -42,46 +41,20 @@ class Rows:
 
     dtype: DType
     ndim: int
-    are_lists: bool = False  # nested ones, which can only be made into an array
+    are_lists: bool = False  # nested ones of one length, for as long as they are only made into an array
 
     def dtypes(self) -> Sequence[DType]:
         return [self.dtype, I64]
 
 
 def list_form(items: Sequence[Any], known: Any = None) -> Any:
-    """As `item_form`, and a list may hold arrays too."""
+    """As `item_form`, and a list may hold arrays and lists too."""
     arrays: list[Any] = [x.as_row if type(x) is Growing else x for x in items]
-    if all(type(x) is Tracer and x.ndim and x.dtype.isnative for x in arrays):
+    known = None if known is UNKNOWN else known
+    if type(known) is not Lists and all(type(x) is Tracer and x.ndim and x.dtype.isnative for x in arrays):
         found = {*(Rows(x.dtype, x.ndim, x is not item) for x, item in zip(arrays, items)), *filter(None, [known])}
         return found.pop() if len(found) == 1 else None
-    return item_form(items, known)
-
-
-def made(site: Site, items: list[Any] | deque[Any]) -> Any:
-    """What stands for a list or a deque that the traced code makes."""
-    if stays_real(site, items):
-        return items
-    room = max(len(items), FIRST_ROOM)
-    growing = Queue(site, room, items.maxlen) if isinstance(items, deque) else Growing(site, room)
-    growing.extend(items)
-    return growing
-
-
-def repeated(site: Site, item: Any, count: Any) -> Any:
-    """``[item] * count``."""
-    history, is_count = current().history, is_number(count) and issubclass(count.__class__, int | np.integer)
-    if is_count and is_number(item) and site not in history.plain_lists:
-        size = as_size(count)
-        if varies(size) or current().guards.value(size) > LONG or site in history.growing:
-            history.growing[site] = form = item_form([item], history.growing.get(site))
-            length = as_size(extreme(lambda a, b: a > b, of_size(size), 0))
-            growing = Growing(site, length + 1)
-            for column, node in zip(growing.state[1], form.parts(item)):
-                column[...] = Tracer.new(node, scalar=True)
-            growing.state = of_size(length), growing.state[1]
-            return growing
-    result = [item] * count
-    return made(site, result) if type(result) is list and site not in history.growing else result
+    return item_form(items, known, takes_lists=True)
 
 
 def let_grow(container: Any, samples: Sequence[Any]) -> None:
@@ -111,9 +84,20 @@ class Growing(Built):
     def length(self) -> Any:
         return self.state[0]
 
+    @property
+    def columns(self) -> tuple[Tracer, ...]:
+        return self.state[1]
+
+    def resize(self, length: Any, columns: tuple[Tracer, ...] | None = None) -> None:
+        self.state = length, columns or self.columns
+
+    def part(self, start: Size, count: Size) -> tuple[Tracer, ...]:
+        """Views of the room for some items, which are not arrays."""
+        return tuple(column.viewed(IndexMap.of((count,), [start], [(1,)])) for column in self.columns)
+
     def make_row(self, length: Size) -> None:
         if type(self.form) in (Numbers, Rows) and current().guards.decide(at_least(length, 1)):
-            self.state = of_size(length), self.state[1]
+            self.resize(of_size(length))
             self.as_row = self.as_array()
 
     def __bool__(self) -> bool:
@@ -126,15 +110,20 @@ class Growing(Built):
         steps = [(step,) for step in dense_strides(shape, range(len(shape)), 1)]
         index = IndexMap.of(shape, [0], steps) if first is None else IndexMap.of(row, [first * steps[0][0]], steps[1:])
         flat = IndexMap.of(shape[:1], [0], [(1,)]) if first is None else IndexMap.of((), [first], [])
-        return [column.viewed(flat if number else index) for number, column in enumerate(self.state[1])]
+        return [column.viewed(flat if number else index) for number, column in enumerate(self.columns)]
+
+    def widen(self, item: Any) -> None:
+        """Start again, if its form does not take in this item."""
+        if (form := list_form([item], self.form)) != self.form:
+            self._start_again_with(form)
+
+    def _start_again_with(self, form: Any) -> NoReturn:
+        current().history.growing[self.site] = form or self.plain()
+        current().history.restart()
 
     def _parts(self, item: Any) -> Sequence[Node]:
-        history = current().history
-        if (form := list_form([item], self.form)) != self.form:
-            if form is None:
-                self.plain()
-            history.growing[self.site] = form
-            history.restart()
+        self.widen(item)
+        form = self.form
         if type(form) is not Rows:
             return form.parts(item)  # type: ignore[no-any-return]
         item = item.as_row if form.are_lists else item
@@ -154,21 +143,31 @@ class Growing(Built):
             current().listed.append((root_of(item.cell.value), node))
         return [node, item.cell.serial()]
 
+    def append(self, item: Any, /) -> None:
+        self.add_last(item)
+
     @traced
-    def append(self, item: Any) -> None:
+    def add_last(self, item: Any, before_growing: Callable[[], None] | None = None) -> None:
         parts, count = self._parts(item), as_size(self.length())
-        needed = (count + 1) * sizes.product(self.row or ())
-        is_full = truth(of_size(needed) > self.state[1][0].size)
-        current().surroundings.flow.if_(
-            is_full, functools.partial(self._grow, 2 * needed + FIRST_ROOM, 2 * count + FIRST_ROOM), None
-        )
+        self.make_room(count + 1, before_growing)
         for place, node in zip(self.used(count), parts):
             place.write(node)
-        self.state = of_size(count + 1), self.state[1]
+        self.resize(of_size(count + 1))
 
-    def _grow(self, elements: Size, items: Size) -> None:
-        columns = tuple(uninitialised((items if k else elements,), x.dtype, [0]) for k, x in enumerate(self.state[1]))
-        old, self.state = self.used(), (self.state[0], columns)
+    def make_room(self, count: Size, before_growing: Callable[[], None] | None = None) -> None:
+        def grow() -> None:
+            if before_growing:
+                before_growing()
+            self._grow(count)
+
+        is_full = truth(of_size(count * sizes.product(self.row or ())) > self.columns[0].size)
+        current().surroundings.flow.if_(is_full, grow, None)
+
+    def _grow(self, count: Size) -> None:
+        rooms = 2 * count * sizes.product(self.row or ()) + FIRST_ROOM, 2 * count + FIRST_ROOM
+        columns = tuple(uninitialised((rooms[k > 0],), x.dtype, [0]) for k, x in enumerate(self.columns))
+        old = self.used()
+        self.resize(self.length(), columns)
         for new, part in zip(self.used(), old):
             new.write(part.node)
 
@@ -193,7 +192,9 @@ class Growing(Built):
     def item(self, index: Size) -> Any:
         if type(self.form) is not Rows:
             return self.form.build(iter([current().graph.copy(place.node) for place in self.used(index)]))
-        if self.row is None or self.form.are_lists:
+        if self.form.are_lists:
+            self._start_again_with(Lists())
+        if self.row is None:
             self.plain()
         row, serial = self.used(index)
         copy = Tracer.new(row.node)
@@ -214,7 +215,7 @@ class Growing(Built):
 
     def _slice(self, index: slice) -> Growing:
         part, columns = Growing(self.site, 1), tuple(column[index].copy() for column in self._movable())
-        part.state = columns[0].shape[0], columns
+        part.resize(columns[0].shape[0], columns)
         return part
 
     def copy(self) -> Growing:
@@ -247,7 +248,8 @@ class Growing(Built):
         stop = start + first[index].length()
 
         def resize() -> None:
-            rest, self.state = self[stop:], (start, self.state[1])
+            rest = self[stop:]
+            self.resize(start)
             self.extend(new)
             self.extend(rest)
 
@@ -261,13 +263,13 @@ class Growing(Built):
             return self._splice(index, ())
         place, length = self._position(index), self.length()
         if type(index) is int and index == 0:  # as in a queue: the arrays start one item later
-            steps = [1 if number else sizes.product(self.row or ()) for number in range(len(self.state[1]))]
-            rest = (x.viewed(IndexMap.of((x.dims[0] - n,), [n], [(1,)])) for x, n in zip(self.state[1], steps))
-            self.state = length, tuple(rest)
-        elif not (type(index) is int and index == -1):
+            steps = [1 if number else sizes.product(self.row or ()) for number in range(len(self.columns))]
+            rest = (x.viewed(IndexMap.of((x.dims[0] - n,), [n], [(1,)])) for x, n in zip(self.columns, steps))
+            return self.resize(length - 1, tuple(rest))
+        if not (type(index) is int and index == -1):
             for column in self._movable():
                 column[of_size(place) : -1] = column[of_size(place + 1) :]
-        self.state = length - 1, self.state[1]
+        self.resize(length - 1)
 
     def pop(self, index: Any = -1, /) -> Any:
         item = self[index]
@@ -278,12 +280,13 @@ class Growing(Built):
     def insert(self, index: Any, item: Any, /) -> None:
         place = self.length() - self._movable()[0][of_size(as_size(index)) :].length()
         self.append(item)
+        item = self[-1]
         for column in self.used():
             column[place + 1 :] = column[place:-1]
         self[place] = item
 
     def clear(self) -> None:
-        self.state = 0, self.state[1]
+        self.resize(0)
 
     def reverse(self) -> None:
         self.permute(slice(None, None, -1))
@@ -294,7 +297,10 @@ class Growing(Built):
             column[:] = column[order].copy()
 
     def __iter__(self) -> Iterator[Any]:
-        return Turns(lambda: [as_size(self.length())], self.item, self)
+        return Turns(lambda: [as_size(self.length())], self.item, self._owner())
+
+    def _owner(self) -> Growing:
+        return self
 
     def __reversed__(self) -> Iterator[Any]:
         count = as_size(self.length())
@@ -303,30 +309,24 @@ class Growing(Built):
             require(at_least(as_size(self.length()), count - turn))  # Python stops if the list has shrunk past it
             return self.item(count - 1 - turn)
 
-        return Turns(lambda: [count], item, self)
+        return Turns(lambda: [count], item, self._owner())
 
     @traced
     def as_array(self, dtype: Any = None) -> Tracer:
         """NumPy makes an empty list an array of floats, with one axis. Unless that fits, it is taken to have items."""
-        form = self.form
-        forms: Any = form.forms if type(form) is Items else [form]
-        if not all(type(each) in (Numbers, Rows) for each in forms):
+        array = array_of(self.form, self.used(), dtype)
+        if array is None:
             self.plain()
-        used = iter(self.used())
-        columns = [_widest(each, [next(used) for _ in each.dtypes()]) for each in forms]
-        array: Any = np.stack(columns, axis=1) if type(form) is Items else columns[0].copy()
         if array.ndim > 1 or (dtype is None and array.dtype != float):
             require(at_least(as_size(self.length()), 1))
-        if dtype is not None and not np.can_cast(array.dtype, dtype):
-            stop_rolling(f"this converts a list of {array.dtype} to {dtype}")
-        return array if dtype is None else array.astype(dtype)  # type: ignore[no-any-return]
+        return array
 
     def builder(self) -> Callable[..., list[Any]]:
         """It makes the real list from the arrays that `used` gives. An item that is an array comes with its serial."""
         if type(self.form) is not Rows:
             return functools.partial(real_items, self.form)
         if self.form.are_lists:
-            self.plain()
+            self._start_again_with(Lists())
         self.require_no_views(set())
         return _real_rows
 
@@ -378,6 +378,19 @@ class Queue(Growing):
         return Turns(lambda: [as_size(self.length())] if self._edits == edits else self.plain(), self.item, self)
 
     _slice = _splice = __add__ = __radd__ = insert = permute = __reversed__ = Built.plain
+
+
+def array_of(form: Any, columns: Sequence[Tracer], dtype: Any) -> Tracer | None:
+    """What NumPy makes of items that lie in these columns. None unless they are numbers, tuples or arrays."""
+    forms: Any = form.forms if type(form) is Items else [form]
+    if not all(type(each) in (Numbers, Rows) for each in forms):
+        return None
+    rest = iter(columns)
+    parts = [_widest(each, [next(rest) for _ in each.dtypes()]) for each in forms]
+    array: Any = np.stack(parts, axis=-1) if type(form) is Items else parts[0].copy()
+    if dtype is not None and not np.can_cast(array.dtype, dtype):
+        stop_rolling(f"this converts a list of {array.dtype} to {dtype}")
+    return array if dtype is None else array.astype(dtype)  # type: ignore[no-any-return]
 
 
 def _widest(form: Any, columns: Sequence[Any]) -> Any:

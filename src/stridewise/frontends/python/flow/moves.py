@@ -13,7 +13,7 @@ from typing import Any
 from stridewise.frontends.numpy.trace import current
 from stridewise.frontends.python.flow.built import site_of
 from stridewise.frontends.python.flow.forms import Form, Lost, Mark, Same, form_of
-from stridewise.frontends.python.flow.items import item_form
+from stridewise.frontends.python.flow.items import holds_lists, item_form, sample_of
 from stridewise.frontends.python.flow.lists import Growing, Queue, Rows
 from stridewise.frontends.python.flow.state import Slot, State
 from stridewise.graph.nodes import Node
@@ -66,12 +66,13 @@ def _are_alike(lists: Sequence[Any], states: Sequence[State]) -> bool:
         return False
     sites: list[Any] = [x.site if type(x) in (Growing, Queue) else site_of(x) for x in lists]
     known = [history.growing.get(site) for site in sites]
-    if None in sites or not history.plain_lists.isdisjoint(sites) or Rows in map(type, known):
+    if None in sites or not history.plain_lists.isdisjoint(sites):
+        return False
+    if Rows in map(type, known) or any(map(holds_lists, known)):
         return False
     if None not in known and len(set(known)) == 1:
         return all(type(x) in (Growing, Queue) for x in lists)
-    graph = current().graph
-    samples = [form.build(graph.const(0, dtype) for dtype in form.dtypes()) for form in known if form]
+    samples = [sample_of(form) for form in known if form]
     samples += [item for x, each in zip(lists, states) if type(x) in (list, deque) for item in each[Slot(x)]]
     if samples and (form := item_form(samples)):
         history.growing |= dict.fromkeys(sites, form)

@@ -22,6 +22,7 @@ from stridewise.frontends.python.flow import algorithms, iterables
 from stridewise.frontends.python.flow.built import run
 from stridewise.frontends.python.flow.items import compared, is_open, item_form, picked
 from stridewise.frontends.python.flow.lists import Growing, Rows, let_grow
+from stridewise.frontends.python.flow.nested import Inner
 from stridewise.symbolic.guards import at_least
 
 FEW = 5  # items that are sorted with no loop
@@ -32,7 +33,7 @@ def _is_in_arrays(items: Any, *others: Any) -> bool:
     if type(items) is list and (current().graph.depth or any(map(is_open, (*items, *others)))):
         current().want_regions()
         let_grow(items, [*items, *others] if item_form([*items, *others]) else [])
-    return type(items) is Growing and type(items.form) is not Rows
+    return type(items) in (Growing, Inner) and type(items.form) is not Rows
 
 
 def _real(items: Any) -> Any:

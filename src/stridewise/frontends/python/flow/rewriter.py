@@ -12,9 +12,11 @@ Each block of statements becomes a closure, which returns None or the jump that 
 from __future__ import annotations
 
 import ast
+import copy
 import functools
 import itertools
 import types
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -51,9 +53,20 @@ def _lambda(body: ast.expr, *names: str) -> ast.expr:
     return ast.copy_location(ast.Lambda(arguments, body), body)
 
 
+def _pattern(target: ast.expr) -> Any:
+    """``a, (b, c)`` gives ``(None, (None, None))``."""
+    is_fixed = isinstance(target, ast.Tuple | ast.List) and ast.Starred not in map(type, target.elts)
+    return tuple(map(_pattern, target.elts)) if is_fixed else None  # type: ignore[attr-defined]
+
+
+def _for(target: ast.expr, value: ast.expr) -> ast.expr:
+    """A value, on its way to a target."""
+    return _flow("unpacked", value, pattern) if (pattern := _pattern(target)) else value
+
+
 def _turn(loop: ast.comprehension, body: ast.expr) -> ast.expr:
     """A function that binds the loop's targets to its argument, and gives the body."""
-    once = ast.comprehension(loop.target, ast.Tuple([_name("__item__")], ast.Load()), [], 0)
+    once = ast.comprehension(loop.target, ast.Tuple([_for(loop.target, _name("__item__"))], ast.Load()), [], 0)
     value = ast.Subscript(ast.ListComp(body, [once]), ast.Constant(0), ast.Load())
     return _lambda(ast.copy_location(value, loop.iter), "__item__")
 
@@ -77,6 +90,15 @@ def _is_eager(node: Any) -> bool:
     return not lazy and _is_movable(node) and not any(each.is_async for each in node.generators)
 
 
+def _tested(function: ast.AST) -> Iterator[str]:
+    for node in ast.walk(function):
+        match node:
+            case ast.Compare(ast.Name(name), [ast.Is() | ast.IsNot()], [ast.Constant(None)]):
+                yield name
+            case ast.If(ast.Name(name)) | ast.UnaryOp(ast.Not(), ast.Name(name)):
+                yield name
+
+
 @dataclass
 class _Function:
     """The function that is being rewritten."""
@@ -84,6 +106,7 @@ class _Function:
     is_split: bool = False  # whether its blocks become closures
     globals: set[str] = field(default_factory=set)
     first: str | None = None  # its first parameter, which `super()` means
+    tested: Collection[str] = ()  # its own variables that it compares with None, or branches on
     liveness: Liveness = field(default_factory=Liveness)
     catches: bool = False  # whether the current statement is in a `try` that has handlers
 
@@ -115,6 +138,7 @@ class _Rewriter(ast.NodeTransformer):
         if self._function.is_split:
             self._function.liveness.before(node.body, Exits())
             private = tuple(sorted({*own, *given} - captured(node.body)))
+            self._function.tested = own.intersection(_tested(node))
             # The blocks share these names, so the function must have them, unbound.
             names = [ast.Delete([_name(name, ast.Del())]) for name in sorted(own)]
             unbound, body = ast.If(ast.Constant(False), [*names, ast.Pass()], []), self._block(node.body)
@@ -236,6 +260,16 @@ class _Rewriter(ast.NodeTransformer):
             return self.generic_visit(node)
         return self.visit(ast.copy_location(ast.Assign([node.target], node.value), node)) if node.value else ast.Pass()
 
+    def visit_Assign(self, node: ast.Assign) -> Any:
+        match node:
+            case ast.Assign([ast.Name(name)], ast.Call()) if name in self._function.tested:
+                node.value = self._or_none(node.value)
+                return node
+        self.generic_visit(node)
+        if len(node.targets) == 1:
+            node.value = ast.copy_location(_for(node.targets[0], node.value), node.value)
+        return node
+
     def visit_AugAssign(self, node: ast.AugAssign) -> Any:
         self.generic_visit(node)
         if not isinstance(node.target, ast.Name):
@@ -276,13 +310,17 @@ class _Rewriter(ast.NodeTransformer):
         return _flow("read", node) if isinstance(node.ctx, ast.Load) and not hasattr(node, "is_handed_back") else node
 
     def _or_none(self, node: ast.expr) -> ast.expr:
-        return _flow("unless_none", node) if isinstance(node, ast.Name) else self.visit(node)
+        if isinstance(node, ast.Name):
+            return _flow("unless_none", node)
+        if (made := self.visit(node)) is node and isinstance(node, ast.Call):
+            node.func = ast.copy_location(_flow("or_none", node.func), node.func)
+        return made  # type: ignore[no-any-return]
 
     def _truth(self, node: ast.expr) -> ast.expr:
         """For where only its truth is wanted, so that ``x[i] and n`` is a bool and not one of two types."""
         if isinstance(node, ast.BoolOp) and _is_movable(node):
             return self._joined(node, self._truth)
-        return ast.copy_location(_flow("truth", self.visit(node)), node)
+        return ast.copy_location(_flow("truth", self._or_none(node)), node)
 
     def _joined(self, node: ast.BoolOp, visit: Any) -> ast.expr:
         first, *rest = node.values
@@ -366,6 +404,11 @@ class _Rewriter(ast.NodeTransformer):
         if _is_consumed(node) and _is_eager(node.args[0]):
             return _flow("consume", self._site(node), self.visit(node.func), self._producer(node.args[0]))
         match node:
+            case ast.Call(ast.Attribute(owner, "extend"), [ast.GeneratorExp() as items], []) if _is_eager(items):
+                plain: Any = copy.deepcopy(node)
+                plain.func.value = _name("__items__")
+                self.generic_visit(plain)
+                return _flow("extend", self.visit(owner), self._producer(items), _lambda(plain, "__items__"))
             case ast.Call(ast.Name("list"), [items], []) if not isinstance(items, ast.Starred):
                 return _flow("listed", self._site(node), self.visit(node.func), self.visit(items))
         if getattr(node.func, "id", "") == "super" and not node.args and self._function.first:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import operator
 import sys
@@ -60,9 +61,14 @@ class _Frame:
     scope: Scope
     is_in_loop: bool = False  # whether a rolled loop called it
     branches: int = 0  # round that call
-    code: types.CodeType | None = None  # if only some calls come to it
+    code: types.CodeType | None = None
+    choices: tuple[int, int] = (0, 0)  # the regions and the jumps that lie before that call
     returned: Join | None = None
     loops: list[_Loop] = field(default_factory=list)
+
+
+def _expecting_none(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    return function(*args, **kwargs)
 
 
 class Runner:
@@ -131,11 +137,11 @@ class Runner:
 
     def raising(self) -> Jump | None:
         """If only some calls come to a `raise`, those are abandoned, and the plain function raises."""
-        return self._fail() if self._is_chosen() else None
+        return self._fail() if any(self._choices()) else None
 
-    def _is_chosen(self) -> bool:
-        """Whether only some calls come here."""
-        return bool(current().graph.depth) or any(join.edges for join in self._open)
+    def _choices(self) -> tuple[int, int]:
+        """Unless both are 0, only some calls come here."""
+        return current().graph.depth, sum(len(join.edges) for join in self._open)
 
     def telling(self) -> Jump | None:
         """A helper's ``if d == 0: print("singular")`` would keep the loop that calls it in Python. Bet against it."""
@@ -161,11 +167,11 @@ class Runner:
     def call(self, body: Any, own: Collection[str]) -> Any:
         cells = dict(zip(body.__code__.co_freevars, body.__closure__ or ()))
         given = [value for cell in cells.values() for value in contents(cell)]
-        code = body.__code__ if self._is_chosen() else None
-        if code and sum(each.code is code for each in self._frames) >= DEEPEST_RECURSION:
+        code, choices = body.__code__, self._choices()
+        if len({choices, *(each.choices for each in self._frames if each.code is code)}) > DEEPEST_RECURSION:
             abandon("how deep this recursion goes depends on the values in an array", "keep a stack in a list")
         graph, scope = current().graph, Scope(cells, frozenset(own).intersection(cells), given)
-        self._frames.append(frame := _Frame(scope, graph.loops > 0, graph.depth - graph.loops, code))
+        self._frames.append(frame := _Frame(scope, graph.loops > 0, graph.depth - graph.loops, code, choices))
         try:
             with self._join((), (), "return") as frame.returned:
                 frame.returned.is_last = is_last = sys._getframe(2).f_back is current().base
@@ -175,11 +181,24 @@ class Runner:
         if ending is GONE:
             raise foreseen(Gone("every path through this function raises an error", user_line()))
         value = ending and ending.value
+        if type(value) is Maybe and value.missing is None and sys._getframe(2).f_code is _expecting_none.__code__:
+            return value
         if type(value) is Maybe and frame.is_in_loop and current().history.bets:  # None is how it says that it failed
             current().history.has_bet, value = True, self.read(value)
         if type(value) is Lost or (type(value) is Maybe and not is_last):
             value.refuse()
         return value
+
+    @staticmethod
+    def or_none(function: Any) -> Any:
+        """For a call whose result will be tested before it is used. No C code may come between, as `map` would."""
+        is_python = type(function.__func__ if type(function) is types.MethodType else function) is types.FunctionType
+        return functools.partial(_expecting_none, function) if is_python else function
+
+    def rebind(self, old: Any, new: Any) -> None:
+        for cell in self._frames[-1].scope.cells.values():
+            if any(value is old for value in contents(cell)):
+                cell.cell_contents = new
 
     @staticmethod
     def read(value: Any) -> Any:
@@ -198,8 +217,9 @@ class Runner:
 
     # Branches
 
-    @staticmethod
-    def truth(value: Any) -> Any:
+    def truth(self, value: Any) -> Any:
+        if type(value) is Maybe:
+            return self.and_(Scalar.of(bool, value.present), lambda: self.truth(value.value))
         if issubclass(type(value), Built):
             value = value.length()
         elif type(value) is Word:
@@ -263,10 +283,11 @@ class Runner:
         return ending.value.refuse() if type(ending.value) in (Lost, Maybe) else ending.value
 
     def and_(self, first: Any, rest: Callable[[], Any]) -> Any:
-        return self.choose(self.truth(first), rest, lambda: first)
+        """A bool is known on the path that it chooses, so ``x[i] > 0 and False`` is False while tracing."""
+        return self.choose(flag := self.truth(first), rest, lambda: False if flag is first else first)
 
     def or_(self, first: Any, rest: Callable[[], Any]) -> Any:
-        return self.choose(self.truth(first), lambda: first, rest)
+        return self.choose(flag := self.truth(first), lambda: True if flag is first else first, rest)
 
     def compare(self, relations: Sequence[Callable[[Any, Any], Any]], left: Any, right: Any, *rest: Any) -> Any:
         """A chain of comparisons. Each operand after the second is a function that gives it."""
@@ -353,11 +374,11 @@ class Runner:
             if site not in trace.history.unrolled:
                 ending = self._roll(site, loop, loop.normal, None, lambda _: self._turn(loop, body), assigned)
                 return self._finish(loop, ending, otherwise)
-            edges = sum(len(join.edges) for join in self._open)
+            choices = self._choices()
             for _ in affordable(trace.turns(range(sys.maxsize), is_counted=False), 0):
                 if ending := self._turn(loop, body):
                     break
-                if sum(len(join.edges) for join in self._open) > edges:
+                if self._choices() > choices:
                     stop_rolling("when this loop ends depends on the values in an array")
             return self._finish(loop, ending, otherwise)
 

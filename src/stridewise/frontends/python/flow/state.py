@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 
 from stridewise.frontends.numpy.trace import abandon, current, stop_rolling
 from stridewise.frontends.python import proxies
-from stridewise.frontends.python.flow.built import Built
+from stridewise.frontends.python.flow.built import Built, Numbered
 from stridewise.frontends.python.flow.forms import UNBOUND, Maybe
 from stridewise.frontends.python.flow.lists import Growing
 from stridewise.frontends.python.values import contents
@@ -71,7 +71,7 @@ def take(roots: Iterable[Any]) -> State:
     effects = proxies.capture().effects
     state: State = {Slot(read, name): read[name] for read, name in effects.attributes() if name in read}
     for thing in _reach([*roots, *state.values(), *effects.containers(), *effects.tails.values()]):
-        if issubclass(type(thing), _CONTAINERS):
+        if issubclass(type(thing), _CONTAINERS) and not issubclass(type(thing), Numbered):
             state[Slot(thing)] = _frozen(thing)
     if len(state) > MOST_SLOTS and not current().history.is_whole:
         abandon(f"this loop or branch can reach more than {MOST_SLOTS} containers and variables", "use an array")

@@ -15,7 +15,7 @@ from stridewise.frontends.numpy.numbers import Scalar, as_size, leaves
 from stridewise.frontends.numpy.scalars import apply, classes_of, is_number, only_node, require
 from stridewise.frontends.numpy.trace import IMPLEMENTATIONS, Site, current, traced
 from stridewise.frontends.numpy.turns import Turns
-from stridewise.frontends.python.flow import algorithms, lists
+from stridewise.frontends.python.flow import algorithms, lists, making, nested
 from stridewise.frontends.python.flow.built import Built, run, stays_real
 from stridewise.frontends.python.flow.items import item_form
 from stridewise.frontends.python.flow.lists import Growing
@@ -68,7 +68,7 @@ class Table(Built):
     """
 
     def __init__(self, site: Site) -> None:
-        self.site, self._entries = site, Growing(site, FIRST_SLOTS // 2)
+        self.site, self._entries = site, nested.growing(site, FIRST_SLOTS // 2)
         self._slots, self._deleted = types.CellType(IMPLEMENTATIONS[np.full](FIRST_SLOTS, EMPTY)), types.CellType(0)
         self._shrinks = site in current().history.shrinking
 
@@ -167,14 +167,23 @@ class Dict(Table):
     def _value_or(self, number: Any, otherwise: Callable[[], Any]) -> Any:
         return current().surroundings.flow.choose(number >= 0, lambda: self._entries[number][1], otherwise)
 
+    def _default(self) -> Any:
+        assert self.default_factory is not None
+        if unwrapped(self.default_factory) is list and type(self._entries) is nested.Nested:
+            return making.made(self._entries.cells.site, [])
+        return self.default_factory()
+
     def __getitem__(self, key: Any) -> Any:
         if self.default_factory is not None:
-            return self._with_default(key, self.default_factory)
+            return self._with_default(key, self._default)
         return self._entries[self._present(key)[1]][1]
 
     def get(self, key: Any, default: Any = None, /) -> Any:
-        if not item_form([default], self._entries.form.forms[1]):
+        entries = self._entries
+        if not item_form([default], entries.form.forms[1], takes_lists=default.__class__ is list):
             self.plain()
+        if type(entries) is nested.Nested:
+            return self._value_or(self._find(key)[1], lambda: entries.adopt(default))
         return self._value_or(self._find(key)[1], lambda: default)
 
     def setdefault(self, key: Any, default: Any = None, /) -> Any:
@@ -188,7 +197,7 @@ class Dict(Table):
             if self._entries.state is not before:  # the slot may have been taken
                 self.plain()
             self._enter(place, key, value)
-            return value
+            return self._entries[-1][1] if type(self._entries) is nested.Nested else value
 
         return self._value_or(number, entered)
 
@@ -233,7 +242,7 @@ class Dict(Table):
 
     def builder(self) -> Callable[[list[Any]], Any]:
         factory = unwrapped(self.default_factory)
-        if factory not in (None, bool, int, float):
+        if factory not in (None, bool, int, float, list):
             self.plain()
         return functools.partial(defaultdict, factory) if self._cls is defaultdict else dict
 
