@@ -3,6 +3,7 @@
 import itertools
 import re
 import sys
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -211,6 +212,32 @@ def test_columns_that_a_mask_leaves_out_are_skipped(share, dtype):
         a, level = rng.integers(0, 99, shape).astype(dtype), rng.random(shape[-1])
         judge(f, a, level < share, level, compiled=compiled)
     assert "<64 x i1>" in code_of(f, a, level < share, level)
+
+
+@pytest.mark.parametrize("share", [0, 0.02, 0.7])
+def test_a_fold_skips_the_columns_that_a_mask_leaves_out(share):
+    def f(a, mask):
+        return a[:, mask].sum(), a[1:, mask].max(initial=-1)
+
+    for shape in (5, 7), (400, 333):
+        judge(f, a := rng.integers(0, 99, shape), mask := rng.random(shape[-1]) < share)
+    assert "<64 x i1>" in code_of(lambda a, mask: a[:, mask].sum(), a, mask)
+
+
+def test_a_plan_for_a_small_update_is_not_kept_for_a_large_one():
+    @sw.jit(strict=True)
+    def eliminate(a):
+        a -= np.outer(a[:, 0], a[0])
+
+    eliminate(np.ones((5, 5)))
+    a = np.ones((1000, 1000))
+    tracemalloc.start()
+    eliminate(a)
+    tracemalloc.reset_peak()
+    eliminate(a)
+    peak = tracemalloc.get_traced_memory()[1] - tracemalloc.get_traced_memory()[0]
+    tracemalloc.stop()
+    assert peak < a.nbytes // 4
 
 
 @pytest.mark.filterwarnings("ignore:.*gammaln")

@@ -21,8 +21,9 @@ MOST_NODES = 64  # that are looked through
 def with_snapshots(nodes: Sequence[Node], guards: Guards) -> tuple[Sequence[Node], dict[Node, Node]]:
     """The new nodes, and what became of each old one."""
     updates = (x for x in nodes if isinstance(x, Update) and x.operands[1].rank > 1)
-    large = (x for x in updates if guards.guess(at_least(sizes.product(x.operands[1].shape), WORTH_A_KERNEL)))
-    repeated = {view for update in large for view in _repeated_reads(update)}
+    reads = {update: views for update in updates if (views := _repeated_reads(update))}
+    large = (x for x in reads if guards.decide(at_least(sizes.product(x.operands[1].shape), WORTH_A_KERNEL)))
+    repeated = {view for update in large for view in reads[update]}
     if not repeated:
         return nodes, {node: node for node in nodes}
     graph, became = Graph(), dict[Node, Node]()

@@ -56,9 +56,8 @@ def mask_of_stores(kernel: Kernel) -> int | None:
 
 
 def picks_columns(kernel: Kernel, mask: int | None, rows: int, columns: int) -> bool:
-    """Whether the mask of the stores is the same for every row, as in ``a[:, mask] = 0``, so columns can be skipped."""
-    is_plain = mask is not None and kernel.across is None and not (kernel.folds or kernel.scalar)
-    return is_plain and kernel.free[mask or 0] & {rows, columns} == {columns}
+    """Whether the mask is the same for every row, as in ``a[:, mask] = 0`` or ``a[:, mask].sum()``."""
+    return mask is not None and kernel.across is None and kernel.free[mask] & {rows, columns} == {columns}
 
 
 def spares_loads(kernel: Kernel, mask: int, needs: list[int], lane: int | None) -> bool:

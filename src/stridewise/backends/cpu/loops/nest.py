@@ -24,6 +24,7 @@ from stridewise.loopir.kernel import Affine, Apply, Fold, Index, Kernel, Load
 from stridewise.symbolic.sizes import Size
 
 MASK_LANES = 64  # of a mask that are tested at once
+DENSE = 3  # a mask is, if one in so many vectors has a hit
 DEEPEST = 4  # loops whose counters LLVM may analyse: the time that takes is exponential in their number
 
 
@@ -103,7 +104,7 @@ class LoopEmitter:
                 self._tile = Tile(self.terms, self._tiling, bounds, self._ranges)
                 self._sweep(rest, work, scope.inner())
                 self._tile = None
-        elif len(rest) == 1 and branches.picks_columns(self.kernel, work.mask, loop, rest[0]):
+        elif len(rest) == 1 and self._skips_columns(loop, rest[0], work, scope):
             self._chosen_columns(loop, (start, stop), rest[0], work, scope)
         elif not rest and not self._tile and self._is_innermost(loop, work, scope):
             for bounds, stretch in self._stretches(loop, (start, stop), scope, work.needs):
@@ -135,22 +136,40 @@ class LoopEmitter:
             with delivering as outer, self.k.loop(start, stop) as index:
                 self._sweep(rest, work, outer.at(loop, index.frozen() if len(rest) >= DEEPEST else index))
 
+    def _skips_columns(self, rows: int, columns: int, work: Pass, scope: Scope) -> bool:
+        if not branches.picks_columns(self.kernel, work.mask, rows, columns):
+            return False
+        return all(self._is_innermost(loop, work, scope) for loop in (rows, columns))
+
     def _chosen_columns(self, loop: int, rows: Range, lane: int, work: Pass, scope: Scope) -> None:
-        """Go down the rows of each vector of columns in which the mask has a hit, and skip the others."""
+        """Go down the rows of each vector of columns in which the mask has a hit, and skip the others.
+
+        If most have one, whole rows are quicker to read.
+        """
         k, (start, stop), wide = self.k, self._range(lane, scope, work), max(MASK_LANES, self.lanes)
 
         def is_hit(span: access.Span) -> Vec:
             assert work.mask is not None
             return (self.terms.values([work.mask], scope.inner(lane=lane, span=span))[0] & span.mask()).any()
 
-        with (
-            k.loop(start, stop, wide) as first,
-            k.when(is_hit(access.Span(first, wide, stop - first))),
-            k.loop(first, minimum(first + wide, stop), self.lanes) as column,
-            k.when(is_hit(span := access.Span(column, self.lanes, stop - column))),
-            k.loop(*rows) as row,
-        ):
-            work.body(scope.at(loop, row).inner(lane=lane, span=span))
+        def hits() -> Iterator[access.Span]:
+            with (
+                k.loop(start, stop, wide) as first,
+                k.when(is_hit(access.Span(first, wide, stop - first))),
+                k.loop(first, minimum(first + wide, stop), self.lanes) as column,
+                k.when(is_hit(span := access.Span(column, self.lanes, stop - column))),
+            ):
+                yield span
+
+        count = k.var(0)
+        for _ in hits():
+            count.value += self.lanes
+        with k.when(is_dense := DENSE * count.value > stop - start):
+            self._one_by_one(loop, rows, [lane], replace(work, mask=None), scope.inner())
+        with k.when(~is_dense & (count.value > 0)):
+            for span in hits():
+                with k.loop(*rows) as row:
+                    work.body(scope.at(loop, row).inner(lane=lane, span=span))
 
     def _range(self, loop: int, scope: Scope, work: Pass) -> Range:
         if work.is_root and loop in self._ranges:
