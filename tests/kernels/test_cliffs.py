@@ -365,3 +365,19 @@ def test_large_zeros_are_left_to_the_system(dtype, monkeypatch):
         assert fills_lazily(function, x) == (count > (50_000 if function is untouched else 2_000_000))
     assert not fills_lazily(of_the_caller, x)
     assert not fills_lazily(lambda x: np.full(len(x), -0.0), x)
+
+
+@pytest.mark.parametrize("channels", [3, 4])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64, np.int32, np.uint64])
+def test_channels_of_bytes_are_widened_by_one_shuffle(channels, dtype):
+    def f(image):
+        return image[..., 0].astype(dtype) * 3 + image[..., -1].astype(dtype)
+
+    def ends(image):
+        return image.astype(dtype).max(axis=-1)
+
+    for width, at_end in itertools.product((128, 131), (True, False)):
+        image = rng.integers(0, 256, (128, width, channels), np.uint8)
+        judge(f, image, at_end=at_end)
+        judge(ends, image, at_end=at_end)
+    assert "load <16 x i8>" in code_of(ends, image)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from stridewise.codegen import Builder, Vec, concatenate, maximum, minimum
 from stridewise.codegen.vec import constant
-from stridewise.layout.dtypes import I32, DType, integer
+from stridewise.layout.dtypes import I32, U8, DType, integer
 from stridewise.loopir.kernel import SHORT
 from stridewise.symbolic.sizes import Size
 
@@ -84,6 +84,19 @@ def read(k: Builder, base: Vec, step: Step, dtype: DType, span: Span, extra: Vec
     for lane, address in enumerate(_addresses(base + offset, step, lanes, extra)):
         result = result.with_lane(lane, k.load(address, 0, dtype))
     return result
+
+
+def read_widened(k: Builder, base: Vec, step: int, span: Span) -> Vec:
+    """One channel of pixels of three or four bytes, as int32s. The span is whole, and has eight lanes or more.
+
+    Four pixels come in 16 bytes, which one shuffle spreads out. Packing the channel first would take four.
+    """
+    last = (span.lanes - 1) * step + 1 - 16
+    starts = [min(first * step, last) for first in range(0, span.lanes, 4)]
+    pieces = concatenate([k.load(base, span.start * step + start, U8, 16) for start in starts])
+    places = (lane // 4 * 16 + lane * step - starts[lane // 4] for lane in range(span.lanes))
+    picks = [pick for place in places for pick in (place, *[pieces.lanes] * 3)]
+    return pieces.shuffle(picks, k.const(0, U8, pieces.lanes)).view(I32)
 
 
 def write(k: Builder, value: Vec, base: Vec, step: Step, span: Span, extra: Vec | None = None) -> None:
