@@ -377,7 +377,19 @@ def test_channels_of_bytes_are_widened_by_one_shuffle(channels, dtype):
         return image.astype(dtype).max(axis=-1)
 
     for width, at_end in itertools.product((128, 131), (True, False)):
-        image = rng.integers(0, 256, (128, width, channels), np.uint8)
+        image = rng.integers(0, 256, (300, width, channels), np.uint8)
         judge(f, image, at_end=at_end)
         judge(ends, image, at_end=at_end)
-    assert "load <16 x i8>" in code_of(ends, image)
+    assert "load <16 x i8>" in code_of(f, image)
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
+def test_only_the_least_square_has_its_root_taken(dtype):
+    def f(x):
+        return np.sqrt(x).min(axis=1), np.sqrt(x + 1).max(axis=1)
+
+    x = rng.random((6, 100)).astype(dtype)
+    x[:5, 7] = -3, np.nan, -0.0, np.inf, -np.inf
+    judge(f, x)
+    graph = sw.jit(lambda x: np.sqrt(x).min(axis=1)).explain(x.astype("f4")).ir()
+    assert graph.index("minimum") < graph.index("sqrt")

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
+
+import numpy as np
 
 from stridewise.graph import ops
 from stridewise.graph.build import Graph, fields_of
@@ -15,6 +18,7 @@ from stridewise.graph.nodes import (
     Memory,
     Node,
     Opaque,
+    Reduce,
     Reload,
     Reshape,
     Update,
@@ -74,7 +78,7 @@ def finish(
         if isinstance(node, Alloc) and node.operands and node not in updated:
             homes.setdefault(node.operands[0], []).append(node)
 
-    graph = Graph()
+    graph, uses = Graph(), Counter(x for node in nodes for x in node.operands)
     became: dict[Node, Node] = {}
     earlier: dict[Node, Node] = {}  # for a dropped update, the version that it would have replaced
     for old in nodes:
@@ -90,6 +94,9 @@ def finish(
             became[old] = graph.add(resolved(replace(old, group=groups[old]), operands, resolve))
         elif is_needless_copy(old, replaced):
             became[old] = operands[0]
+        elif _is_least_root(old, operands) and uses[old.operands[0]] == 1:
+            least = graph.add(resolved(old, operands[0].operands, resolve))
+            became[old] = graph.map(ops.of(np.sqrt), old.dtype, least)
         else:
             became[old] = _simplified(graph, resolved(old, operands, resolve))
         # A result is stored as soon as it is computed, and what follows reads it from there.
@@ -105,6 +112,11 @@ def is_needless_copy(node: Node, replaced: set[Node]) -> bool:
     if not (isinstance(node, Map) and node.op is ops.COPY):
         return False
     return isinstance(source := viewed(node.operands[0]), Memory) and source not in replaced
+
+
+def _is_least_root(node: Node, operands: Sequence[Node]) -> bool:
+    """The least distance is the root of the least square, and NaN if any is negative. A maximum would miss those."""
+    return isinstance(node, Reduce) and (node.name, operands[0].name, node.dtype.kind) == ("minimum", "sqrt", "f")
 
 
 def _overwritten_at_once(nodes: Sequence[Node]) -> set[Node]:
