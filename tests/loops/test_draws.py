@@ -1,6 +1,7 @@
 """Random draws give NumPy's stream, and leave the generator as NumPy does."""
 
 import linecache
+import random
 import threading
 
 import numpy as np
@@ -8,6 +9,7 @@ import pytest
 from judge import assert_same, leaves
 
 import stridewise as sw
+from stridewise.graph import twister
 
 KINDS = {"generator": np.random.default_rng, "legacy": np.random.RandomState}
 BOTH = """random(); random(3); standard_normal(); standard_normal((2, 5)); normal(x[0], 2); normal(x, scale=t);
@@ -138,3 +140,74 @@ def test_explaining_draws_nothing():
     before = state_of(rng := np.random.default_rng(0))
     sw.jit(total).explain(rng, 100)
     assert state_of(rng) == before
+
+
+def quarter_circle(count):
+    hits = 0
+    for _ in range(count):
+        x, y = random.random(), random.uniform(-1, 1)
+        hits += x * x + y * y < 1
+    return hits
+
+
+def lattice_walk(count):
+    x = y = 0
+    for _ in range(count):
+        dx, dy = random.choice([(0, 1), (1, 0), (0, -1), (-1, 0)])
+        x, y = x + dx * random.randint(1, 4), y + dy * random.randrange(count)
+    return x, y
+
+
+def noisy_arrivals(count):
+    return [random.expovariate(2.0) + random.gauss(1, 0.5) for _ in range(count)]
+
+
+def seeded_shuffles(count):
+    random.seed(count)
+    deck, cards = list(range(count)), np.arange(count)
+    for _ in range(count):
+        random.shuffle(deck)
+        random.shuffle(cards)
+    return deck, cards.tolist(), random.choice(cards), random.randrange(-5, 2**31)
+
+
+@pytest.mark.parametrize("backend", ["cpu", "reference"])
+@pytest.mark.parametrize("function", [quarter_circle, lattice_walk, noisy_arrivals, seeded_shuffles])
+def test_the_random_module_gives_its_own_stream(function, backend):
+    def run(each):
+        random.seed(5)
+        return [each(count) for count in (7, 8, 21)], random.getstate()
+
+    assert repr(run(sw.jit(function, strict=True, backend=backend))) == repr(run(function))
+
+
+def test_draws_from_the_random_module_are_undone_with_the_call():
+    def f(x):
+        for i in range(len(x)):
+            x[i] = random.randrange(x[i])
+
+    def run(each):
+        random.seed(5)
+        x = np.array([9, 9, 9, 9, 9, 0, 9])
+        with pytest.raises(ValueError, match="empty range"):
+            each(x)
+        return x.tolist(), random.getstate()
+
+    assert run(sw.jit(f, strict=True)) == run(f)
+
+
+def test_a_draw_by_another_thread_is_not_repeated(monkeypatch):
+    def borrow_and_draw(notes):
+        borrow(notes)
+        theirs.append(random.random())
+
+    borrow, theirs = twister.borrow, []
+    monkeypatch.setattr(twister, "borrow", borrow_and_draw)
+    with pytest.warns(sw.FallbackWarning, match="this call ran in Python"):
+        ours = sw.jit(lambda count: [random.random() for _ in range(count)])(10)
+    assert len({*ours, *theirs}) == 11
+
+
+def test_a_lone_draw_from_the_random_module_stays_in_python():
+    with pytest.raises(sw.Error, match="only in a function that draws in a loop"):
+        sw.jit(lambda x: x * random.randint(1, 5), strict=True)(np.ones(3))

@@ -148,3 +148,25 @@ def test_a_fault_of_the_compiler_leaves_the_call_to_python(monkeypatch):
     monkeypatch.setattr("stridewise.backends.cpu.backend.make_plan", lambda *_: [][0])
     with pytest.warns(sw.FallbackWarning, match="a fault in stridewise.*IndexError"):
         assert sw.jit(lambda x: (x + 1).sum())(np.ones(9)) == 18
+
+
+def test_a_recursion_on_an_argument_is_not_traced_to_its_end():
+    def fibonacci(n):
+        return n if n < 2 else fibonacci(n - 1) + fibonacci(n - 2)
+
+    with pytest.warns(sw.FallbackWarning, match="this recursion makes too many calls"):
+        assert sw.jit(fibonacci)(21) == 10946
+
+
+def test_rows_of_a_long_list_do_not_each_get_a_trace():
+    def f(grid):
+        best = np.zeros((len(grid), 40))
+        for i in range(len(grid)):
+            for j in range(40):
+                best[i, j] = grid[i][j] + best[i - 1, j]
+        return best
+
+    grid, before = np.random.default_rng(0).random((200, 40)).tolist(), sw.stats().traces
+    with pytest.warns(sw.FallbackWarning):
+        np.testing.assert_array_equal(sw.jit(f)(grid), f(grid))
+    assert sw.stats().traces - before < 100

@@ -14,6 +14,7 @@ from stridewise import settings
 from stridewise.backends.protocol import Accelerator, Backend
 from stridewise.compiler import policy
 from stridewise.compiler.pipeline import Probe, compiling
+from stridewise.compiler.policy import MOST_ROUTINES
 from stridewise.compiler.report import Breaks, Report
 from stridewise.errors import Abandoned, Error, FallbackWarning, TraceError
 from stridewise.frontends.numpy.trace import is_from_signal
@@ -24,7 +25,6 @@ from stridewise.runtime.assembler import Routine, assemble_guards
 from stridewise.runtime.link import lock
 from stridewise.runtime.machine import prepare_runtime, runtime
 
-MOST_ROUTINES = 64  # for one function; the oldest makes way
 _FAULTS = AssertionError, LookupError, RuntimeError, StopIteration, TypeError, ValueError
 _MISS, _PLAIN = object(), object()
 _everything: weakref.WeakSet[Dispatcher] = weakref.WeakSet()

@@ -28,6 +28,7 @@ from stridewise.symbolic.guards import Condition, at_least
 
 MOST_VALUES = 8  # that one guard may have asked for, over all of a function's traces
 MOST_TRACES = 512
+MOST_ROUTINES = 64  # that one function keeps; the oldest makes way
 DETAILED_REFUSALS, MOST_REFUSALS = 3, 16
 RECENT = 12  # guards before a refusal, among which its cause is likely to be
 REPEATS = 4
@@ -109,7 +110,7 @@ class Churn:
         key = tuple([x.shape if type(x) is np.ndarray else x if type(x) in (int, float, str) else id(x) for x in args])
         key += tuple([x for x in kwargs.values() if type(x) in (int, float, str)])
         self._calls[key] = count = self._calls.get(key, 0) + 1
-        return count == REPEATS and self._traces < MOST_TRACES
+        return count == REPEATS and self._traces < MOST_ROUTINES
 
 
 def _subject(guard: Guard) -> str | None:

@@ -13,7 +13,7 @@ import numpy as np
 
 from stridewise.layout.dtypes import F64, DType
 
-NEXT_DOUBLE = 24  # in a `bitgen_t`, whose first word is the state to call it with
+NEXT = {"next_uint32": 16, "next_double": 24}  # in a `bitgen_t`, whose first word is the state to call them with
 TWISTER = 4 * 625  # bytes of an MT19937's state: its key, and a position in that
 Notes = dict[Any, Any]
 _pointer_in = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
@@ -55,7 +55,7 @@ def has_plain_legacy_arithmetic() -> bool:
     """A C compiler may have fused a multiply and an add in NumPy's legacy distributions, as it does on Arm."""
     ours, theirs = np.random.RandomState(1), np.random.RandomState(1)
     legacy = id(ours) + (legacy_offset() or 0)
-    return all(0.3 + 1.7 * _legacy_gauss(legacy) == theirs.normal(0.3, 1.7) for _ in range(64))
+    return all(0.3 + 1.7 * _legacy_normal("legacy_gauss", legacy) == theirs.normal(0.3, 1.7) for _ in range(64))
 
 
 # Each draw in Python, as the definition of a `Draw`
@@ -64,10 +64,10 @@ def has_plain_legacy_arithmetic() -> bool:
 def draw(name: str, state: int, dtype: DType, *args: Any) -> Any:
     """The `state` is a `bitgen_t`; or for the legacy ones, which NumPy does not export, a `Legacy`."""
     if name.startswith("legacy_"):
-        return _legacy_gauss(state) if name == "legacy_gauss" else -math.log(1.0 - _legacy_double(state))
+        return _legacy_normal(name, state) if name in PAIRS else -math.log(1.0 - _legacy_double(state))
     address, word = exported(name), ctypes.c_void_p.from_address
-    if name == "next_double":
-        address, state = word(state + NEXT_DOUBLE).value, word(state).value or 0
+    if name in NEXT:
+        address, state = word(state + NEXT[name]).value, word(state).value or 0
     result, *types = (np.ctypeslib.as_ctypes_type(each) for each in (dtype, *(x.dtype for x in args)))
     return ctypes.CFUNCTYPE(result, ctypes.c_void_p, *types)(address or 0)(state, *(x.item() for x in args))
 
@@ -76,19 +76,30 @@ def _legacy_double(address: int) -> float:
     return float(draw("next_double", Legacy.from_address(address).bitgen, F64))
 
 
-def _legacy_gauss(address: int) -> float:
-    """Marsaglia's polar method."""
-    if (legacy := Legacy.from_address(address)).has_gauss:
-        spare: float = legacy.gauss
-        legacy.has_gauss, legacy.gauss = 0, 0.0
-        return spare
+def _legacy_normal(name: str, address: int) -> float:
+    legacy = Legacy.from_address(address)
+    drawn, spare = (legacy.gauss, 0.0) if legacy.has_gauss else PAIRS[name](partial(_legacy_double, address))
+    legacy.has_gauss, legacy.gauss = not legacy.has_gauss, spare
+    return drawn
+
+
+def _polar(uniform: Callable[[], float]) -> tuple[float, float]:
+    """Marsaglia's method, which is NumPy's."""
     square = 0.0
     while not 0 < square < 1:
-        x, y = (2.0 * _legacy_double(address) - 1.0 for _ in range(2))
+        x, y = (2.0 * uniform() - 1.0 for _ in range(2))
         square = x * x + y * y
     factor = math.sqrt(-2.0 * math.log(square) / square)
-    legacy.has_gauss, legacy.gauss = 1, factor * x
-    return factor * y
+    return factor * y, factor * x
+
+
+def _box_muller(uniform: Callable[[], float]) -> tuple[float, float]:
+    """That of Python's `random.gauss`."""
+    angle, radius = uniform() * math.tau, math.sqrt(-2.0 * math.log(1.0 - uniform()))
+    return math.cos(angle) * radius, math.sin(angle) * radius
+
+
+PAIRS = {"legacy_gauss": _polar, "legacy_box_muller": _box_muller}  # each gives a draw, and one to keep for the next
 
 
 # Lending them to a call
@@ -111,8 +122,8 @@ class Loan:
 
 def _restorers(generator: Any) -> Iterator[Callable[[], object]]:
     bits = generator._bit_generator
-    if type(bits) is np.random.MT19937 and _knows_twister():  # whose `state` takes 30 µs to read
-        yield _restorer(_state_of(generator), TWISTER)
+    if type(bits) is np.random.MT19937 and knows_twister():  # whose `state` takes 30 µs to read
+        yield _restorer(state_of(generator), TWISTER)
     else:
         yield partial(setattr, bits, "state", bits.state)
     if type(generator) is np.random.RandomState:
@@ -123,16 +134,16 @@ def _restorer(address: int, size: int) -> Callable[[], object]:
     return partial(ctypes.memmove, address, ctypes.string_at(address, size), size)
 
 
-def _state_of(generator: Any) -> int:
+def state_of(generator: Any) -> int:
     return ctypes.c_void_p.from_address(bitgen_of(generator)).value or 0
 
 
 @cache
-def _knows_twister() -> bool:
+def knows_twister() -> bool:
     generator = np.random.RandomState(0)
     generator.random()
     _, key, position, *_ = generator.get_state()
-    return ctypes.string_at(_state_of(generator), TWISTER) == np.append(key, position).astype(np.uint32).tobytes()
+    return ctypes.string_at(state_of(generator), TWISTER) == np.append(key, position).astype(np.uint32).tobytes()
 
 
 @contextmanager

@@ -135,7 +135,7 @@ class Trace:
         self.notes_id = Symbol("notes", definition=Field(self.notes, "id")).size
         self.generators: list[Source] = []  # the caller's, that it draws from
         self.unrolled_turns = 0
-        self._next_look = MOST_RECURSIVE  # for a recursion
+        self._operations, self._next_look = 0, MOST_RECURSIVE  # for a recursion
         self.pointers = 0  # how many arrays are in one of several buffers
         self.cells = 0  # how many have been made
         self.in_lists: list[Any] = []  # the cells that lists hold copies of
@@ -164,8 +164,10 @@ class Trace:
     def afford(self, operations: float) -> None:
         if operations > BUDGET:
             abandon(OVER_BUDGET)
-        if self.spent > self._next_look + PER_ARRAY * len(self.bindings) and not self.history.is_whole:
-            self._next_look = self.spent + LOOK
+        self._operations += 1  # arithmetic on arguments adds no node
+        effort = max(self.spent, self._operations // 2)
+        if effort > self._next_look + PER_ARRAY * len(self.bindings) and not self.history.is_whole:
+            self._next_look = effort + LOOK
             if max(Counter(self._callers()).values(), default=0) > SHALLOW:
                 abandon(LONG_RECURSION)
 

@@ -12,7 +12,7 @@ from stridewise.frontends.numpy.inputs import guard_overlaps
 from stridewise.frontends.numpy.trace import OVER_BUDGET, History, Site, Trace, Varies, is_from_signal
 from stridewise.frontends.numpy.unrolling import TOO_LONG
 from stridewise.frontends.protocol import Refusal, Traced
-from stridewise.frontends.python import appending, effects, exceptions
+from stridewise.frontends.python import appending, drawing, effects, exceptions
 from stridewise.frontends.python.capture import Capture, Inlined, Wrapper
 from stridewise.frontends.python.flow.pointers import check_writes
 from stridewise.frontends.python.results import Results
@@ -131,6 +131,7 @@ def _trace(trace: Trace, function: Any, args: tuple[Any, ...], kwargs: dict[str,
     positional = capture.container(args, Arguments(False, label="args"), True, lambda i: names.get(i, f"args[{i}]"))
     keywords = capture.container(kwargs, Arguments(True, label="kwargs"), True, str)
     returned = shadow(*positional, **keywords)
+    drawing.finish()
     check_writes()
     early, late = capture.finish()
     results = Results(capture.sources)

@@ -25,7 +25,17 @@ from stridewise.frontends.numpy.trace import abandon, current, is_library
 from stridewise.frontends.numpy.tracer import Tracer, is_plain_dtype
 from stridewise.frontends.numpy.unrolling import MOST_LAYERS
 from stridewise.frontends.numpy.veil import instances_have, veiling
-from stridewise.frontends.python import appending, containers, exceptions, identity, mapping, namespaces, texts, values
+from stridewise.frontends.python import (
+    appending,
+    containers,
+    drawing,
+    exceptions,
+    identity,
+    mapping,
+    namespaces,
+    texts,
+    values,
+)
 from stridewise.frontends.python.bytecode import facts_of
 from stridewise.frontends.python.effects import Assignment, Effects, cannot_repeat
 from stridewise.frontends.python.flow.comprehensions import Flow
@@ -39,6 +49,7 @@ from stridewise.layout import foreign
 from stridewise.layout.device import DeviceArray
 from stridewise.layout.narrow import is_narrow
 
+MOST_NUMBERS = 1000  # each is slower to guard than Python is to use it
 MOST_ITEMS = 20_000
 _ARRAYS = np.ndarray, DeviceArray
 _CONTAINERS = tuple, list, dict, OrderedDict
@@ -79,7 +90,7 @@ class Capture:
         self._shadows: dict[int, tuple[Any, Source, Any]] = {}  # by id: the real thing, where it came from, its shadow
         self.effects, self.flow = Effects(), Flow()
         self._globals: dict[int, Globals] = {}
-        self._items = 0
+        self._items = self._numbers = 0
         self._names: set[str] = set()  # that the user's code mentions
         self._if_named: list[tuple[str | None, Guard]] = []  # needed only if it does; with None, if it probes for any
         self._values: dict[int, list[tuple[Any, Source]]] = defaultdict(list)  # by id: each place where one was read
@@ -151,6 +162,9 @@ class Capture:
     def _number(self, real: Any, source: Source, argument: bool) -> Any:
         if isinstance(source, Known):
             return real
+        self._numbers += 1
+        if self._numbers > MOST_NUMBERS and not self._history.is_whole:
+            abandon(f"the function reads more than {MOST_NUMBERS:,} numbers, each with a guard", "use an array")
         number, seen = numbers.bind(source, real), self._history.numbers
         if argument:
             return number
@@ -173,6 +187,9 @@ class Capture:
             self._guards.append(Is(dtype, real.dtype) if real.dtype.metadata else Equals(dtype, real.dtype))
         if random.is_generator(real):
             return random.Random.of(real, source)
+        if function := drawing.stand_in_for(real):
+            self._pinned(real, source)
+            return function
         if method := random.method_of(real):
             return getattr(self._generator_of(real, source, *method), method[1])
         if cls is list and (tail := self.effects.lend_tail(source)) is not None:

@@ -124,3 +124,22 @@ def index(items: list[Any], is_it: Callable[[Any], bool]) -> int:
     while not is_it(items[place]):  # past the end, the call fails
         place += 1
     return place
+
+
+def below(word: Callable[[], int], count: int) -> int:
+    """As many random bits as the count has, until they make less than it."""
+    while True:
+        if (drawn := word() >> (32 - count.bit_length())) < count:
+            return drawn
+
+
+def choice(below: Callable[[int], int], items: Any) -> Any:
+    return items[below(len(items))]
+
+
+def shuffle(below: Callable[[int], int], items: Any) -> None:
+    last = len(items) - 1
+    while last > 0:
+        other = below(last + 1)
+        items[last], items[other] = items[other], items[last]
+        last -= 1
