@@ -11,7 +11,7 @@ ARM_TESTS ?= tests/deployment/test_main_jobs.py
 # With it, every fresh interpreter would compile our sources again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo llama test test-all test-cuda test-isa test-arm test-windows test-newest test-install lint
+.PHONY: demo llama test test-long test-all test-cuda test-isa test-arm test-windows test-newest test-install lint
 
 demo: .venv/base
 	$(BIN)/stridewise bench
@@ -23,9 +23,13 @@ build/smollm2-q8_0.gguf: | .venv/llama
 	$(BIN)/python tools/make_gguf.py HuggingFaceTB/SmolLM2-135M-Instruct $@ --type q8_0
 
 test: .venv/test
-	$(PYTEST)
+	$(PYTEST) -m "not long"
 
-# With PyTorch, JAX, Dask and the rest, whose tests otherwise skip.
+# Random programs, and sweeps over every option or instruction set.
+test-long: .venv/test
+	$(PYTEST) -m long
+
+# Both, with PyTorch, JAX, Dask and the rest, whose tests otherwise skip.
 test-all: .venv/all
 	$(PYTEST)
 

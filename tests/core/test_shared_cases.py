@@ -9,6 +9,7 @@ import pytest
 CASES = Path(__file__).parents[3] / "shared" / "cases"
 
 
+@pytest.mark.long
 @pytest.mark.skipif(not CASES.is_dir(), reason="../shared is absent")
 @pytest.mark.parametrize("name", ["hazards.py", "programs.py"])
 def test_cases(name):

@@ -61,6 +61,7 @@ def block_sums(k, block_type, encoding, blocks, x, sums):
         k.store(lane_sums([total.value]), sums, n * 4)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("target", TARGETS)
 def test_it_builds_everywhere_and_is_right_where_it_can_run(target):
     runs, rng = TARGETS[target].features <= available()[-1].features, np.random.default_rng(0)

@@ -261,6 +261,7 @@ def test_a_share_of_the_check_command(op, dtype):
     assert not finding.refusals["cuda"] and finding.faults and not any(finding.faults.values())
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("seed", range(10, 30))
 def test_random_programs(seed):
     Program(random.Random(seed)).check("cuda")

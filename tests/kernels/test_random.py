@@ -13,6 +13,7 @@ import stridewise as sw
 from stridewise.testing import LAYOUTS, place
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("batch", range(4))
 @settings(max_examples=60)
 @given(seed=st.integers(0, 249))
@@ -20,6 +21,7 @@ def test_random_programs(batch, seed):
     Program(random.Random(4 * seed + batch)).check()
 
 
+@pytest.mark.long
 @settings(max_examples=100)
 @given(seed=st.integers(0, 249))
 def test_random_programs_on_the_reference(seed):

@@ -238,6 +238,7 @@ def test_a_missing_key_raises_as_in_python():
     judge(look_up, np.arange(100) ** 2, raises=True)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("first", range(0, 24, 8))
 def test_random_programs(first):
     assert sum(Program(seed).check() for seed in range(first, first + 8)) >= 3

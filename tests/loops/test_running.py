@@ -139,6 +139,7 @@ def test_memory_does_not_grow_with_the_turns(tmp_path):
     assert not done.returncode, done.stderr
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("seed", [6, 7, 11, 12, 15, 16, 20, 21])
 def test_random_programs(seed):
     assert not random_flow.check(seed)

@@ -159,6 +159,7 @@ def check(seed):
         assert repr(got) == repr(story(code, lambda function: function)), f"seed {seed}:\n{source}"
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("seed", range(24))
 def test_effects_draws_and_errors_come_as_in_the_plain_function(seed):
     check(seed)

@@ -439,6 +439,7 @@ def test_what_libraries_do_is_no_break(function):
         judge(function, data(), compiled=compiled)
 
 
+@pytest.mark.long
 @pytest.mark.filterwarnings("ignore::stridewise.FallbackWarning")
 def test_a_function_of_scipys_gains_as_it_is(done):
     function, x = scipy.stats.skew, data(50_000) ** 2

@@ -223,6 +223,7 @@ def faults(texts):
             yield f"{text}: {type(error).__name__}: {' '.join(str(error).split())[:150]}"
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("name", [*FUNCTIONS, *UFUNCS])
 def test_no_option_is_accepted_and_ignored(name):
     function, source = Function(name), random.Random(name)

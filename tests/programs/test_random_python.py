@@ -4,6 +4,7 @@ import pytest
 from random_python import Story
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("batch", range(4))
 def test_random_stories(batch):
     seeds = range(30 * batch, 30 * batch + 30)

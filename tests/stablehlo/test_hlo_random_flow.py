@@ -91,6 +91,7 @@ class Writer:
         return f'{r}:2 = "stablehlo.case"({i}) ({regions}) : ({S}) -> ({M}, {M})', step, [f"{r}#0", f"{r}#1"]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("seed", range(25))
 def test_random_control_flow(seed):
     body, results, run = Writer(seed).block(["%x", "%y"], "%n", depth=2)
