@@ -312,10 +312,12 @@ def events(a, b):
 @pytest.mark.parametrize("function", [common_subsequence, hops, grouped, pooled, triangle, events])
 def test_lists_of_lists_and_of_records(function):
     compiled = sw.jit(function, strict=True)
-    for length in 30, 150:
+    for length in 30, 120, 150:
+        before = sw.stats().traces
         a, b = np.random.default_rng(length).integers(0, 20, (2, length))
         with np.printoptions(threshold=10**6):
             assert repr(compiled(a, b)) == repr(function(a, b))
+    assert sw.stats().traces == before
 
 
 def test_a_list_that_is_held_twice_stays_one_list():

@@ -414,7 +414,8 @@ class Runner:
             done.arrive(jumps=False)  # for when it has no turns
 
         def traced_turn(index: Size) -> bool:
-            if (ending := turn(index)) is not None:
+            may_be_skipped = count is not None and varies(count)  # then, as in a branch, an error belongs to the turn
+            if (ending := self._path(lambda: turn(index)) if may_be_skipped else turn(index)) is not None:
                 self._take(ending)
             elif count is not None:
                 done.arrive(jumps=False)  # each turn overwrites what the one before left there
