@@ -209,5 +209,5 @@ def test_a_draw_by_another_thread_is_not_repeated(monkeypatch):
 
 
 def test_a_lone_draw_from_the_random_module_stays_in_python():
-    with pytest.raises(sw.Error, match="only in a function that draws in a loop"):
+    with pytest.raises(sw.Error, match="only together with a loop that draws"):
         sw.jit(lambda x: x * random.randint(1, 5), strict=True)(np.ones(3))

@@ -72,7 +72,7 @@ class _Module:
         trace.actions.append(Call(None, (Known(twister.borrow), trace.notes)))
         bitgen = _address("bitgen(random)", Known(generators.bitgen_of(twister.mirror())))
         self._stream = Stream(bitgen, _address("legacy(random)", Known(twister.legacy_address())))
-        self.refusal = TraceError(f"random.{first} is compiled only in a function that draws in a loop", user_line())
+        self.refusal = TraceError(f"random.{first} is compiled only together with a loop that draws", user_line())
         self.is_in_a_loop = False
 
     def _draw(self, function: str, **options: Any) -> Any:
