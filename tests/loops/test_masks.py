@@ -162,3 +162,10 @@ def test_a_library_call_may_give_a_size(program):
 
 def test_an_array_too_large_to_count_is_refused_by_numpy():
     judge(lambda n: np.zeros((n[0], n[1])), np.array([1 << 40, 1 << 24]), raises=True)
+
+
+@pytest.mark.parametrize("share", [0.1, 0.2, 0.5, 0.97, 1])
+def test_positions_in_sparse_and_dense_blocks(share):
+    compiled = sw.jit(lambda mask: np.flatnonzero(mask), strict=True)
+    for length in 64, 127, 128, 5001:
+        judge(np.flatnonzero, np.random.default_rng(length).random(length) < share, compiled=compiled)

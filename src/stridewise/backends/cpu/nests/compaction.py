@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
-from stridewise.codegen import Builder, Module, Vec, minimum, ops
+from stridewise.codegen import Builder, Module, Vec, minimum, ops, where
 from stridewise.layout.dtypes import BOOL, I64, U8
 
 BLOCK = 64
+DENSE = 12  # true bytes in a block, from which a table beats finding them one by one
+# For each byte, the places of its bits, a byte each: 0b101 gives 0x0200.
+_PLACES = [sum(bit << 8 * place for place, bit in enumerate(b for b in range(8) if n >> b & 1)) for n in range(256)]
 _NAME = "compact"
 
 
@@ -24,7 +27,9 @@ def _define(module: Module) -> None:
         bits = k.var(k.assign(I64, 1, f"bitcast {k.load(mask, first, U8, BLOCK) != 0} to i64"))
         start = done.value
         done.value = minimum(start + ops.apply("bitwise_count", U8, bits.value.bits(signed=False)).to(I64), count)
-        with k.loop(start, done.value) as place:
+        with k.when(is_dense := (done.value - start > DENSE) & (start + BLOCK <= count)):
+            _put_by_table(k, bits.value, first, positions + 8 * start)
+        with k.loop(start, where(is_dense, start, done.value)) as place:
             k.store(
                 first + k.intrinsic("llvm.cttz.i64", I64, 1, bits.value, k.const(False, BOOL)), positions, 8 * place
             )
@@ -34,3 +39,12 @@ def _define(module: Module) -> None:
         done.value += 1
     with k.loop(done.value, count) as place:
         k.store(0, positions, 8 * place)
+
+
+def _put_by_table(k: Builder, bits: Vec, first: Vec, target: Vec) -> None:
+    """Each byte of the word writes eight positions, and the next overwrites those that it had no bits for."""
+    table = k.table("places", _PLACES, I64)
+    for shift in range(0, BLOCK, 8):
+        byte = bits >> shift & 255
+        k.store(k.load(table, 8 * byte, U8, 8).to(I64) + (first + shift), target)
+        target += 8 * ops.apply("bitwise_count", U8, byte.bits(signed=False)).to(I64)
