@@ -295,6 +295,14 @@ def triangle(a, b):
     return rows
 
 
+def tracks(a, b):
+    paths = [[0.5] for _ in range(10)]
+    for x in a:
+        for number, path in enumerate(paths):
+            path.append(path[-1] + x * number)
+    return np.array(paths)
+
+
 Event = namedtuple("Event", "start stop peak")
 
 
@@ -309,7 +317,7 @@ def events(a, b):
     return found, sum(each.stop - each.start for each in found)
 
 
-@pytest.mark.parametrize("function", [common_subsequence, hops, grouped, pooled, triangle, events])
+@pytest.mark.parametrize("function", [common_subsequence, hops, grouped, pooled, triangle, tracks, events])
 def test_lists_of_lists_and_of_records(function):
     compiled = sw.jit(function, strict=True)
     for length in 30, 120, 150:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import mmap
 import sys
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache
 
@@ -64,10 +65,11 @@ def schedule(launch: Launch, least: int, guards: Guards) -> Job | None:
 
 @cache
 def _discarding_gives_zeros() -> bool:
-    """Linux promises it, but some emulators of Linux ignore the call."""
+    """Linux promises it, but some emulators of Linux ignore the call, and a sandbox may refuse it."""
     if sys.platform != "linux":
         return False
     with mmap.mmap(-1, mmap.PAGESIZE, flags=mmap.MAP_PRIVATE) as page:
         page[0] = 1
-        page.madvise(mmap.MADV_DONTNEED)
+        with suppress(OSError):
+            page.madvise(mmap.MADV_DONTNEED)
         return page[0] == 0

@@ -56,6 +56,7 @@ class Nested(Growing):
             self.plain()
         self.spans, self.cells = Growing(spans, FIRST_ROOM), Growing(cells, FIRST_ROOM)
         self._width: Size | None = None  # of the first inner list, if that is known at entry
+        self.has_resized = False  # any of them
 
     def contents(self) -> Sequence[Any]:
         return self.spans, self.cells
@@ -118,7 +119,7 @@ class Nested(Growing):
             self.plain()
         [numbers], (starts, lengths, _) = self.used(), self.spans.columns
         require(at_least(as_size(self.length()), 1))
-        width = self[0].length() if self._width is None else of_size(self._width)
+        width = self[0].length() if self._width is None or self.has_resized else of_size(self._width)
         require(at_least(as_size(width), 1))
         current().fail_if(lift((lengths[numbers] != width).any()).node)
         places = starts[numbers][:, None] + IMPLEMENTATIONS[np.arange](width)
@@ -175,6 +176,7 @@ class Inner(Growing, Numbered):
             self._write(START, self._read(START) + 1)
             self._write(ROOM, self._read(ROOM) - 1)
         self._write(LENGTH, as_size(length))
+        self.outer.has_resized = True
 
     def _grow(self, count: Size) -> None:
         room = 2 * count + 2
