@@ -258,3 +258,11 @@ def test_a_product_takes_its_terms_in_order(dtype, order):
     a = np.random.default_rng(0).lognormal(0, 0.1, (5, 37, 21)).astype(dtype, order)
     judge(products if dtype != "f2" else lambda a: products(a)[:3], a)
     judge(lambda a: a.prod(), np.tile(np.array([2, 0.5], dtype), 50_000))
+
+
+def test_a_buffer_is_not_filled_by_the_kernel_that_reloads_it():
+    def f(a):
+        total = sum([(a if len(a[a > 1]) % 2 else a) * i for i in (1, 2)])  # noqa: RUF034
+        return total, sum([a * i for i in (1, 2)])
+
+    judge(f, np.linspace(0.5, 3.5, 4))

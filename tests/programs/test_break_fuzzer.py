@@ -167,9 +167,12 @@ def test_effects_draws_and_errors_come_as_in_the_plain_function(seed):
 
 if __name__ == "__main__":
     deadline, first = time.monotonic() + float(sys.argv[1]), int(sys.argv[2]) if sys.argv[2:] else 0
+    failed = 0
     for seed in itertools.takewhile(lambda _: time.monotonic() < deadline, itertools.count(first)):
         try:
             check(seed)
         except Exception as error:
+            failed += 1
             print(f"{seed}: {error!r:.200}", flush=True)
-    print(f"seeds {first} to {seed} agree, with {sw.stats().traces} traces")
+    print(f"seeds {first} to {seed}: {failed} failed, with {sw.stats().traces} traces")
+    sys.exit(failed > 0)

@@ -21,12 +21,14 @@ from stridewise.graph.nodes import (
     Memory,
     Node,
     Opaque,
+    Parts,
     Reduce,
     Reload,
     Reshape,
     Scan,
     Update,
     View,
+    root_of,
 )
 from stridewise.planner import legality
 from stridewise.planner.device import Tuning
@@ -59,6 +61,7 @@ class Fusion:
         self._demands: dict[Node, Demands] = defaultdict(dict)
         self._wanted_whole: set[Node] = set()
         self._updating: Group | None = None  # the next kernel, if an earlier update could still join it
+        self._reloaded: set[tuple[Node, Group]] = set()  # a buffer, and a kernel that loads it by way of another node
         for node in reversed(nodes):
             self._visit(node, self._demands.pop(node, {}))
         self.steps.reverse()
@@ -77,7 +80,9 @@ class Fusion:
         elif isinstance(node, Update):
             self._update(node, demands)
         elif isinstance(node, Memory):
-            self._updating = None if isinstance(node, Reload) else self._updating
+            if isinstance(node, Reload | Parts):
+                self._updating = None
+                self._reloaded.update((root_of(node.operands[0]), group) for group, _ in demands)
             if isinstance(node, Alloc) and node.operands and 0 not in node.shape:
                 self._alloc(node, demands)
         elif isinstance(node, Scan) and node in self.arrays:
@@ -138,7 +143,7 @@ class Fusion:
 
     def _joins(self, node: Node, order: list[int], group: Group, demands: Demands) -> bool:
         """Whether the next kernel should store this node too."""
-        if not legality.may_store_too(node, order, group, demands):
+        if (node, group) in self._reloaded or not legality.may_store_too(node, order, group, demands):
             return False
         return self._profit.is_worth_joining(node, group, demands, self._demands)
 
