@@ -35,13 +35,13 @@ class Piece(Dispatcher):
         outlined: Outlined,
         variables: Sequence[str],
         scope: dict[str, Any],
+        is_in_helper: bool,
     ) -> None:
         super().__init__(frontend, backend, strict=False)
-        self.outlined = outlined
+        self.outlined, self.is_in_helper = outlined, is_in_helper
         self.trouble: TraceError | None = None  # why it last declined
         self.credit = 32  # calls that it may still decline, beyond those that it has done
         self.is_weighed = False  # whether a further trace must gain, as its first does
-        self.is_in_helper = False
         self.has_lost = False  # a bet that a helper would not print
         number = {name: at for at, name in enumerate(variables)}
         self._given = [number[name] for name in outlined.parameters]

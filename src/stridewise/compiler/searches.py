@@ -107,14 +107,14 @@ class Search:
         part = split.whole.part(types.FunctionType(outlined.entry or outlined.code, body.scope), split.bets)
         first, last = outlined.lines[0], outlined.lines[-1]
         part.name += f", line {first}" if first == last else f", lines {first} to {last}"
-        piece = Piece(part, split.backend, outlined, body.outliner.variables, body.scope)
+        is_in_helper = body.outliner.code is not getattr(split.whole.function, "__code__", None)
+        piece = Piece(part, split.backend, outlined, body.outliner.variables, body.scope, is_in_helper)
         outcome = piece.attempt(cells)
         split.budget -= TRACE + len(outcome.program.guards if isinstance(outcome, Traced) else outcome.guards)
         split.met_error |= isinstance(outcome, Refusal) and outcome.by_error
         return piece, outcome
 
     def _if_it_gains(self, piece: Piece, traced: Traced, nodes: Sequence[ast.AST]) -> Piece | None:
-        piece.is_in_helper = self._body.outliner.code is not getattr(self._body.split.whole.function, "__code__", None)
         factor = gain.break_even(traced, piece.is_in_helper)
         has_loop = any(isinstance(each, ast.For | ast.While | ast.comprehension) for each in source.in_scope(nodes))
         self._body.split.note_verdict(min(factor, LEEWAY) if has_loop else factor)  # more turns are more work too

@@ -30,7 +30,7 @@ from stridewise.loopir.statements import Nest
 from stridewise.planner.plan import make_plan
 from stridewise.planner.steps import Launch, Step, all_steps
 from stridewise.planner.storage import Buffer
-from stridewise.runtime import memory, threads
+from stridewise.runtime import threads
 from stridewise.runtime.assembler import Routine
 from stridewise.symbolic.guards import Guards
 from stridewise.symbolic.sizes import Symbol
@@ -64,11 +64,10 @@ class Cpu:
     ) -> dict[Launch, Job]:
         """A job for each launch among the steps. With `static`, sizes that are numbers go into the code."""
         launches = [step for step in steps if isinstance(step, Launch)]
-        jobs = dict(zip(launches, _jobs_for(launches, guards, static), strict=True))
-        for launch in launches:
-            least = zeros.UNTOUCHED if all(buffer in untouched for buffer in launch.buffers) else memory.LIMIT + 1
-            jobs[launch] = zeros.schedule(launch, least, guards) or jobs[launch]
-        return jobs
+        fills = {launch: job for launch in launches if (job := zeros.schedule(launch, untouched, guards))}
+        others = [launch for launch in launches if launch not in fills]
+        jobs = fills | dict(zip(others, _jobs_for(others, guards, static), strict=True))
+        return {launch: jobs[launch] for launch in launches}
 
     def assemble(self, scheduled: Scheduled) -> Routine:
         return assemble_in_host_memory(scheduled)

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import mmap
 import sys
+from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache
@@ -17,6 +18,8 @@ from stridewise.backends.parameters import Parameters
 from stridewise.layout.dtypes import I32
 from stridewise.loopir.kernel import Constant, Kernel
 from stridewise.planner.steps import Launch
+from stridewise.planner.storage import Buffer
+from stridewise.runtime import memory
 from stridewise.symbolic.guards import Guards, at_least
 from stridewise.symbolic.sizes import Size
 from stridewise.symbolic.varying import typical
@@ -45,8 +48,8 @@ class FreshPages:
         k.call("memset", start, zero, nbytes)
 
 
-def schedule(launch: Launch, least: int, guards: Guards) -> Job | None:
-    """If it only writes a run of so many zero bytes, in memory of our own: an argument's may be a mapped file."""
+def schedule(launch: Launch, untouched: Collection[Buffer], guards: Guards) -> Job | None:
+    """If it only writes a long run of zero bytes, in memory of our own: an argument's may be a mapped file."""
     kernel = launch.kernel
     if not isinstance(kernel, Kernel) or any(buffer.nbytes is None for buffer in launch.buffers):
         return None
@@ -58,7 +61,8 @@ def schedule(launch: Launch, least: int, guards: Guards) -> Job | None:
     if at.stride(loop) != step or [(x.at, x.stored.itemsize, len(x.args)) for x in kernel.stores] != parts:
         return None
     nbytes, parameter = kernel.extents[loop] * step, Parameters(static=False)
-    if not (_discarding_gives_zeros() and guards.decide(at_least(typical(guards.resolve(nbytes)), least))):
+    least = UNTOUCHED if all(buffer in untouched for buffer in launch.buffers) else memory.LIMIT + 1
+    if not (guards.decide(at_least(typical(guards.resolve(nbytes)), least)) and _discarding_gives_zeros()):
         return None
     return Job(FreshPages(parameter(at.base + at.offset), parameter(nbytes)), parameter.args, 1)
 

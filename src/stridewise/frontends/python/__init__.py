@@ -12,7 +12,7 @@ from stridewise.frontends.numpy.inputs import guard_overlaps
 from stridewise.frontends.numpy.trace import OVER_BUDGET, History, Site, Trace, Varies, is_from_signal
 from stridewise.frontends.numpy.unrolling import TOO_LONG
 from stridewise.frontends.protocol import Refusal, Traced
-from stridewise.frontends.python import appending, drawing, effects, exceptions
+from stridewise.frontends.python import appending, closing, drawing, effects, exceptions
 from stridewise.frontends.python.capture import Capture, Inlined, Wrapper
 from stridewise.frontends.python.flow.pointers import check_writes
 from stridewise.frontends.python.results import Results
@@ -133,7 +133,7 @@ def _trace(trace: Trace, function: Any, args: tuple[Any, ...], kwargs: dict[str,
     returned = shadow(*positional, **keywords)
     drawing.finish()
     check_writes()
-    early, late = capture.finish()
+    early, late = closing.finish(capture)
     results = Results(capture.sources)
     recipe = results.of_call(returned, late)
     prologue = results.of_call(None, early, trace.actions) if early or trace.actions else None

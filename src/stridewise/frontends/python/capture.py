@@ -11,7 +11,7 @@ import math
 import operator
 import sys
 import types
-from collections import Counter, OrderedDict, defaultdict
+from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -37,7 +37,7 @@ from stridewise.frontends.python import (
     values,
 )
 from stridewise.frontends.python.bytecode import facts_of
-from stridewise.frontends.python.effects import Assignment, Effects, cannot_repeat
+from stridewise.frontends.python.effects import Effects
 from stridewise.frontends.python.flow.comprehensions import Flow
 from stridewise.frontends.python.flow.rewriter import rewritten
 from stridewise.frontends.python.proxies import proxy
@@ -64,7 +64,6 @@ _PARTS = {
 _METADATA = "__name__", "__qualname__", "__module__", "__doc__", "__defaults__", "__kwdefaults__"
 _NOT_SHADOWED = frozenset({"__globals__", "__builtins__", "__code__", "__annotations__", "__wrapped__"})
 _BY_NAME = setattr, delattr, operator.attrgetter, operator.methodcaller  # they reach attributes that no code names
-_PROBES = {"getattr", "attrgetter", "vars", "__dict__", "__dir__", "__getattribute__"}
 _TRACERS_OWN = frozenset(name for name in dir(Tracer) if not instances_have(np.ndarray, name))
 _TRACERS_OWN |= {name for name in dir(Tracer) if not instances_have(np.bool, name) and name.startswith("__")}
 _CACHED = type(functools.cache(len))
@@ -87,20 +86,20 @@ class Capture:
     def __init__(self, function: Any) -> None:
         namespaces.require_unpatched()
         self._history, self._guards = current().history, current().guards.log
-        self._shadows: dict[int, tuple[Any, Source, Any]] = {}  # by id: the real thing, where it came from, its shadow
+        self.shadows: dict[int, tuple[Any, Source, Any]] = {}  # by id: the real thing, where it came from, its shadow
         self.effects, self.flow = Effects(), Flow()
-        self._globals: dict[int, Globals] = {}
+        self.scopes: dict[int, Globals] = {}  # by the id of a module's real globals
         self._items = self._numbers = 0
-        self._names: set[str] = set()  # that the user's code mentions
-        self._if_named: list[tuple[str | None, Guard]] = []  # needed only if it does; with None, if it probes for any
+        self.names: set[str] = set()  # that the user's code mentions
+        self.if_named: list[tuple[str | None, Guard]] = []  # needed only if it does; with None, if it probes for any
         self._values: dict[int, list[tuple[Any, Source]]] = defaultdict(list)  # by id: each place where one was read
-        self._tensors: list[tuple[Source, Tracer]] = []  # of other libraries
+        self.tensors: list[tuple[Source, Tracer]] = []  # of other libraries
         self._heeds_error_state = not str(getattr(function, "__module__", "")).startswith(_OWN_FUNCTIONS)
         if self._history.handles_errors:
             current().cleanups.enter_context(exceptions.watching())
         self.compares_objects = False  # whether it matters that two shadows are not one
         self.sources: dict[int, tuple[Any, Source]] = {}  # by id: a shadow, and where the real thing came from
-        for table in self._shadows, self.sources:
+        for table in self.shadows, self.sources:
             current().releases.callback(table.clear)
 
     def shadow(self, real: Any, source: Source, argument: bool = False) -> Any:
@@ -124,12 +123,12 @@ class Capture:
             if any(real is each for each in _BY_NAME):
                 current().cleanups.enter_context(veiling(Tracer))
             if real is getattr or real is hasattr:
-                self._names.add("getattr")
+                self.names.add("getattr")
             self._pinned(real, source)
             self.sources[id(known)] = known, Known(real)
             return known
-        if id(real) in self._shadows and type(real) is not tuple:
-            _, first, shadow = self._shadows[id(real)]
+        if id(real) in self.shadows and type(real) is not tuple:
+            _, first, shadow = self.shadows[id(real)]
             if isinstance(first, Known):
                 self._pinned(real, source)
             else:
@@ -140,7 +139,7 @@ class Capture:
         return self._remember(real, source, self._rebuild(real, source, argument))
 
     def _remember(self, real: Any, source: Source, shadow: Any) -> Any:
-        self._shadows.setdefault(id(real), (real, source, shadow))
+        self.shadows.setdefault(id(real), (real, source, shadow))
         self.sources.setdefault(id(shadow), (shadow, source))
         return shadow
 
@@ -222,7 +221,7 @@ class Capture:
         adopts = argument and self._history.adopts_tensors  # a captured tensor keeps its own arithmetic
         if foreign.is_foreign(real) and (adopts or cls is np.memmap):
             array = self.shadow(foreign.as_operand(real), Call(foreign.as_operand, (source,), label=source.label))
-            self._tensors += [(source, array)] * (type(array) is Tracer and foreign.counts_writes(real))
+            self.tensors += [(source, array)] * (type(array) is Tracer and foreign.counts_writes(real))
             return array
         if foreign.is_buffer(real) and not foreign.is_foreign(real):
             return Exporter(real, source)
@@ -254,7 +253,7 @@ class Capture:
 
     def shadow_of_source(self, function: Any) -> Any:
         """One of NumPy's functions that is written in Python, to be traced as the user's own are."""
-        known = self._shadows.get(id(function))
+        known = self.shadows.get(id(function))
         return known[2] if known else self._function(function, Known(function, label=function.__name__))
 
     def has_effects(self) -> bool:
@@ -320,17 +319,17 @@ class Capture:
         for name in ("__code__",) if pinned else ("__code__", "__globals__"):
             self._pinned(getattr(real, name), Attribute(source, name, label=f"{source}.{name}"))
         code = self._code_for(real)
-        if id(real.__globals__) not in self._globals:
-            self._globals[id(real.__globals__)] = Globals(self, real)
+        if id(real.__globals__) not in self.scopes:
+            self.scopes[id(real.__globals__)] = Globals(self, real)
         closure, fresh = Attribute(source, "__closure__"), []
         for number, (name, cell) in enumerate(zip(code.co_freevars, real.__closure__ or ())):
             place = Known(cell, label=name) if pinned else Item(closure, number, label=name)
-            if id(cell) not in self._shadows:
+            if id(cell) not in self.shadows:
                 fresh.append((cell, place, self._remember(cell, place, types.CellType())))
-            elif not (pinned and isinstance(self._shadows[id(cell)][1], Known)):
+            elif not (pinned and isinstance(self.shadows[id(cell)][1], Known)):
                 self.shadow(cell, place)  # which guards that it is still shared
-        cells = tuple(self._shadows[id(cell)][2] for cell in real.__closure__ or ())
-        shadow = types.FunctionType(code, scope := self._globals[id(real.__globals__)], real.__name__, None, cells)
+        cells = tuple(self.shadows[id(cell)][2] for cell in real.__closure__ or ())
+        shadow = types.FunctionType(code, scope := self.scopes[id(real.__globals__)], real.__name__, None, cells)
         self._remember(real, source, shadow)  # it may call itself
         for cell, place, own in fresh:
             for held in contents(cell):
@@ -345,7 +344,7 @@ class Capture:
                 setattr(shadow, name, self.attribute(real, source, name, not pinned))
             else:
                 setattr(shadow, name, text := getattr(real, name))
-                self._if_named.append((name, Equals(Attribute(source, name, label=f"{source}.{name}"), text)))
+                self.if_named.append((name, Equals(Attribute(source, name, label=f"{source}.{name}"), text)))
         self.effects.freeze(source.label, lambda: [getattr(shadow, name) for name in _METADATA])
         return self._lend_attributes(real, source, shadow, not pinned)  # type: ignore[no-any-return]
 
@@ -369,7 +368,7 @@ class Capture:
             if facts.names & _TRACERS_OWN:
                 current().cleanups.enter_context(veiling(Tracer))
         if not _is_fixed(real.__globals__.get("__name__")):
-            self._names |= facts.names
+            self.names |= facts.names
             if facts.handles_errors and not history.handles_errors:
                 history.handles_errors = True
                 history.restart()
@@ -386,68 +385,13 @@ class Capture:
         self.effects.freeze(source.label, lambda: [*vars(shadow).values()])
         no_others = HasLength(Attribute(source, "__dict__", label=f"vars({source})"), len(vars(real)))
         if type(real) is types.FunctionType:  # they are many, and only a probe would notice a new attribute
-            self._if_named.append((None, no_others))
+            self.if_named.append((None, no_others))
         else:
             self._guards.append(no_others)
         return shadow
 
     def can_repeat_effects(self) -> bool:
-        return self.effects.can_be_repeated() and not any(scope.changed() for scope in self._globals.values())
-
-    def finish(self) -> tuple[list[Assignment], list[Assignment]]:
-        """What to assign before the first step, and after the last.
-
-        Gives up if the function has other effects.
-        """
-        for source in self.effects.grown():
-            appending.may_be_appended_to(source)
-        trace, (early, late) = current(), self.effects.finish()
-        for name in (name for scope in self._globals.values() for name in scope.changed()):
-            cannot_repeat(name)
-        probes = self._history.handles_errors or not self._names.isdisjoint(_PROBES)
-        self._guards += [guard for name, guard in self._if_named if probes or name in self._names]
-        if assignments := early + late:
-            self._check_assignments(assignments)
-        self._guard_distinct(bool(assignments))
-        for source, array in self._tensors:
-            if any(binding.written and binding.tracer is array for binding in trace.bindings):
-                trace.actions.append(Call(None, (Known(foreign.count_write), source)))
-        return early, late
-
-    def _guard_distinct(self, assigns: bool) -> None:
-        """Two shadows are never one, nor equal as two functions. And assigning to one must not change another."""
-        shadows = [(real, source) for real, source, _ in self._shadows.values() if type(real) is not tuple]
-        if not (self._history.by_identity or self.compares_objects):
-            kinds = Counter(_likeness(real) for real, _ in shadows)
-            shadows = [
-                (real, source)
-                for real, source in shadows
-                if type(real) not in _ARRAYS  # arrays have guards of their own
-                if assigns or (_likeness(real) and kinds[_likeness(real)] > 1)
-            ]
-        sources = tuple(source for _, source in shadows)
-        if len(sources) > 1 and not all(isinstance(source, Known) for source in sources):
-            ids = Call(set, (Call(map, (Known(id), Call(None, sources))),))
-            self._guards.append(Equals(Call(len, (ids,), label="the number of distinct objects"), len(sources)))
-
-    def _check_assignments(self, assignments: list[Assignment]) -> None:
-        """A dict that holds attributes or globals has two shadows, and neither would see a change to the other."""
-        owners = {each.owner for each in assignments}
-        holders = [(getattr(real, "__dict__", None), source) for real, source, _ in self._shadows.values()]
-        for held, holder in (*holders, *((scope.real, scope.source) for scope in self._globals.values())):
-            if id(held) in self._shadows and owners & {holder, source := self._shadows[id(held)][1]}:
-                cannot_repeat(source.label)
-        for scope in self._globals.values():  # and a module's attributes are its globals
-            if any(held is scope.real and {holder, scope.source} & owners for held, holder in holders):
-                cannot_repeat(scope.source.label)
-        for each in assignments:
-            if not is_a_value(each.key):
-                cannot_repeat(each.owner.label)
-        # A counter would not pass the guard on its first value twice, so it is treated as an argument at once.
-        counters = [each.label for each in assignments if is_a_value(each.old) and type(each.old) is not bool]
-        if fixed := [label for label in counters if self._history.numbers.get(label)]:
-            self._history.numbers.update(dict.fromkeys(fixed))
-            self._history.restart()
+        return self.effects.can_be_repeated() and not any(scope.changed() for scope in self.scopes.values())
 
 
 class _Set(set[Any]):
@@ -490,11 +434,6 @@ def _is_trusted(function: types.FunctionType) -> bool:
     code, module = function.__code__, function.__globals__.get("__name__")
     is_generated = code.co_qualname.startswith("__create_fn__")  # by `dataclass`
     return is_library(code.co_filename) or is_generated or module in ("contextlib", "dataclasses")
-
-
-def _likeness(real: Any) -> Any:
-    """What two callables share, if one might be given for the other and pass its guards."""
-    return real.__code__ if type(real) is types.FunctionType else type(real) is functools.partial
 
 
 def _reads_only_constants(function: Any) -> bool:
