@@ -153,9 +153,7 @@ class TermEmitter:
                 return [self._readers[term].read(args[0], args[1], active, adjacent)]
             case Apply() if divisor := choices.whole_divisor(self.kernel, term, self.k.target):
                 return [exact.divide_wholes(args[0], divisor)]
-            case Apply(op="cast") if (
-                term.dtype.itemsize >= 4 and (channel := self._channel(term.args[0], scope)) is not None
-            ):
+            case Apply(op="cast") if (channel := self._channel(term, scope)) is not None:
                 return [ops.apply(term.op, term.dtype, channel)]
             case Apply():
                 return [ops.apply(term.op, term.dtype, *(arg.splat(lanes) for arg in args))]
@@ -191,13 +189,16 @@ class TermEmitter:
         base, extra = _folded(self.address(load.at, scope), extra)
         return access.read(self.k, base, self.step(load.at, scope.lane), dtype, scope.span, extra)
 
-    def _channel(self, number: int, scope: Scope) -> Vec | None:
-        """A term as int32s, if it reads one channel of an image of bytes."""
+    def _channel(self, cast: Apply, scope: Scope) -> Vec | None:
+        """The operand as int32s, if the cast widens one channel of an image of bytes."""
+        [number] = cast.args
         load, span = self.kernel.terms[number], scope.span
         if not (isinstance(load, Load) and load.stored == U8 and not load.args and number not in scope.buffers):
             return None
         step = load.at.stride(scope.lane)
-        if not (span and span.active is None and span.lanes >= 8 and isinstance(step, int) and step in (3, 4)):
+        if cast.dtype.itemsize < 4 or not isinstance(step, int) or step not in (3, 4):
+            return None
+        if not span or span.active is not None or span.lanes < 8:
             return None
         return access.read_widened(self.k, self.address(load.at, scope), step, span)
 
