@@ -123,6 +123,13 @@ def test_a_convolution_reads_its_windows_in_place(shape, outputs, dtype):
     assert any("windows read in place" in str(job.schedule) for job in scheduled(convolve, *args).jobs.values())
 
 
+def powers(a, b, count):
+    for turn in range(count):
+        a, b = a @ b, a
+        a[turn] += 1
+    return a, b
+
+
 COMPLEX = {
     "rows": lambda a, b: a @ b[:, :9],
     "columns": lambda a, b: a[:3] @ b,
@@ -132,6 +139,8 @@ COMPLEX = {
     "vectors": lambda a, b: (a @ b[0], b[0] @ a, a[:, ::-1] @ b[1]),
     "batches": lambda a, b: a.reshape(2, 36, 72) @ b.reshape(2, 72, 36)[:, :, 1:],
     "axes": lambda a, b: np.tensordot(a.reshape(8, 9, 8, 9), b.reshape(8, 9, 72)[..., :5], 2),
+    "updated": lambda a, b: (c := a @ b, c.__imul__(2), c.__setitem__(0, c[1]), (c @ b @ a).T.copy(), c.real.sum(0)),
+    "in_a_loop": lambda a, b: powers(a[:24, :24] / 64, b[:24, :24] / 64, len(a) // 12),
     "written": lambda a, b: (a @ b, np.matmul(a, b, out=a), a[:2] @ a),
 }
 
@@ -148,6 +157,11 @@ def test_a_complex_matrix_is_read_in_place():
     a = rng.random((300, 300)) * 1j
     for function in COMPLEX["rows"], COMPLEX["columns"], COMPLEX["transposes"]:
         assert temporary_bytes(function, a, a) < a.nbytes // 4
+
+
+def test_a_complex_product_is_written_in_place():
+    a = rng.random((300, 300)) * 1j
+    assert temporary_bytes(COMPLEX["rows"], a, a) == 2 * a[:, :9].nbytes  # the blocks alone
 
 
 @pytest.mark.parametrize(

@@ -9,8 +9,9 @@ from functools import reduce
 import numpy as np
 import pytest
 import scipy.special
+from fenced_memory import fenced_allocations
 from judge import judge
-from schedules import code_of, schedule_of, widest
+from schedules import code_of, schedule_of, scheduled, widest
 
 import stridewise as sw
 
@@ -427,3 +428,24 @@ def test_a_stencil_over_whole_rows_leaves_prefetching_to_the_hardware():
 
 def test_the_sums_of_many_arrays_add_up_their_sizes():
     judge(lambda arrays: max(x.sum() for x in arrays), [np.arange(k, k + 40) for k in range(20)])
+
+
+GATHERS = {
+    "rows": lambda table, ids: table[ids] * 2,
+    "products": lambda table, ids: (table[ids] * table[ids[::-1] - 1]).sum(axis=1),
+    "bag": lambda table, ids: table[ids].sum(axis=0),
+    "chunks": lambda table, ids: table[ids].max(),
+}
+
+
+@pytest.mark.parametrize("width", [17, 70])
+@pytest.mark.parametrize("name", GATHERS)
+def test_gathered_rows_are_prefetched_by_indices_that_exist(name, width):
+    table = rng.integers(-9, 9, (20_000, width)).astype(np.float32)
+    compiled = sw.jit(GATHERS[name], strict=True)
+    with fenced_allocations():
+        ids = rng.integers(0, len(table), 5003).copy()
+    judge(GATHERS[name], table, ids, compiled=compiled)
+    np.testing.assert_array_equal(compiled(table, ids), GATHERS[name](table, ids))  # past the last index is a fence
+    jobs = scheduled(GATHERS[name], table, ids).jobs.values()
+    assert any(job.schedule.misses is not None for job in jobs)

@@ -208,7 +208,7 @@ class Reload(Memory):
 
 @dataclass(eq=False, slots=True, repr=False)
 class Parts(Memory):
-    """The memory of a complex array as real numbers, with a last axis of 2. Only the planner makes one, to read it."""
+    """The memory of a complex array as real numbers, with a last axis of 2, or the reverse. The planner makes it."""
 
 
 def viewed(node: Node) -> Node:

@@ -56,7 +56,7 @@ def array_of(node: Node, arrays: dict[Node, Array]) -> Array | None:
         case Update() | Reload():
             return arrays[node.operands[0]]
         case Parts(operands=[x]):
-            strides = (*arrays[x].strides, node.dtype.itemsize)
+            strides = (*arrays[x].strides, node.dtype.itemsize)[: node.rank]
             return replace(arrays[x], dtype=node.dtype, shape=node.shape, strides=strides)
         case View(operands=[x]) if x in arrays:
             offset, strides = node.index.strides(arrays[x].strides)

@@ -20,7 +20,7 @@ from stridewise.backends.protocol import Scheduled
 from stridewise.backends.routine import assemble_in_host_memory
 from stridewise.codegen import ops
 from stridewise.codegen.target import host
-from stridewise.graph.nodes import Dot, Map, Node, Reduce, Scan
+from stridewise.graph.nodes import Dot, Gather, Map, Node, Reduce, Scan
 from stridewise.graph.ops import IDENTITIES
 from stridewise.graph.program import Program
 from stridewise.layout.dtypes import DType
@@ -33,7 +33,7 @@ from stridewise.planner.storage import Buffer
 from stridewise.runtime import threads
 from stridewise.runtime.assembler import Routine
 from stridewise.symbolic.guards import Guards
-from stridewise.symbolic.sizes import Symbol
+from stridewise.symbolic.sizes import Size, Symbol, largest, product
 
 
 class Cpu:
@@ -118,7 +118,7 @@ def _jobs_for(launches: Sequence[Launch], guards: Guards, static: bool) -> list[
 
             convolves = all(node.contracted > 1 for node in launch.fused if isinstance(node, Dot))
             return matmul.schedule(kernel, guards, static, host(), alone, convolves)
-        return schedule.schedule(kernel, guards, static, 0 if alone else team)
+        return schedule.schedule(kernel, guards, static, 0 if alone else team, _largest_table(launch))
 
     return [
         chain.schedule(step, [next_job(launch, alone=True) for _ in step.kernels], static)
@@ -126,6 +126,13 @@ def _jobs_for(launches: Sequence[Launch], guards: Guards, static: bool) -> list[
         else next_job(launch, alone=False)
         for launch, step in zip(launches, steps)
     ]
+
+
+def _largest_table(launch: Launch) -> Size:
+    tables = [
+        node.operands[0] for node in launch.fused if isinstance(node, Gather) and node.rank > node.operands[1].rank
+    ]
+    return largest([0, *(product(x.shape) * x.dtype.itemsize for x in tables)])
 
 
 def _with_varying_constants_passed(kernels: Sequence[Kernel]) -> list[Kernel]:

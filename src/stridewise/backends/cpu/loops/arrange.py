@@ -210,6 +210,8 @@ def _with_lanes(kernel: Kernel, guards: Guards) -> Kernel:
     def across(load: Load, loop: int, lanes: int) -> int:
         effort, count = _effort(load, lanes, kernel, guards), guards.value(kernel.extents[lanes])
         may_turn = loop in narrow or any(is_crossed(x, loop, lanes) for x, own in reads if own == loop)
+        if load.args and may_turn:  # gathered rows can't be transposed, and only the shortest are better read by lanes
+            may_turn = _is_small(kernel.extents[loop], TAPS, kernel, guards)
         turns = may_turn and load.at.stride(loop) == load.stored.itemsize and count >= NARROW
         return min(effort, TRANSPOSED) if turns else effort
 

@@ -17,7 +17,13 @@ from stridewise.backends.cpu.loops.choices import RUN
 from stridewise.backends.cpu.loops.folds import Records, Search, State
 from stridewise.backends.cpu.loops.terms import SLACK, RowBuffer, Scope, TermEmitter
 from stridewise.backends.cpu.loops.tiles import Range, Tile, Tiling
-from stridewise.backends.cpu.loops.traffic import Traffic, prefetch_narrow, prefetch_run
+from stridewise.backends.cpu.loops.traffic import (
+    Traffic,
+    gathered_rows,
+    prefetch_gathered,
+    prefetch_narrow,
+    prefetch_run,
+)
 from stridewise.codegen import Vec, minimum, where
 from stridewise.codegen.convert import encode
 from stridewise.loopir.kernel import Affine, Apply, Fold, Index, Kernel, Load
@@ -68,12 +74,13 @@ class LoopEmitter:
         row: RowRoom,
         streams: Vec | None,
         prefetches: bool,
+        misses: Vec | None,
     ) -> None:
         self.frame, self.k, self.kernel = frame, frame.k, kernel
         self.terms = TermEmitter(frame, kernel)
         self.lanes = choices.lanes_for(kernel, frame.k.target.vector_bytes)
         self._ranges, self._tiling, self._row = ranges, tiling, row
-        self._streams, self._prefetches = streams, prefetches
+        self._streams, self._prefetches, self._misses = streams, prefetches, misses
         self._kept_bytes = 0
         self._tile: Tile | None = None
 
@@ -174,10 +181,7 @@ class LoopEmitter:
     def _range(self, loop: int, scope: Scope, work: Pass) -> Range:
         if work.is_root and loop in self._ranges:
             return self._ranges[loop]
-        stop, chunks = self.terms.extent(loop), self.kernel.chunks
-        if chunks and loop == chunks.inner:
-            stop = minimum(stop, self.frame.size(chunks.total) - scope.index[chunks.outer] * stop)
-        return self.k.const(0), stop
+        return self.k.const(0), self.terms.stop(loop, scope)
 
     def _is_innermost(self, loop: int, work: Pass, scope: Scope) -> bool:
         """Whether a last loop may go in any order, a vector at a time: not if another loop runs inside it."""
@@ -223,6 +227,9 @@ class LoopEmitter:
         unroll = choices.unrolling(self.kernel, cone, loop, written, scope.values, self.k.target)
         scope = self.terms.along(scope, loop, needs, written)
         read = [load.at for load in loads if not load.args and not scope.run]
+        if self._misses is not None and (rows := gathered_rows(self.kernel, loads, loop, [*scope.index])):
+            with self.k.when(self._misses):
+                prefetch_gathered(self.terms, rows, scope, bounds)
         if loop in self.kernel.narrow:  # over so few iterations, nothing else pays for its setting up
             prefetch_narrow(self.terms, read, scope)
             with self.k.loop(*bounds, self.lanes) as start:

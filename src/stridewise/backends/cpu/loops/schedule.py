@@ -66,13 +66,15 @@ class LoopSchedule:
     tiling: Tiling
     streams: Size | None  # if the kernel only writes its results: nonzero when they should bypass the caches
     prefetches: bool
+    misses: Size | None  # if it gathers: nonzero when the table is too large for the caches to hold
 
     def emit(self, frame: Frame) -> None:
         loops = self.kernel.parallel
         ranges = task_ranges(frame, [self.kernel.extents[loop] for loop in loops], self.cuts)
         streaming = None if self.streams is None else frame.size(self.streams) != 0
+        misses = None if self.misses is None else frame.size(self.misses) != 0
         share = dict(zip(loops, ranges))
-        LoopEmitter(frame, self.kernel, share, self.tiling, self.row, streaming, self.prefetches).emit()
+        LoopEmitter(frame, self.kernel, share, self.tiling, self.row, streaming, self.prefetches, misses).emit()
         if streaming is not None:
             with frame.k.when(streaming):
                 frame.k.fence()
@@ -88,8 +90,11 @@ class LoopSchedule:
         return f"{what} in {loops}, vectors {'along rows' if kernel.across is None else 'across results'}"
 
 
-def schedule(kernel: Kernel, guards: Guards, static: bool, team: int = 0) -> Job:
-    """A `team` is given if the plan has other kernels: it is the number of cores that will share them all."""
+def schedule(kernel: Kernel, guards: Guards, static: bool, team: int = 0, table: Size = 0) -> Job:
+    """A `team` is given if the plan has other kernels: it is the number of cores that will share them all.
+
+    `table` is the bytes of the largest array from which it gathers rows.
+    """
     repeated = _repeated_loops(kernel)
     row: Size = 0
     for loop in repeated:
@@ -109,6 +114,7 @@ def schedule(kernel: Kernel, guards: Guards, static: bool, team: int = 0) -> Job
         tiling,
         None if (streams := traffic.streaming(kernel)) is None else parameters(streams),
         traffic.wants_prefetches(kernel),
+        None if table == 0 else parameters(table // traffic.NEAR_BYTES),
     )
     return Job(chosen, parameters.args, reduce(_times, [1, *(cut.count for cut in cuts)]))
 

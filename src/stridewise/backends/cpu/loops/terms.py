@@ -13,7 +13,7 @@ from stridewise.backends.cpu.blocks.reader import BlockReader
 from stridewise.backends.cpu.job import Frame
 from stridewise.backends.cpu.loops import access, branches, choices
 from stridewise.backends.cpu.loops.access import Span
-from stridewise.codegen import Vec, ops, where
+from stridewise.codegen import Vec, minimum, ops, where
 from stridewise.codegen.convert import carrier, decode, encode
 from stridewise.codegen.vmath import exact
 from stridewise.layout.dtypes import BOOL, U8, DType, integer, is_half
@@ -93,6 +93,13 @@ class TermEmitter:
 
     def extent(self, loop: int) -> Vec:
         return self._sizes[self.kernel.extents[loop]]
+
+    def stop(self, loop: int, scope: Scope) -> Vec:
+        """Its extent, which is less in the last chunk of a split reduction."""
+        extent, chunks = self.extent(loop), self.kernel.chunks
+        if chunks and loop == chunks.inner:
+            return minimum(extent, self.frame.size(chunks.total) - scope.index[chunks.outer] * extent)
+        return extent
 
     def step(self, at: Affine, loop: int | None) -> Vec | int:
         stride = at.stride(loop)

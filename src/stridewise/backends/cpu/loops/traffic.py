@@ -11,7 +11,7 @@ from stridewise.backends.cpu.loops.terms import Scope, TermEmitter, row_of
 from stridewise.backends.cpu.tuning import LAG
 from stridewise.codegen import Vec, maximum, minimum, where
 from stridewise.codegen.vmath.integers import leading_zeros
-from stridewise.loopir.kernel import Affine, Kernel, Load, Term
+from stridewise.loopir.kernel import Affine, Apply, Constant, Index, Kernel, Load, Term
 from stridewise.symbolic.sizes import Size
 
 LINE = 64
@@ -19,6 +19,7 @@ AHEAD = 2048  # bytes of work between a prefetch and its use
 NARROW_AHEAD = 16  # the same, in narrow rows
 LONG_ROW = 2048  # bytes from which a masked head, which aligns the stores, pays for itself
 MOST_STREAMS = 6  # with more, the prefetches cost more than the misses that they hide
+NEAR_BYTES = 1 << 20  # of a table, whose rows stay near enough not to need prefetching
 STREAMING_BYTES = 44 << 20  # of traffic in one kernel, by when its results have left the last cache anyway
 
 
@@ -55,6 +56,36 @@ def prefetch_narrow(terms: TermEmitter, read: Sequence[Affine], scope: Scope) ->
     outer = next(reversed(scope.index), None)
     for at in dict.fromkeys(replace(at, offset=0) for at in read if outer in dict(at.strides)):
         terms.k.prefetch(terms.address(at, scope), terms.step(at, outer) * NARROW_AHEAD)
+
+
+def gathered_rows(kernel: Kernel, loads: Sequence[Load], lane: int, opened: Sequence[int]) -> list[Load]:
+    """Loads such as ``table[ids]``, whose rows the hardware can't foresee. We can, if their indices are plain loads."""
+
+    def is_foreseen(offset: int) -> bool:
+        cone = map(kernel.terms.__getitem__, kernel.cone([offset]))
+        is_plain = all(isinstance(x, Apply | Constant | Index) or (isinstance(x, Load) and not x.args) for x in cone)
+        return is_plain and opened[-1] in kernel.free[offset] <= {*opened}
+
+    rows = {x.args: x for x in loads if x.args and x.at.stride(lane) in (x.stored.itemsize, 2 * x.stored.itemsize)}
+    return [load for load in rows.values() if opened and is_foreseen(*load.args)][:MOST_STREAMS]
+
+
+def prefetch_gathered(terms: TermEmitter, loads: Sequence[Load], scope: Scope, bounds: tuple[Vec, Vec]) -> None:
+    """Ask for the starts of the rows that a later turn will gather. The hardware follows a long one from there."""
+    k, outer = terms.k, next(reversed(scope.index))
+    for load in loads:
+        step = terms.step(load.at, scope.lane)
+        nbytes = minimum((bounds[1] - bounds[0]) * step, AHEAD)
+        turn = minimum(scope.index[outer] + _rows_ahead(nbytes), terms.stop(outer, scope) - 1)
+        later = Scope(scope.index | {outer: turn})
+        row = terms.address(load.at, later) + terms.values(load.args, later)[0] + bounds[0] * step
+        with k.loop(row & -LINE, row + nbytes, LINE) as line:
+            k.prefetch(line, 0)
+
+
+def _rows_ahead(nbytes: Vec) -> Vec:
+    """About ``AHEAD / nbytes``, with no division."""
+    return maximum(AHEAD >> (63 - leading_zeros(nbytes | 1)), 1)
 
 
 def prefetch_run(terms: TermEmitter, cone: Sequence[Term], loop: int, scope: Scope) -> None:
@@ -110,8 +141,8 @@ class Traffic:
         for at in (at for at in rows if self._step(at) and len(rows) <= MOST_STREAMS):
             step = self._step(at)
             nbytes = minimum(self._count * abs(step), 8 * AHEAD)
-            count = maximum(AHEAD >> (63 - leading_zeros(nbytes)), 1)  # about AHEAD / nbytes, with no division
-            distance = where(nbytes > 4 * AHEAD, AHEAD if step > 0 else -AHEAD, count * self._terms.step(at, outer))
+            below = _rows_ahead(nbytes) * self._terms.step(at, outer)
+            distance = where(nbytes > 4 * AHEAD, AHEAD if step > 0 else -AHEAD, below)
             address = self._terms.address(at, self._scope) + distance
             targets.append((address, step, write))
         return targets
