@@ -36,6 +36,12 @@ def widest(operation, function, *args):
     return max(map(int, re.findall(rf"= {operation} <(\d+) x", code_of(function, *args))), default=1)
 
 
+def temporary_bytes(function, *args):
+    """One for each temporary that borrows a result's memory."""
+    plan = scheduled(function, *args).plan
+    return sum(map(plan.guards.value, plan.arena.slots)) + len(plan.arena.in_result)
+
+
 def _words(job, guards):
     schedule = job.schedule
     if not isinstance(schedule, LoopSchedule):

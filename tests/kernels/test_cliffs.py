@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from judge import judge
 from numpy.lib.stride_tricks import sliding_window_view as windows
-from schedules import code_of, schedule_of, scheduled, widest
+from schedules import code_of, schedule_of, scheduled, temporary_bytes, widest
 
 import stridewise as sw
 from stridewise.backends.cpu import zeros
@@ -17,11 +17,6 @@ from stridewise.runtime import memory
 from stridewise.symbolic import sizes
 
 rng = np.random.default_rng(2)
-
-
-def temporary_bytes(function, *args):
-    plan = scheduled(function, *args).plan
-    return sum(map(plan.guards.value, plan.arena.slots))
 
 
 def test_a_table_is_computed_once_if_it_is_read_often():

@@ -160,6 +160,16 @@ def test_casts_give_the_bits_of_astype(source, lanes):
         assert_same(run(x), x.astype(loop.result), loop, [x])
 
 
+@pytest.mark.parametrize("real", [F32, F64], ids=str)
+def test_int64s_of_every_size_go_to_floats_and_back(real):
+    edges = [sign * (1 << n) + d for n in range(63) for sign in (1, -1) for d in (-1, 0, 1, 1 << n >> 24, 1 << n >> 53)]
+    whole = np.array([*range(-20, 20), *edges, -(2**63)], I64)
+    floats = np.concatenate([whole.astype(real), whole.astype(real) * real.type(0.7)])
+    loops = [Loop("cast", (I64,), real, 0), Loop("cast", (real,), I64, 0)]
+    for loop, run, x in zip(loops, compiled(loops), [np.append(whole, 2**63 - 1), floats]):
+        assert_same(run(x), x.astype(loop.result), loop, [x])
+
+
 def test_every_real_ufunc_with_one_result_has_a_row():
     elementwise = [u for u in vars(np).values() if isinstance(u, np.ufunc) and u.nout == 1 and not u.signature]
     assert {u.__name__ for u in elementwise} - set(ops.TABLE) == {"isnat"}

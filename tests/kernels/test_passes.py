@@ -3,16 +3,11 @@
 import numpy as np
 import pytest
 from judge import judge
-from schedules import schedule_of, scheduled
+from schedules import schedule_of, scheduled, temporary_bytes
 
 import stridewise as sw
 
 rng = np.random.default_rng(3)
-
-
-def temporary_bytes(function, *args):
-    plan = scheduled(function, *args).plan
-    return sum(map(plan.guards.value, plan.arena.slots)) + len(plan.arena.in_result)
 
 
 def stencil(mode):

@@ -11,7 +11,7 @@ import pytest
 import scipy.special
 from fenced_memory import fenced_allocations
 from judge import judge
-from schedules import code_of, schedule_of, scheduled, widest
+from schedules import code_of, schedule_of, scheduled, temporary_bytes, widest
 
 import stridewise as sw
 
@@ -449,3 +449,47 @@ def test_gathered_rows_are_prefetched_by_indices_that_exist(name, width):
     np.testing.assert_array_equal(compiled(table, ids), GATHERS[name](table, ids))  # past the last index is a fence
     jobs = scheduled(GATHERS[name], table, ids).jobs.values()
     assert any(job.schedule.misses is not None for job in jobs)
+
+
+@pytest.mark.parametrize("width", [5, 9, 33])
+@pytest.mark.parametrize("dtype", [np.uint8, np.float32, np.complex128])
+def test_the_end_of_a_narrow_row_runs_on_only_into_rows_that_are_still_to_come(width, dtype):
+    def anew(x, row, out):
+        return x - row
+
+    def into_a_part(x, row, out):
+        out[1:-1] = x[2:] - row
+
+    def into_columns(x, row, out):
+        out[:, 1:] = x[:, 1:] - row[1:]
+
+    def in_place(x, row, out):
+        x -= row
+
+    args = [rng.integers(0, 99, shape).astype(dtype) for shape in ((9001, width), width, (9001, width))]
+    for function in anew, into_a_part, into_columns, in_place:
+        judge(function, *args)
+    overruns = [job.schedule.overruns for f in (anew, in_place) for job in scheduled(f, *args).jobs.values()]
+    assert overruns == [True, False]
+
+
+def test_columns_are_picked_from_a_few_rows_at_a_time():
+    def pick(x, ids):
+        return x[:, ids] * 2
+
+    args = normal(203, 300), rng.integers(-300, 300, 4100)
+    judge(pick, *args)
+    assert [*scheduled(pick, *args).jobs.values()][-1].schedule.tiling.down
+
+
+def test_an_update_of_gathered_rows_stages_its_values_but_not_its_indices():
+    def step(table, ids, change):
+        table[ids] -= change
+
+    def follow(table, ids, change):
+        ids[ids] = 0
+
+    args = normal(500, 70), rng.integers(0, 500, 900), normal(900, 70)
+    judge(step, *args)
+    judge(follow, *args)
+    assert temporary_bytes(step, *args) < 1.1 * args[2].nbytes

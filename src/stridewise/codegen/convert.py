@@ -7,7 +7,8 @@ import numpy as np
 
 from stridewise.codegen import Vec, minimum, where
 from stridewise.codegen.vec import constant, type_of
-from stridewise.layout.dtypes import BOOL, F16, F32, F64, I32, U8, U16, U32, DType, integer, is_half, kind, native
+from stridewise.codegen.vmath.floats import builder
+from stridewise.layout.dtypes import BOOL, F16, F32, F64, I32, I64, U8, U16, U32, DType, integer, is_half, kind, native
 
 _REBIAS = (127 - 15) << 23  # from a float16's exponent field to a float32's
 
@@ -23,6 +24,8 @@ def cast(x: Vec, dtype: DType) -> Vec:
         return _to_bfloat16(round_to_odd(x) if _rounds_once(x.dtype, dtype) else x.to(F32), dtype)
     if kind(x.dtype) == "f" and kind(dtype) in "iu":
         return _to_integer(x, dtype)
+    if x.dtype == I64 and kind(dtype) == "f" and _converts_by_lanes(x):
+        return _by_halves(x) if dtype == F64 else _through_int32(x, x.to(I32).to(I64) != x, dtype)
     return x.to(dtype)
 
 
@@ -37,7 +40,33 @@ def _to_integer(x: Vec, dtype: DType) -> Vec:
         return x.to(I32).to(dtype)
     if kind(dtype) == "u":
         return where(x < 0, x.to(integer(dtype.itemsize)).view(dtype), x.to(dtype))
-    return x.to(dtype)
+    return _through_int32(x, ~(abs(x) < 2.0**31), dtype) if dtype == I64 and _converts_by_lanes(x) else x.to(dtype)
+
+
+def _converts_by_lanes(x: Vec) -> bool:
+    """Before AVX-512, x86 has no vector instruction between int64 and a float."""
+    return x.lanes >= 4 and x.k.target.name == "avx2" and not x.is_constant and x.scalar is None
+
+
+def _through_int32(x: Vec, is_too_large: Vec, dtype: DType) -> Vec:
+    """Most int64s are indices or counts, and small."""
+    k = builder(x)
+    result = k.var(x.to(I32).to(dtype))
+    with k.when(is_too_large.any(), likely=False):
+        result.value = x.to(dtype)
+    return result.value
+
+
+def _by_halves(x: Vec) -> Vec:
+    """Each half of an int64 becomes the fraction of a float64. Only their sum rounds."""
+    bits = x.bits(signed=False) ^ (1 << 63)  # now 2**63 too large, and not negative
+    low, high = ((half | _exponent(n)).view(F64) for half, n in ((bits & 0xFFFFFFFF, 52), (bits >> 32, 84)))
+    return (high - (2.0**84 + 2.0**63 + 2.0**52)) + low
+
+
+def _exponent(n: int) -> int:
+    """The bits of the float64 ``2**n``."""
+    return (1023 + n) << 52
 
 
 def _half_type(x: Vec) -> str:
@@ -103,11 +132,6 @@ def _to_bfloat16(x: Vec, dtype: DType) -> Vec:
 
 def carrier(stored: DType) -> DType:
     """The type in which elements travel to and from memory."""
-    return U8 if stored == BOOL else native(stored)
-
-
-def storage(stored: DType) -> DType:
-    """The type to load it as."""
     return U8 if stored == BOOL else native(stored)
 
 

@@ -22,7 +22,7 @@ class Lowering:
         self._numbers = {variable: number for number, variable in enumerate(group.extents)}
         self._terms = Terms()
         self._built: dict[Element, int] = {}
-        self._reads: list[Element] = []
+        self._reads: dict[Element, int] = {}  # and the term that reads each
         self.buffers: dict[Buffer, None] = {}
         self.split = tuple(self._numbers[v] for v in group.leaves(group.split or ()))
 
@@ -52,19 +52,33 @@ class Lowering:
     def _update(self, nodes: list[Update]) -> list[Kernel]:
         group = self._group
         targets, stores = zip(*map(self._write, nodes))
-        if not any(self._clashes(read, target) for read in self._reads for target in targets):
+        clashing = {term for read, term in self._reads.items() if any(self._clashes(read, x) for x in targets)}
+        if not clashing:
             return [self._kernel(list(stores))]
         # NumPy's answer is as if everything were read first, so the values take a trip through a buffer.
-        first, second = [], []
+        # The `ids` of ``x[ids] += 1`` need not, and so whole rows are still written at once.
+        fleeting, first, second = self._made_from(clashing), [], []
         for store in stores:
-            staged = []
-            for arg in store.args:
-                dtype = self._terms.list[arg].dtype
-                stage = self._address(Array.new(dtype, group.shape, group.order), group.index)[0]
-                first.append(Store(dtype, stage, (arg,)))
-                staged.append(self._terms.add(Load(dtype, stage)))
+            staged = list(store.args)
+            for place, arg in enumerate(store.args):
+                if arg in fleeting:
+                    dtype = self._terms.list[arg].dtype
+                    stage = self._address(Array.new(dtype, group.shape, group.order), group.index)[0]
+                    first.append(Store(dtype, stage, (arg,)))
+                    staged[place] = self._terms.add(Load(dtype, stage))
             second.append(replace(store, args=tuple(staged)))
-        return [self._kernel(first), self._kernel(second, folds=False)]
+        filling = self._kernel(first)
+        if not filling.folds:  # only the scatter itself must keep its order
+            filling = replace(filling, depths=())
+        return [filling, self._kernel(second, folds=False)]
+
+    def _made_from(self, sources: set[int]) -> set[int]:
+        """The terms that depend on those, or on a fold."""
+        found = set(sources)
+        for number, term in enumerate(self._terms.list):
+            if isinstance(term, Fold) or found.intersection(term.args):
+                found.add(number)
+        return found
 
     def _write(self, node: Update) -> tuple[Element, Store]:
         group = self._group
@@ -114,17 +128,17 @@ class Lowering:
         node, index = element
         recipe, add = self._group.recipes.get(element), self._terms.add
         if recipe is None:
-            self._reads.append(element)
-            return add(Load(self._arrays[node].dtype, *self._address(self._arrays[node], index)))
+            self._reads[element] = add(Load(self._arrays[node].dtype, *self._address(self._arrays[node], index)))
+            return self._reads[element]
         if isinstance(node, Const):
             return add(Constant(node.dtype, node.data))
         if isinstance(node, Iota):
             return self._integer(*self._affine(node.start + sizes.dot(index, node.steps)))
         if isinstance(node, Dequantize):
             [(blocks, first)] = recipe.operands
-            self._reads.append((blocks, first))
             row, column = self._address(self._arrays[blocks], first), self._affine(index[-1])
-            return add(Decode(node.dtype, node.type, node.int8, (self._integer(*row), self._integer(*column))))
+            self._reads[blocks, first] = address = self._integer(*row)
+            return add(Decode(node.dtype, node.type, node.int8, (address, self._integer(*column))))
         args = tuple(self._built[arg] for arg in self._args(element))
         if not isinstance(node, Map | Reduce | Scan | Dot):
             return args[0]

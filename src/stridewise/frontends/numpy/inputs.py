@@ -14,7 +14,6 @@ from stridewise.graph.binding import bind_array, bind_literal
 from stridewise.graph.nodes import Input, Node, Reload
 from stridewise.graph.sources import Apart, Call, Field, Known, Source
 from stridewise.layout.classes import memory_order
-from stridewise.layout.dtypes import I64
 from stridewise.symbolic.guards import at_least, equal
 from stridewise.symbolic.sizes import Size
 
@@ -120,6 +119,7 @@ def literal_input(array: Any) -> Node:
     trace = current()
     node = bind_literal(trace.graph, trace.guards, array.copy(order="K"))
     if array.dtype.kind in "iu" and array.size:
-        indices = array.astype(I64)
-        trace.ranges[node] = int(indices.min()), int(indices.max())
+        low, high = int(array.min()), int(array.max())
+        if max(-low, high) < 1 << 61:  # which guards can still work with
+            trace.ranges[node] = low, high
     return node

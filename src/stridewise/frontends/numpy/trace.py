@@ -200,6 +200,10 @@ class Trace:
             self.history.has_regions, self.history.by_identity = True, False  # which may no longer be needed
             self.history.restart()
 
+    def is_repeatable(self) -> bool:
+        """Whether the plain function could still take over from here, with nothing to undo."""
+        return not (self.graph.loops or self.surroundings.has_effects())
+
     def fail_if(self, flag: Node) -> None:
         """The call is abandoned if it gets here with this true."""
         self.graph.fail_if(self.only_in_case(flag))

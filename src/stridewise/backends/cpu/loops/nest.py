@@ -18,8 +18,8 @@ from stridewise.backends.cpu.loops.folds import Records, Search, State
 from stridewise.backends.cpu.loops.terms import SLACK, RowBuffer, Scope, TermEmitter
 from stridewise.backends.cpu.loops.tiles import Range, Tile, Tiling
 from stridewise.backends.cpu.loops.traffic import (
+    Policy,
     Traffic,
-    gathered_rows,
     prefetch_gathered,
     prefetch_narrow,
     prefetch_run,
@@ -72,15 +72,12 @@ class LoopEmitter:
         ranges: dict[int, Range],
         tiling: Tiling,
         row: RowRoom,
-        streams: Vec | None,
-        prefetches: bool,
-        misses: Vec | None,
+        policy: Policy,
     ) -> None:
         self.frame, self.k, self.kernel = frame, frame.k, kernel
         self.terms = TermEmitter(frame, kernel)
         self.lanes = choices.lanes_for(kernel, frame.k.target.vector_bytes)
-        self._ranges, self._tiling, self._row = ranges, tiling, row
-        self._streams, self._prefetches, self._misses = streams, prefetches, misses
+        self._ranges, self._tiling, self._row, self._policy = ranges, tiling, row, policy
         self._kept_bytes = 0
         self._tile: Tile | None = None
 
@@ -227,20 +224,27 @@ class LoopEmitter:
         unroll = choices.unrolling(self.kernel, cone, loop, written, scope.values, self.k.target)
         scope = self.terms.along(scope, loop, needs, written)
         read = [load.at for load in loads if not load.args and not scope.run]
-        if self._misses is not None and (rows := gathered_rows(self.kernel, loads, loop, [*scope.index])):
-            with self.k.when(self._misses):
-                prefetch_gathered(self.terms, rows, scope, bounds)
+        if self._policy.misses is not None:
+            stores = self.kernel.stores if work and work.is_root else ()
+            prefetch_gathered(self.terms, [*loads, *stores], scope, bounds, self._policy.misses)
         if loop in self.kernel.narrow:  # over so few iterations, nothing else pays for its setting up
             prefetch_narrow(self.terms, read, scope)
+            end = bounds[1] * self._rows_left(scope) if self._policy.overruns else None
             with self.k.loop(*bounds, self.lanes) as start:
-                yield scope.inner(span=access.Span(start, self.lanes, bounds[1] - start))
+                span = access.Span(start, self.lanes, bounds[1] - start)
+                yield scope.inner(span=span, writable=None if end is None else replace(span, active=end - start))
             return
-        traffic = Traffic(self.terms, scope, bounds, read, written, self._streams)
+        traffic = Traffic(self.terms, scope, bounds, read, written, self._policy.streams)
         head = None if work and work.scans else traffic.head  # a head's idle lanes would spoil the running values
         for span in access.spans(self.k, *bounds, self.lanes, unroll, head):
-            if self._prefetches:
+            if self._policy.prefetches:
                 traffic.prefetch(span)
             yield scope.inner(span=span, streams=traffic.streams)
+
+    def _rows_left(self, scope: Scope) -> Vec:
+        """In this task, with the present one."""
+        outer = self.kernel.loops[-2]
+        return self._ranges[outer][1] - scope.index[outer]
 
     def _across(self, scope: Scope, needs: list[int], work: Pass | None = None) -> Iterator[Scope]:
         assert self._tile is not None

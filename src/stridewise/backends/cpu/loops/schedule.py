@@ -8,6 +8,7 @@ from functools import reduce
 
 from stridewise.backends.cpu.job import Frame, Job
 from stridewise.backends.cpu.loops import traffic
+from stridewise.backends.cpu.loops.access import is_quick
 from stridewise.backends.cpu.loops.choices import cost_of
 from stridewise.backends.cpu.loops.nest import LoopEmitter, RowRoom
 from stridewise.backends.cpu.loops.tiles import Range, Tiling, is_crosswise
@@ -25,6 +26,7 @@ SHARE = 1 << 14  # elements that earn a core of their own, in a plan of several 
 KEPT_BYTES = 24, 8, 4  # of scratch for each element of a row: the first that fits. Other terms are recomputed
 NARROW_TILE = 128  # iterations, so that a few tile buffers stay in the first-level cache
 BLOCK_SIDE = 128  # elements, of the squares that are transposed under a fold
+PICKED_ROWS, PICKED_COLUMNS = 64, 4096  # in a tile of columns that are gathered
 BLOCK_BYTES = 1 << 19  # of transposed operands: they stay in the second-level cache
 
 
@@ -64,19 +66,19 @@ class LoopSchedule:
     cuts: tuple[Cut, ...]  # of the parallel loops
     row: RowRoom
     tiling: Tiling
-    streams: Size | None  # if the kernel only writes its results: nonzero when they should bypass the caches
+    streams: Size | None  # from here on, what makes a `traffic.Policy`
+    misses: Size | None
     prefetches: bool
-    misses: Size | None  # if it gathers: nonzero when the table is too large for the caches to hold
+    overruns: bool
 
     def emit(self, frame: Frame) -> None:
         loops = self.kernel.parallel
         ranges = task_ranges(frame, [self.kernel.extents[loop] for loop in loops], self.cuts)
-        streaming = None if self.streams is None else frame.size(self.streams) != 0
-        misses = None if self.misses is None else frame.size(self.misses) != 0
-        share = dict(zip(loops, ranges))
-        LoopEmitter(frame, self.kernel, share, self.tiling, self.row, streaming, self.prefetches, misses).emit()
-        if streaming is not None:
-            with frame.k.when(streaming):
+        streams, misses = (None if x is None else frame.size(x) != 0 for x in (self.streams, self.misses))
+        policy = traffic.Policy(streams, misses, self.prefetches, self.overruns)
+        LoopEmitter(frame, self.kernel, dict(zip(loops, ranges)), self.tiling, self.row, policy).emit()
+        if streams is not None:
+            with frame.k.when(streams):
                 frame.k.fence()
 
     def __str__(self) -> str:
@@ -113,8 +115,9 @@ def schedule(kernel: Kernel, guards: Guards, static: bool, team: int = 0, table:
         RowRoom(repeated, parameters(sizes.round_up(row, 64)), kept) if kept else RowRoom(),
         tiling,
         None if (streams := traffic.streaming(kernel)) is None else parameters(streams),
-        traffic.wants_prefetches(kernel),
         None if table == 0 else parameters(table // traffic.NEAR_BYTES),
+        traffic.wants_prefetches(kernel),
+        traffic.may_overrun(kernel),
     )
     return Job(chosen, parameters.args, reduce(_times, [1, *(cut.count for cut in cuts)]))
 
@@ -155,12 +158,24 @@ def _tiled(kernel: Kernel) -> tuple[Kernel, Tiling]:
     loads = [term for term in kernel.terms if isinstance(term, Load)]
     itemsizes = {down: [x.stored.itemsize for x in loads if is_crosswise(x, down, across)] for down in others}
     down = max(others, key=lambda loop: len(itemsizes[loop]))
-    if not 0 < sum(itemsizes[down]) <= 32 or any(len(store.args) > 1 for store in kernel.stores):
+    picking = [loop for loop in others if any(_picks_columns(kernel, x, loop, across) for x in loads)]
+    if any(len(store.args) > 1 for store in kernel.stores):
         return kernel, Tiling()
-    height = 1024 // max(*itemsizes[down], 4)
-    width = min(max(BLOCK_BYTES // (height * sum(itemsizes[down])) // 64 * 64, 64), 512)
+    if 0 < sum(itemsizes[down]) <= 32:
+        height = 1024 // max(*itemsizes[down], 4)
+        width = min(max(BLOCK_BYTES // (height * sum(itemsizes[down])) // 64 * 64, 64), 512)
+    elif picking and not sum(itemsizes[down]):
+        down, height, width = picking[-1], PICKED_COLUMNS, PICKED_ROWS
+    else:
+        return kernel, Tiling()
     loops = (*(loop for loop in others if loop != down), across, down)
     return replace(kernel, loops=loops, across=across), Tiling(width, (down,), height)
+
+
+def _picks_columns(kernel: Kernel, load: Load, down: int, across: int) -> bool:
+    """As ``x[:, ids]`` does, whose result lies by columns. A few rows of `x` at a time stay in the cache."""
+    chosen_by = kernel.free[load.args[0]] if load.args else frozenset()
+    return down in chosen_by and across not in chosen_by and not is_quick(load.at.stride(across), load.stored.itemsize)
 
 
 def _folds_in_cache(kernel: Kernel) -> bool:

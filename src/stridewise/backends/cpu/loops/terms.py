@@ -63,6 +63,7 @@ class Scope:
     rows: dict[Affine, Vec] = field(default_factory=dict)  # addresses, but for the part that `lane` adds
     lane: int | None = None  # the loop that goes a vector at a time
     span: Span | None = None
+    writable: Span | None = None  # a longer one, if stores may run on past its end
     streams: Vec | None = None  # true if stores of whole cache lines should bypass the caches
 
     def inner(self, **changes: object) -> Scope:
@@ -221,7 +222,7 @@ class TermEmitter:
 
     def store(self, scope: Scope) -> None:
         """Do all of the kernel's stores, after all of its reads."""
-        stores, span = self.kernel.stores, scope.span
+        stores, span = self.kernel.stores, scope.writable or scope.span
         self.values([arg for store in stores for arg in store.args], scope)
         encoded = {store.at: encode(self.values(store.args[:1], scope)[0], store.stored) for store in stores}
         for store in stores:
@@ -246,7 +247,7 @@ class TermEmitter:
         self.write(encode(where(mask[0], new, old) if mask else new, store.stored), store.at, scope, extra)
 
     def write(self, raw: Vec, at: Affine, scope: Scope, extra: Vec | None = None) -> None:
-        k, span, step = self.k, scope.span, self.step(at, scope.lane)
+        k, span, step = self.k, scope.writable or scope.span, self.step(at, scope.lane)
         base, extra = _folded(self.address(at, scope), extra)
         if span is None:
             k.store(raw, base)

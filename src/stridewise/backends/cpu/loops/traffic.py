@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import replace
+from typing import NamedTuple
 
 from stridewise.backends.cpu.loops.access import Span
 from stridewise.backends.cpu.loops.terms import Scope, TermEmitter, row_of
 from stridewise.backends.cpu.tuning import LAG
 from stridewise.codegen import Vec, maximum, minimum, where
 from stridewise.codegen.vmath.integers import leading_zeros
-from stridewise.loopir.kernel import Affine, Apply, Constant, Index, Kernel, Load, Term
+from stridewise.loopir.kernel import Affine, Apply, Constant, Index, Kernel, Load, Store, Term
 from stridewise.symbolic.sizes import Size
 
 LINE = 64
@@ -21,6 +22,15 @@ LONG_ROW = 2048  # bytes from which a masked head, which aligns the stores, pays
 MOST_STREAMS = 6  # with more, the prefetches cost more than the misses that they hide
 NEAR_BYTES = 1 << 20  # of a table, whose rows stay near enough not to need prefetching
 STREAMING_BYTES = 44 << 20  # of traffic in one kernel, by when its results have left the last cache anyway
+
+
+class Policy(NamedTuple):
+    """How a kernel treats memory. None is for what can't apply to it, and a `Vec` is decided as it runs."""
+
+    streams: Vec | None  # whether its results bypass the caches
+    misses: Vec | None  # whether the table that it gathers from is too large for them
+    prefetches: bool
+    overruns: bool
 
 
 def streaming(kernel: Kernel) -> Size | None:
@@ -51,6 +61,23 @@ def wants_prefetches(kernel: Kernel) -> bool:
     return len(rows) < 3 or not all(isinstance(gap, int) and 0 <= gap <= LINE for gap in gaps)
 
 
+def may_overrun(kernel: Kernel) -> bool:
+    """Whether the vector that ends a narrow row may be stored whole, since the next row overwrites the excess.
+
+    The rows must follow one another, and not be read first. On AVX2, a row of 6 floats is then one store and not three.
+    """
+    if kernel.folds or kernel.across is not None or kernel.narrow != kernel.loops[-1:] or len(kernel.parallel) < 2:
+        return False
+    *_, outer, inner = kernel.loops
+    read = {row_of(term.at).base for term in kernel.terms if isinstance(term, Load)}
+    return all(
+        len(store.args) == 1
+        and row_of(at := store.at).base not in read
+        and at.stride(outer) == kernel.extents[inner] * at.stride(inner)
+        for store in kernel.stores
+    )
+
+
 def prefetch_narrow(terms: TermEmitter, read: Sequence[Affine], scope: Scope) -> None:
     """The hardware does not follow short rows that lie apart."""
     outer = next(reversed(scope.index), None)
@@ -58,29 +85,30 @@ def prefetch_narrow(terms: TermEmitter, read: Sequence[Affine], scope: Scope) ->
         terms.k.prefetch(terms.address(at, scope), terms.step(at, outer) * NARROW_AHEAD)
 
 
-def gathered_rows(kernel: Kernel, loads: Sequence[Load], lane: int, opened: Sequence[int]) -> list[Load]:
-    """Loads such as ``table[ids]``, whose rows the hardware can't foresee. We can, if their indices are plain loads."""
+def prefetch_gathered(
+    terms: TermEmitter, accesses: Sequence[Load | Store], scope: Scope, bounds: tuple[Vec, Vec], misses: Vec
+) -> None:
+    """Ask for the starts of the rows of ``table[ids]`` that a later turn will want: the hardware can't foresee them."""
+    k, rows = terms.k, {offset: x for x in accesses if (offset := _row_offset(terms.kernel, x, scope)) is not None}
+    for offset, access in [*rows.items()][:MOST_STREAMS]:
+        with k.when(misses):
+            outer, step = next(reversed(scope.index)), terms.step(access.at, scope.lane)
+            nbytes = minimum((bounds[1] - bounds[0]) * step, AHEAD)
+            turn = minimum(scope.index[outer] + _rows_ahead(nbytes), terms.stop(outer, scope) - 1)
+            later = Scope(scope.index | {outer: turn})
+            row = terms.address(access.at, later) + terms.values([offset], later)[0] + bounds[0] * step
+            with k.loop(row & -LINE, row + nbytes, LINE) as line:
+                k.prefetch(line, 0)
 
-    def is_foreseen(offset: int) -> bool:
-        cone = map(kernel.terms.__getitem__, kernel.cone([offset]))
-        is_plain = all(isinstance(x, Apply | Constant | Index) or (isinstance(x, Load) and not x.args) for x in cone)
-        return is_plain and opened[-1] in kernel.free[offset] <= {*opened}
 
-    rows = {x.args: x for x in loads if x.args and x.at.stride(lane) in (x.stored.itemsize, 2 * x.stored.itemsize)}
-    return [load for load in rows.values() if opened and is_foreseen(*load.args)][:MOST_STREAMS]
-
-
-def prefetch_gathered(terms: TermEmitter, loads: Sequence[Load], scope: Scope, bounds: tuple[Vec, Vec]) -> None:
-    """Ask for the starts of the rows that a later turn will gather. The hardware follows a long one from there."""
-    k, outer = terms.k, next(reversed(scope.index))
-    for load in loads:
-        step = terms.step(load.at, scope.lane)
-        nbytes = minimum((bounds[1] - bounds[0]) * step, AHEAD)
-        turn = minimum(scope.index[outer] + _rows_ahead(nbytes), terms.stop(outer, scope) - 1)
-        later = Scope(scope.index | {outer: turn})
-        row = terms.address(load.at, later) + terms.values(load.args, later)[0] + bounds[0] * step
-        with k.loop(row & -LINE, row + nbytes, LINE) as line:
-            k.prefetch(line, 0)
+def _row_offset(kernel: Kernel, access: Load | Store, scope: Scope) -> int | None:
+    """The term that picks a dense row, if it changes from turn to turn, and can be worked out early by plain loads."""
+    offsets, size = access.args[isinstance(access, Store) :], access.stored.itemsize
+    if not (offsets and scope.index and access.at.stride(scope.lane) in (size, 2 * size)):
+        return None
+    cone, free = map(kernel.terms.__getitem__, kernel.cone(offsets[:1])), kernel.free[offsets[0]]
+    is_plain = all(isinstance(x, Apply | Constant | Index) or (isinstance(x, Load) and not x.args) for x in cone)
+    return offsets[0] if is_plain and next(reversed(scope.index)) in free <= scope.index.keys() else None
 
 
 def _rows_ahead(nbytes: Vec) -> Vec:

@@ -9,7 +9,7 @@ from stridewise.backends.cpu.nests.values import Values
 from stridewise.backends.cpu.nests.work import own_work
 from stridewise.codegen import Vec, ops, where
 from stridewise.codegen.builder import Var
-from stridewise.codegen.convert import decode, encode, storage
+from stridewise.codegen.convert import carrier, decode, encode
 from stridewise.codegen.vec import concatenate
 from stridewise.graph.regions import Name
 from stridewise.layout.dtypes import BOOL, U64
@@ -182,7 +182,7 @@ class Lanes:
         return step == access.stored.itemsize and (mask is None or can_mask)
 
     def _load(self, fetch: Fetch, mask: Vec | None) -> Vec:
-        k, dtype, family = self._k, storage(fetch.stored), self._function.unit.family(fetch.memory.family)
+        k, dtype, family = self._k, carrier(fetch.stored), self._function.unit.family(fetch.memory.family)
         is_same = not self._divergence.differs(fetch.memory.base.size + fetch.offset)
         if is_same or self._is_dense(fetch, mask):
             base, offset = self._firsts.size(fetch.memory.base.size), self._firsts.size(fetch.offset)

@@ -13,7 +13,7 @@ from stridewise.backends.cpu.nests.unit import first_free
 from stridewise.backends.cpu.nests.values import Values
 from stridewise.backends.cpu.nests.work import own_work
 from stridewise.codegen import Vec, minimum, ops, where
-from stridewise.codegen.convert import decode, encode, storage
+from stridewise.codegen.convert import carrier, decode, encode
 from stridewise.graph.regions import Name
 from stridewise.layout.dtypes import U64
 from stridewise.loopir.kernel import Apply, Constant
@@ -65,7 +65,7 @@ class Statements:
             case Fetch():
                 family = self.function.unit.family(term.memory.family)
                 raw = k.load(
-                    values.size(term.memory.base.size), values.size(term.offset), storage(term.stored), family=family
+                    values.size(term.memory.base.size), values.size(term.offset), carrier(term.stored), family=family
                 )
                 return decode(raw, term.stored)
             case Get():

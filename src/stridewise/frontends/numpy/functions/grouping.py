@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 
 from stridewise.frontends.numpy.functions.creation import asarray, uninitialised
-from stridewise.frontends.numpy.functions.indexing import apply_at, at, bounds_of
+from stridewise.frontends.numpy.functions.indexing import apply_at, at
+from stridewise.frontends.numpy.intervals import interval_of
 from stridewise.frontends.numpy.numbers import of_size
 from stridewise.frontends.numpy.operands import axis_of, same_size, shape_of
 from stridewise.frontends.numpy.sequences import for_each
 from stridewise.frontends.numpy.trace import IMPLEMENTATIONS, abandon, current, implements
 from stridewise.frontends.numpy.tracer import Tracer
 from stridewise.layout.dtypes import F64, I64
-from stridewise.symbolic.guards import at_least
 from stridewise.symbolic.varying import typical
 
 LONGEST = 1 << 40  # so that no sum of counts wraps
@@ -32,9 +32,7 @@ def _counts(x: Any) -> Tracer:
 @implements(np.bincount)
 def bincount(x: Any, /, weights: Any = None, minlength: Any = 0) -> Tracer:
     trace, labels, [length] = current(), asarray(x), shape_of(minlength)
-    low, high = bounds_of(labels.node) or (-1, 0)
-    fits = trace.guards.proves(at_least(low, 0)) and trace.guards.proves(at_least(length - 1, high))
-    if labels.ndim != 1 or not fits:
+    if labels.ndim != 1 or not interval_of(labels.node).is_within(0, length - 1):
         labels = _counts(labels)
         needed = np.maximum(labels.max(initial=-1) + 1, of_size(length))
         length = trace.graph.define(needed.node, "bins", typical=typical(length) + 64, lowest=length)

@@ -7,10 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from stridewise.errors import Abandoned
 from stridewise.frontends.numpy.functions.creation import asarray
 from stridewise.frontends.numpy.functions.masks import positions_in, selection_of
 from stridewise.frontends.numpy.functions.positions import position, span
 from stridewise.frontends.numpy.functions.shapes import pick
+from stridewise.frontends.numpy.intervals import interval_of
 from stridewise.frontends.numpy.numbers import Number, Scalar, of_size
 from stridewise.frontends.numpy.operands import (
     axis_of,
@@ -34,7 +36,7 @@ from stridewise.frontends.numpy.strides import order_like
 from stridewise.frontends.numpy.trace import IMPLEMENTATIONS, abandon, current, implements, traced
 from stridewise.frontends.numpy.tracer import Tracer
 from stridewise.graph import ops
-from stridewise.graph.nodes import Iota, Node, Op, Reduce, viewed
+from stridewise.graph.nodes import Map, Node, Op, viewed
 from stridewise.graph.selections import Selection
 from stridewise.layout.dtypes import BOOL, I64, U64, kind, native
 from stridewise.symbolic import sizes
@@ -155,33 +157,22 @@ def _out_of_bounds(indices: Any, axis: int, extent: int) -> Exception:
 
 def _in_bounds(array: Tracer, axis: int, extent: Size) -> Any:
     """The indices as int64s from zero. Unless they are sure to fit, they are checked when the program gets here."""
-    guards, limit = current().guards, of_size(extent)
     if extent == 0:
         raise IndexError("index is out of bounds")
     indices: Any = Tracer.new(node_of(array, I64))
-    low, high = bounds_of(array.node) or (-1, extent)
-    if not (guards.proves(at_least(extent - 1, high)) and guards.proves(at_least(low, -extent))):
+    limit, interval = of_size(extent), interval_of(array.node)
+    if not interval.is_within(-extent, extent - 1):
         least = 0 if native(array.dtype) == U64 and not array.ndim else -limit  # only an array of indices wraps
-        raise_if((indices < least) | (indices >= limit), _out_of_bounds, array, sizes=(axis, extent))
-    if guards.proves(at_least(low, 0)) or (array.dtype.kind == "u" and array.itemsize < 8):
-        return indices
-    return IMPLEMENTATIONS[np.where](indices < 0, indices + limit, indices)
+        is_outside = (indices < least) | (indices >= limit)
+        if array.ndim and _is_formula(array.node) and current().is_repeatable():
+            raise_if(is_outside, Abandoned)  # NumPy names the bad index, so that we need not store them all
+        else:
+            raise_if(is_outside, _out_of_bounds, array, sizes=(axis, extent))
+    return indices if interval.is_at_least(0) else IMPLEMENTATIONS[np.where](indices < 0, indices + limit, indices)
 
 
-def bounds_of(indices: Node) -> tuple[Size, Size] | None:
-    """The least and the greatest that these integers can be, if the way that they were made tells."""
-    trace = current()
-    while (indices := viewed(indices)).name == "copy" and indices not in trace.ranges:
-        [indices] = indices.operands
-    if isinstance(indices, Iota) and not varies(*indices.shape, *indices.steps):
-        reach = [step * (n - 1) for step, n in zip(indices.steps, indices.shape)]
-        low = indices.start + sum(each for each in reach if not trace.guards.decide(at_least(each, 0)))
-        return low, 2 * indices.start + sum(reach) - low
-    if isinstance(indices, Reduce) and indices.part == 1 and indices.op in (ops.ARGMAX, ops.ARGMIN):
-        return 0, sizes.product(indices.operands[0].shape[axis] for axis in indices.axes) - 1
-    if indices.dtype.kind == "u" and indices.dtype.itemsize <= 2:
-        return trace.ranges.get(indices, (0, np.iinfo(indices.dtype).max))
-    return trace.ranges.get(indices)
+def _is_formula(node: Node) -> bool:
+    return isinstance(node := viewed(node), Map) and node.op is not ops.COPY
 
 
 class _Gathering(NamedTuple):
@@ -304,8 +295,6 @@ def take(a: Any, indices: Any, axis: Any = None, out: Any = None, mode: str = "r
     if mode != "raise":
         extent = x.shape[axis]
         picks = asarray({"wrap": lambda: picks % extent, "clip": lambda: picks.clip(0, extent - 1)}[mode]())
-        if picks.ndim and extent:
-            current().ranges[picks.node] = 0, x.dims[axis] - 1
     if out is not None and out.dtype != x.dtype:
         abandon("take's `out` is compiled only if it has the result's dtype")
     if 0 in x.dims[:axis]:  # then NumPy looks at no index

@@ -16,7 +16,6 @@ from stridewise.frontends.numpy.operands import lift, node_of, raise_if, sample,
 from stridewise.frontends.numpy.trace import abandon, current, implements
 from stridewise.frontends.numpy.tracer import Tracer
 from stridewise.graph import ops
-from stridewise.graph.nodes import Check, Host, Opaque
 from stridewise.layout.dtypes import F32, F64, I32, I64, DType, native
 
 MOST_TAPS = 128  # beyond these, a call of BLAS for each result is as quick
@@ -47,13 +46,10 @@ def _leave_to_numpy_if(condition: Any, reason: str) -> None:
 
     If anything has happened by then that it would repeat, that takes a program that can undo its work.
     """
-    trace = current()
-    steps = (node for node in trace.graph.nodes if isinstance(node, Opaque) and not isinstance(node, Check))
-    is_repeatable = all(isinstance(node, Host) and not node.objects for node in steps)
-    if trace.surroundings.has_effects() or not is_repeatable:
-        trace.fail_if(condition.any().node)
-    else:
+    if current().is_repeatable():
         raise_if(condition, lambda: Abandoned(reason))
+    else:
+        current().fail_if(condition.any().node)
 
 
 # Sorted tables
