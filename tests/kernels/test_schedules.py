@@ -493,3 +493,57 @@ def test_an_update_of_gathered_rows_stages_its_values_but_not_its_indices():
     judge(step, *args)
     judge(follow, *args)
     assert temporary_bytes(step, *args) < 1.1 * args[2].nbytes
+
+
+@pytest.mark.parametrize(
+    ("function", "shape"),
+    [
+        (lambda x: (x.argmax(axis=1) == 3).mean(), (40_003, 10)),
+        (lambda x: np.abs(x - x.max(axis=1, keepdims=True)).sum(axis=1).max(), (40_003, 7)),
+        (lambda x: (np.abs(x[:, None] - x).sum(axis=2) < 20).sum(), (301, 6)),
+        (lambda x: np.abs(x[:, None] - x[::2] - 1).sum(axis=2).min(axis=1).max(), (401, 8)),
+        (lambda x: (x * x).sum(axis=2).argmin(axis=1), (5, 33_001, 6)),
+        (lambda x: (x / 64 + 1).prod(axis=1), (333, 201)),
+        (lambda x: (x / 64 + 1).prod(axis=-1), (7, 1001, 9)),
+    ],
+)
+def test_short_folds_inside_long_ones_and_products_in_order_run_across_rows(function, shape):
+    x = rng.integers(-9, 9, shape).astype(np.float32)
+    judge(function, x)
+    assert any(job.schedule.kernel.across is not None for job in scheduled(function, x).jobs.values())
+
+
+def test_the_rows_under_a_short_total_are_shared_out():
+    def largest_row(x):
+        return np.abs(x).sum(axis=1).max()
+
+    x = rng.integers(-9, 9, (900, 700)).astype(np.float32)
+    judge(largest_row, x)
+    outcome = scheduled(largest_row, x)
+    assert max(outcome.plan.guards.value(job.tasks) for job in outcome.jobs.values()) >= 4
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.float32, np.complex128])
+@pytest.mark.parametrize("shape", [(20_001, 2), (7, 3001, 3)])
+def test_a_scan_down_a_few_columns_has_a_chain_for_each(shape, dtype):
+    def walk(steps):
+        return steps.cumsum(axis=-2)
+
+    judge(walk, steps := rng.integers(0, 9, shape).astype(dtype))
+    [job] = scheduled(walk, steps).jobs.values()
+    assert job.schedule.kernel.across is None and len(job.schedule.kernel.folds) >= shape[-1]
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x, ids: np.exp(x).cumsum(axis=2),
+        lambda x, ids: x.std(axis=1).cumsum(axis=1),
+        lambda x, ids: (t := x.sum(axis=1)) / t.sum(axis=1, keepdims=True),
+        lambda x, ids: x.max(axis=1)[:, ids],
+    ],
+)
+def test_what_would_lose_its_vectors_inside_a_fold_or_a_gather_is_stored(function):
+    x, ids = rng.random((50, 10, 300)), rng.integers(0, 256, 300, np.uint8)
+    judge(function, x, ids, rtol=1e-12)
+    assert len(scheduled(function, x, ids).jobs) == 2

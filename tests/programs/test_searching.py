@@ -84,3 +84,17 @@ def test_the_median_of_a_few(dtype, axis):
     if dtype != "u1":
         x[0, 0, :3], x[1, 1], x[2, 2] = (np.nan, np.inf, -np.inf), -0.0, np.finfo(dtype).max
     judge(lambda x: (np.median(x, axis), np.median(x[3, :, 1:], keepdims=True)), x)
+
+
+@pytest.mark.parametrize("right", [False, True])
+@pytest.mark.parametrize("bins", [[-1, 0, 0, 2.5, 7], [7, 2.5, 0, 0, -1], [2, 2], [0, 3, 1]])
+def test_digitize_takes_rising_and_falling_bins(bins, right):
+    x = np.array([[-np.inf, -1, -0.0, 1, 2], [2.5, 3, 7, 8, np.nan]], np.float32).T
+    judge(lambda x, bins: np.digitize(x, bins, right), x, np.array(bins), raises=bins == [0, 3, 1])
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int64, np.uint64, np.float32])
+@pytest.mark.parametrize("members", [[5], [[1, 300], [-1, 7]], [0.0, 2.5, np.nan, 3.0], [*range(3, 90, 3)]])
+def test_isin_compares_with_each_of_a_few_members(members, dtype):
+    x = np.arange(-2, 298).astype(dtype).reshape(20, 15).T
+    judge(lambda x, members: (np.isin(x, members), np.isin(x, [3, 255], invert=True)), x, np.array(members))

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from stridewise.graph import ops
-from stridewise.graph.nodes import Alloc, Dot, Map, Memory, Node, Reduce
+from stridewise.graph.nodes import Alloc, Dot, Map, Memory, Node, Reduce, Scan
 from stridewise.layout.dtypes import BOOL
+from stridewise.loopir.kernel import SHORT
 from stridewise.planner.device import Tuning
 from stridewise.planner.group import Demands, Group, Use
 from stridewise.planner.survey import Facts
@@ -39,8 +40,12 @@ class Profit:
         if len(demands) > 1:
             return (len(demands) - 1) * facts.cost > self._tuning.round_trip
         [((group, index), use)] = demands.items()
+        if isinstance(node, Reduce) and self._is_hampered(node, group, index, use):
+            return True
         if isinstance(node, Reduce | Dot):
             return self._is_read_in_windows(node, group, index)
+        if self._is_costly_in_a_scan(node, group, use):
+            return True
         if use.in_product:  # a factor is packed again for each block of the other one
             # Quantised weights, as in `(w - zero) * scale`, would grow fourfold or more if they were stored.
             bearable = self._tuning.round_trip if facts.widest <= 1 else self._tuning.cheap
@@ -75,6 +80,32 @@ class Profit:
         """Whether its index takes more values than it has elements, as under ``sliding_window_view``."""
         reads = sizes.product(group.extents[variable] for variable in group.variables(index))
         return self._guards.value(reads) > self._guards.value(sizes.product(node.shape))
+
+    def _is_hampered(self, node: Reduce, group: Group, index: Shape, use: Use) -> bool:
+        """A reduction inside another fold, or under a gather, can't choose its own vectors and tasks.
+
+        The results of ``x.std(axis=1)`` are cheap to store, being far fewer than what it reads. Those of a sum over
+        ``a[:, None] - b`` are not, so it is stored only if all the work would otherwise be one task.
+        """
+        tuning, x, results = self._tuning, node.operands[0], self._elements(node)
+        is_gathered = any(symbol in group.gathered for size in index for symbol in sizes.symbols_in(size))
+        if is_gathered:
+            reads = sizes.product(group.extents[variable] for variable in group.loops)
+            return self._guards.decide(at_least(4 * reads, results) & at_least(self._elements(x), tuning.task))
+        if set(group.leaves(use.folded)).isdisjoint(group.variables(index)):
+            return False
+        is_large = at_least(self._elements(x), 2 * tuning.task)
+        if self._facts[x].widest:
+            return self._guards.decide(is_large & at_least(self._elements(x), (SHORT + 1) * results))
+        outside = sizes.product(group.extents[variable] for variable in group.loops)
+        is_serial = at_least(tuning.few_rows, outside) & at_least(tuning.task, results)
+        return not group.split and self._guards.decide(is_large & is_serial)
+
+    def _is_costly_in_a_scan(self, node: Node, group: Group, use: Use) -> bool:
+        """A scan along the fastest axis goes one element at a time. So would the `exp` of ``np.exp(x).cumsum()``."""
+        is_scalar = isinstance(group.roots[0], Scan) and not use.folded.isdisjoint(use.loops[-1:])
+        is_costly = isinstance(node, Map) and self._facts[node].cost > 2 * self._tuning.cheap
+        return is_scalar and is_costly and self._guards.decide(at_least(self._elements(node), self._tuning.task // 16))
 
     def _is_repeated_by_broadcast(self, node: Node, group: Group, index: Shape, use: Use) -> bool:
         """A kernel computes a term once if the loops that the term ignores are inside those that it depends on.

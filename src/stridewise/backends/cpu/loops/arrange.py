@@ -39,7 +39,8 @@ def arrange(kernel: Kernel, split: tuple[int, ...], guards: Guards) -> tuple[lis
     kernel = _unrolled(kernel, guards)
     if not kernel.folds and len(kernel.loops) > 1 and all(_is_short(loop, kernel, guards) for loop in kernel.loops):
         return [replace(kernel, scalar=True)], []  # as for a transpose of shape (2,) * 16
-    if _folds_a_transpose(kernel, split, guards):  # each row is a chunk, so that vectors can run across the rows
+    if _folds_a_transpose(kernel, split, guards) or _folds_narrow_folds(kernel, split, guards):
+        # Each row is a chunk, so that vectors can run across the rows.
         (rows, *rest), buffers = split_reduction(kernel, split, 1)
         kernels = [replace(unroll(rows, rows.chunks.inner, 1), chunks=None) if rows.chunks else rows, *rest]
     else:
@@ -127,6 +128,16 @@ def _folds_a_transpose(kernel: Kernel, split: tuple[int, ...], guards: Guards) -
     return is_crossed and _is_wide((nest[0], nest[-1]), kernel, guards)
 
 
+def _folds_narrow_folds(kernel: Kernel, split: tuple[int, ...], guards: Guards) -> bool:
+    """Whether a total has short folds inside it: ``(scores.argmax(axis=1) == labels).sum()``, on rows of 10."""
+    outer = [fold for fold in kernel.folds.values() if fold.loops and set(fold.loops) <= set(split)]
+    inner = [fold.loops[-1] for fold in kernel.folds.values() if fold.loops and fold not in outer]
+    if not (outer and any(_is_narrow(loop, kernel, guards) for loop in inner)):
+        return False
+    rows, results = kernel.extents[outer[0].loops[0]], kernel.volume(kernel.loops)
+    return guards.decide(at_least(rows, NARROW + 1) & at_least(TAPS, results))  # more results would fill vectors
+
+
 def _is_wide(loops: tuple[int, int], kernel: Kernel, guards: Guards) -> bool:
     """Whether two loops are long enough to be transposed in blocks, and their work too large for the nearest cache."""
     shorter = sizes.minimum(*(kernel.extents[loop] for loop in loops))
@@ -135,6 +146,9 @@ def _is_wide(loops: tuple[int, int], kernel: Kernel, guards: Guards) -> bool:
 
 def _short_loops(kernel: Kernel) -> list[int]:
     """The loops that would waste most of a vector if they were short: of folds, and the fastest of each access."""
+    if scans := [fold for fold in kernel.folds.values() if fold.at]:  # the 3 of a random walk, a chain for each
+        size = scans[0].dtype.itemsize
+        return [x for x in kernel.loops if scans[0].at and scans[0].at.stride(x) == size * len(scans)]
     if not _may_reorder(kernel):
         return []
     loops = [loop for fold in kernel.folds.values() for loop in reversed(fold.loops)]
@@ -193,7 +207,11 @@ def _with_lanes(kernel: Kernel, guards: Guards) -> Kernel:
     shared = [loop for loop in kernel.loops[: levels[-1]] if not (kernel.chunks and loop == kernel.chunks.outer)]
     narrow = [loop for loop in dict.fromkeys(loop for _, loop in reads) if shared and _is_narrow(loop, kernel, guards)]
 
+    chained = [loop for fold in folds for loop in fold.loops if shared and _is_a_chain(fold, kernel, guards)]
+
     def along(load: Load, loop: int) -> int:
+        if loop in chained:
+            return SINGLY
         if any(is_crossed(load, loop, lanes) for lanes in candidates):
             return MISSING
         return max(_effort(load, loop, kernel, guards), TRANSPOSED + 1 if loop in narrow else 0)
@@ -209,7 +227,7 @@ def _with_lanes(kernel: Kernel, guards: Guards) -> Kernel:
 
     def across(load: Load, loop: int, lanes: int) -> int:
         effort, count = _effort(load, lanes, kernel, guards), guards.value(kernel.extents[lanes])
-        may_turn = loop in narrow or any(is_crossed(x, loop, lanes) for x, own in reads if own == loop)
+        may_turn = loop in (*narrow, *chained) or any(is_crossed(x, loop, lanes) for x, own in reads if own == loop)
         if load.args and may_turn:  # gathered rows can't be transposed, and only the shortest are better read by lanes
             may_turn = _is_small(kernel.extents[loop], TAPS, kernel, guards)
         turns = may_turn and load.at.stride(loop) == load.stored.itemsize and count >= NARROW
@@ -232,6 +250,12 @@ def _with_lanes(kernel: Kernel, guards: Guards) -> Kernel:
     return replace(
         kernel, loops=loops, across=lanes, narrow=tuple(narrow), blocked=() if narrow else (*sorted(blocked),)
     )
+
+
+def _is_a_chain(fold: Fold, kernel: Kernel, guards: Guards) -> bool:
+    """Whether it keeps its order and leaves one result, as ``x.prod(axis=1)`` does. Each step waits for the last."""
+    is_ordered = fold.at is not None and fold.at.stride(fold.loops[-1]) == 0
+    return is_ordered and guards.decide(at_least(kernel.iterations(), LONG))
 
 
 def _is_narrow(loop: int, kernel: Kernel, guards: Guards) -> bool:

@@ -22,6 +22,7 @@ MOST_TAPS = 128  # beyond these, a call of BLAS for each result is as quick
 MOST_BINS = 1 << 16  # so that float32 finds a value's bin to within one
 SHALLOW = 128  # entries of a table that is searched as fast as NumPy steps through it
 KEYS_FOR_A_GRID = 8  # for each entry of a larger table
+FEW_MEMBERS = 32  # of a set, with each of which `np.isin` compares
 FEW_KEYS = 16  # entries of a table for each key, from which checking its order costs more than the search
 
 
@@ -86,6 +87,27 @@ def searchsorted(a: Any, v: Any, side: Any = "left", sorter: Any = None) -> Any:
     dtype = _common_type("searchsorted", table, keys)
     found = _count_below(_as_table("searchsorted", table.astype(dtype), keys), keys.astype(dtype), side == "right")
     return scalar_if_bare(asarray(found).copy("C"))
+
+
+@implements(np.digitize)
+def digitize(x: Any, bins: Any, right: Any = False) -> Any:
+    edges, keys = asarray(bins), asarray(x)
+    _require(edges.ndim == 1 and edges.size > 1 and type(right) is bool, "digitize")
+    is_rising = edges[0] <= edges[-1]
+    dtype = _common_type("digitize", edges, keys)
+    table = _as_table("digitize", where(is_rising, edges, edges[::-1]).astype(dtype), keys)
+    found = _count_below(table, keys.astype(dtype), not right)
+    return scalar_if_bare(asarray(where(is_rising, found, edges.size - found)).copy("C"))
+
+
+@implements(np.isin)
+def isin(element: Any, test_elements: Any, assume_unique: Any = False, invert: Any = False, *, kind: Any = None) -> Any:
+    x, members = asarray(element), asarray(test_elements)
+    _require(x.ndim and 0 < members.size <= FEW_MEMBERS and assume_unique is False and kind is None, "isin")
+    _require(type(invert) is bool, "isin")
+    _common_type("isin", x, members)
+    found = (x[..., None] == members.ravel()).any(-1)
+    return (~found if invert else found).copy("C")
 
 
 def _interval(table: Any, keys: Any) -> Any:
