@@ -53,6 +53,23 @@ def test_padding_fuses_into_a_large_stencil(mode):
     assert temporary_bytes(f, *args) == 0
 
 
+def test_an_element_of_a_padded_array_may_go_into_its_copy():
+    def f(a):
+        padded = np.pad(a, (1, 2))
+        copy = padded.copy()
+        copy[0], copy[-1] = padded[-1] + 1, padded[0] + 2
+        return copy * 2
+
+    def in_place(a):
+        padded = np.pad(a, (1, 2))
+        padded[:] = np.copy(padded)
+        padded[0], padded[-1] = padded[-1] + 1, padded[0] + 2
+        return padded * 2
+
+    judge(f, rng.random(65))
+    judge(in_place, rng.random(65))
+
+
 def test_a_concatenation_keeps_the_values_that_its_parts_had():
     def f(a, b):
         both = np.concatenate([a, b])

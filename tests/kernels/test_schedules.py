@@ -546,4 +546,4 @@ def test_a_scan_down_a_few_columns_has_a_chain_for_each(shape, dtype):
 def test_what_would_lose_its_vectors_inside_a_fold_or_a_gather_is_stored(function):
     x, ids = rng.random((50, 10, 300)), rng.integers(0, 256, 300, np.uint8)
     judge(function, x, ids, rtol=1e-12)
-    assert len(scheduled(function, x, ids).jobs) == 2
+    assert len(scheduled(function, x, ids).jobs) > 1

@@ -155,6 +155,8 @@ class _Cutter:
         for node in between:
             if pending or node in self._kept or not between.issuperset(set(self._users[node]) - {sink}):
                 return None
+            if isinstance(node, Alloc) and between.intersection(node.operands):  # a copy does not inherit its cuts
+                return None
             for memory in (viewed(x) for x in node.operands if x not in between):
                 writers = (x for x in self._users[memory] if isinstance(x, Update | Reload) and x.operands[0] is memory)
                 if any(writer.position < sink.position for writer in writers):
