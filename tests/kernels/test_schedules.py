@@ -547,3 +547,20 @@ def test_what_would_lose_its_vectors_inside_a_fold_or_a_gather_is_stored(functio
     x, ids = rng.random((50, 10, 300)), rng.integers(0, 256, 300, np.uint8)
     judge(function, x, ids, rtol=1e-12)
     assert len(scheduled(function, x, ids).jobs) > 1
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int16, np.float64])
+@pytest.mark.parametrize("shape", [(9001, 6), (70, 51, 5, 2)])
+def test_narrow_rows_roll_as_one_run(shape, dtype):
+    def change(x, shift):
+        return np.roll(x, shift, x.ndim // 4) - x
+
+    def twice(x, shift):
+        return np.roll(np.roll(x, shift, x.ndim // 4), 1, -1) * x[0]
+
+    x, compiled = rng.integers(0, 99, shape).astype(dtype), sw.jit(change, strict=True)
+    for shift in -1, 0, 3, 9002:
+        judge(change, x, shift, compiled=compiled)
+    judge(twice, x, 2)
+    [job] = scheduled(change, x, 1).jobs.values()
+    assert not job.schedule.kernel.narrow

@@ -284,7 +284,8 @@ def concatenate(parts: Sequence[Vec]) -> Vec:
 def where(condition: Vec, a: Operand, b: Operand) -> Vec:
     x, y = alike(a, b)
     lanes = max(condition.lanes, x.lanes)
-    return x.k.assign(x.dtype, lanes, f"select {condition}, {x.splat(lanes)}, {y.splat(lanes)}")
+    hint = ", !unpredictable !{}" * (lanes == 1)  # or LLVM makes a branch of it, to skip a load
+    return x.k.assign(x.dtype, lanes, f"select {condition}, {x.splat(lanes)}, {y.splat(lanes)}{hint}")
 
 
 def fma(a: Operand, b: Operand, c: Operand) -> Vec:

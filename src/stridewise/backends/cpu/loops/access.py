@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import reduce
 
-from stridewise.codegen import Builder, Vec, concatenate, maximum, minimum
+from stridewise.codegen import Builder, Vec, concatenate, maximum, minimum, where
 from stridewise.codegen.vec import constant
 from stridewise.layout.dtypes import I32, U8, DType, integer
 from stridewise.loopir.kernel import SHORT
 from stridewise.symbolic.sizes import Size
 
 Step = Vec | int  # in bytes; an int when it is known
+WORD = 4  # bytes
 
 
 @dataclass(frozen=True)
@@ -64,6 +67,8 @@ def read(k: Builder, base: Vec, step: Step, dtype: DType, span: Span, extra: Vec
         first = base + offset if ratio == 1 else base + offset - (lanes - 1) * size
         if size in k.target.masked_sizes:
             return _facing(k.load(first, 0, dtype, lanes, _facing(span.mask(), ratio)), ratio)
+        if ratio == 1 and WORD in k.target.masked_sizes and lanes * size > WORD:
+            return _read_by_words(k, first, dtype, span)
         source = k.var(first)
         with k.when(span.active < lanes, likely=False):
             source.value = _spilled(k, k.const(0, dtype, lanes))
@@ -84,6 +89,19 @@ def read(k: Builder, base: Vec, step: Step, dtype: DType, span: Span, extra: Vec
     for lane, address in enumerate(_addresses(base + offset, step, lanes, extra)):
         result = result.with_lane(lane, k.load(address, 0, dtype))
     return result
+
+
+def _read_by_words(k: Builder, first: Vec, dtype: DType, span: Span) -> Vec:
+    """Narrow elements, where only words have masked loads. Going through the stack would stall the wide load."""
+    assert span.active is not None
+    count, nbytes = span.lanes * dtype.itemsize // WORD, maximum(minimum(span.active, span.lanes), 0) * dtype.itemsize
+    places, whole, rest = constant(k, range(count), I32), (nbytes >> 2).to(I32), nbytes & (WORD - 1)
+    last = k.var(k.const(0, I32))
+    with k.when(rest != 0):  # the first, middle and last of one to three bytes
+        start = first + (nbytes - rest)
+        parts = (k.load(start, at, U8).to(I32) << (8 * at).to(I32) for at in (k.const(0), rest >> 1, rest - 1))
+        last.value = reduce(operator.or_, parts)
+    return where(places == whole, last.value, k.load(first, 0, I32, count, places < whole)).view(dtype)
 
 
 def read_widened(k: Builder, base: Vec, step: int, span: Span) -> Vec:

@@ -148,7 +148,9 @@ def _short_loops(kernel: Kernel) -> list[int]:
     """The loops that would waste most of a vector if they were short: of folds, and the fastest of each access."""
     if scans := [fold for fold in kernel.folds.values() if fold.at]:  # the 3 of a random walk, a chain for each
         size = scans[0].dtype.itemsize
-        return [x for x in kernel.loops if scans[0].at and scans[0].at.stride(x) == size * len(scans)]
+        inside = [loop for fold in kernel.folds.values() if not fold.at for loop in reversed(fold.loops)]
+        across = [x for x in kernel.loops if scans[0].at and scans[0].at.stride(x) == size * len(scans)]
+        return [loop for loop in dict.fromkeys(inside + across) if loop not in scans[0].loops]
     if not _may_reorder(kernel):
         return []
     loops = [loop for fold in kernel.folds.values() for loop in reversed(fold.loops)]

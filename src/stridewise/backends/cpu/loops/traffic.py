@@ -106,8 +106,9 @@ def _row_offset(kernel: Kernel, access: Load | Store, scope: Scope) -> int | Non
     offsets, size = access.args[isinstance(access, Store) :], access.stored.itemsize
     if not (offsets and scope.index and access.at.stride(scope.lane) in (size, 2 * size)):
         return None
-    cone, free = map(kernel.terms.__getitem__, kernel.cone(offsets[:1])), kernel.free[offsets[0]]
-    is_plain = all(isinstance(x, Apply | Constant | Index) or (isinstance(x, Load) and not x.args) for x in cone)
+    cone, free = [kernel.terms[number] for number in kernel.cone(offsets[:1])], kernel.free[offsets[0]]
+    reads = [term for term in cone if not isinstance(term, Apply | Constant | Index)]
+    is_plain = reads and all(isinstance(term, Load) and not term.args for term in reads)
     return offsets[0] if is_plain and next(reversed(scope.index)) in free <= scope.index.keys() else None
 
 

@@ -31,7 +31,7 @@ from stridewise.frontends.numpy.scalars import is_number
 from stridewise.frontends.numpy.trace import abandon, current, implements
 from stridewise.frontends.numpy.tracer import Tracer
 from stridewise.graph import ops
-from stridewise.graph.nodes import Node
+from stridewise.graph.nodes import Memory, Node, viewed
 from stridewise.layout.dtypes import BOOL, I64
 from stridewise.symbolic import sizes
 from stridewise.symbolic.guards import at_least
@@ -195,6 +195,10 @@ def roll(a: Any, shift: Any, axis: Any = None) -> Any:
         shifts * len(axes) ** (len(shifts) == 1), axes * len(shifts) ** (len(axes) == 1), strict=True
     ):
         totals[axis_of(each, x.ndim)] += of_size(as_size(amount))
+    if len(axes) == 1 and _has_narrow_rows(x, first := axis_of(axes[0], x.ndim)):  # which then move as one run
+        row = of_size(sizes.product(x.dims[first + 1 :]))
+        flat = roll(x.reshape(*x.shape[:first], x.shape[first] * row), totals[first] % x.shape[first] * row, first)
+        return Tracer.new(flat.reshape(x.shape).node, x.order(), x.dtype)
     graph, node = current().graph, x.node
     for each, (total, extent) in enumerate(zip(totals, x.shape)):
         if varies(as_size(total), as_size(extent)):
@@ -206,6 +210,15 @@ def roll(a: Any, shift: Any, axis: Any = None) -> Any:
             sources = _rolled(x.dims[each], as_size(cut))
             node = graph.transpose(graph.gather(graph.transpose(node, swap), [sources]), swap)
     return Tracer.new(node, x.order(), x.dtype)
+
+
+def _has_narrow_rows(x: Tracer, axis: int) -> bool:
+    """Whether what lies inside the axis is too short for vectors, and too long for a kernel to unroll."""
+    row, size = sizes.product(x.dims[axis + 1 :]), sizes.product(x.dims)
+    if varies(size) or axis == x.ndim - 1 or not isinstance(viewed(x.node), Memory):
+        return False
+    is_narrow = at_least(row, 5) & at_least(128, row * x.itemsize) & at_least(size, 1 << 15)
+    return current().guards.decide(is_narrow) and x.is_contiguous()
 
 
 def _rolled(extent: Size, cut: Size) -> Node:
