@@ -1,5 +1,7 @@
 """Arrays whose shapes come from values."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 from judge import judge
@@ -169,3 +171,25 @@ def test_positions_in_sparse_and_dense_blocks(share):
     compiled = sw.jit(lambda mask: np.flatnonzero(mask), strict=True)
     for length in 64, 127, 128, 5001:
         judge(np.flatnonzero, np.random.default_rng(length).random(length) < share, compiled=compiled)
+
+
+def test_a_large_selection_is_handed_over_and_not_copied():
+    def select(x):
+        chosen = x[x > 0]
+        return chosen, chosen.copy(), chosen[::2], np.flatnonzero(x > 0), x[:, x[0] > 0]
+
+    compiled, x = sw.jit(select, strict=True), _random.standard_normal((300, 500))
+    judge(select, x, compiled=compiled)
+    first, second = compiled(x), compiled(-x)
+    np.testing.assert_equal((first, second), (select(x), select(-x)))
+    chosen = first[1]
+    chosen.resize(2 * len(chosen), refcheck=False)  # its memory is an array's own
+    np.testing.assert_array_equal(chosen[: len(first[0])], first[0])
+
+    columns = sw.jit(lambda x, mask: x[:, mask], strict=True)
+    columns(x, mask := x[0] > 0)
+    tracemalloc.start()  # which sees what NumPy allocates
+    try:
+        assert columns(x, mask).nbytes > 10 * tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()

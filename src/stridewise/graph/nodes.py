@@ -147,6 +147,7 @@ class Host(Opaque):
     sizes: Shape = ()
     fills: bool = False  # whether it may be given ``out=`` the buffer of its one result, to fill and return
     objects: Shape = ()  # the ids of Python objects, which follow the sizes
+    keeps: bool = False  # whether an operand may be given to it for good: such an array owns its data
 
 
 @dataclass(eq=False, slots=True, repr=False)

@@ -16,9 +16,9 @@ TUPLE_ITEMS = tuple.__basicsize__
 BYTES_DATA = bytes.__basicsize__ - 1
 
 # PyArrayObject_fields, which is part of NumPy's ABI.
-DATA, RANK, SHAPE, STRIDES, _, DESCRIPTOR, FLAGS = range(_HEAD, _HEAD + 56, 8)
+DATA, RANK, SHAPE, STRIDES, _, DESCRIPTOR, FLAGS, _, _, MEMORY_HANDLER = range(_HEAD, _HEAD + 80, 8)
 METADATA = _HEAD + 40  # in a PyArray_Descr
-WRITEABLE = 0x400
+OWNS_DATA, WRITEABLE = 0x4, 0x400
 PY_EQ, METH_FASTCALL = 2, 0x80
 
 _NUMPY_API = {
@@ -49,7 +49,8 @@ def expose_numpy() -> None:
     """Make NumPy's functions callable by name, after checking that its arrays are laid out as we think."""
     sample = np.empty((2, 3))
     found = [word(id(sample) + field).value for field in (TYPE, DATA, DESCRIPTOR)]
-    if found != [id(np.ndarray), sample.ctypes.data, id(sample.dtype)]:
+    has_handler = [word(id(array) + MEMORY_HANDLER).value != 0 for array in (sample, sample.T)]
+    if found != [id(np.ndarray), sample.ctypes.data, id(sample.dtype)] or has_handler != [True, False]:
         raise Error("this build of Python or NumPy lays out arrays in a way that stridewise does not know")
     get_pointer = ctypes.PYFUNCTYPE(ctypes.c_int64, ctypes.py_object, ctypes.c_char_p)(
         link.address_of("PyCapsule_GetPointer")

@@ -45,7 +45,7 @@ class Opcode(IntEnum):
 CONSTANTS, REGISTERS, OWNED, HEADER = 0, 8, 16, 24
 CALL_WORDS = 6
 SMALL_FRAME = 8192
-_FOR_NESTS = "launch", "interrupted", "acquire_gil", "release_gil", "new_window", "new_tuple"
+_FOR_NESTS = "launch", "interrupted", "acquire_gil", "release_gil", "new_window", "new_tuple", "adopt_block"
 _POOL = "pool_malloc", "pool_free", "call_with_pool"
 
 

@@ -38,6 +38,7 @@ def define(module: Module) -> None:
         ("new_array", 4, _new_array),
         ("call_with_pool", 3, _call),
         ("new_window", 6, _new_window),
+        ("adopt_block", 1, _adopt),
     ):
         body(module.function(name, *[I64] * count))
 
@@ -192,3 +193,11 @@ def _new_window(k: Builder) -> None:
         k.run("Py_IncRef", base)
         k.call("PyArray_SetBaseObject", array, base, returns=I32)
     k.ret(array)
+
+
+def _adopt(k: Builder) -> None:
+    """Make a window the owner of the block that it starts at, as if NumPy had allocated it from the pool."""
+    [array], pool = k.args, k.load(_state(k), HANDLER)
+    k.run("Py_IncRef", pool)
+    k.store(pool, array, cpython.MEMORY_HANDLER)
+    k.store(k.load(array, cpython.FLAGS, I32) | cpython.OWNS_DATA, array, cpython.FLAGS)

@@ -164,7 +164,8 @@ class _Interpreter:
                     raise node.error(*args[1:], *map(number, node.sizes)) if node.error else Abandoned
             case Host():
                 objects = (ctypes.cast(number(size), ctypes.py_object).value for size in node.objects)
-                return node.op.function(*args, *map(number, node.sizes), *objects)
+                lent = [x.view() for x in args] if node.keeps else args
+                return node.op.function(*lent, *map(number, node.sizes), *objects)
             case Iota():
                 grids = np.indices(shape, np.int64, sparse=True)
                 steps = [grid * number(step) for grid, step in zip(grids, node.steps)]

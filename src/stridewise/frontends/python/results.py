@@ -179,11 +179,11 @@ class Results:
             return size
         return Symbol("size", definition=Field(self._scalar(current().graph.size(size)), "int")).size
 
-    def _exported(self, function: Callable[..., Any], *arrays: Tracer) -> Source:
+    def _exported(self, function: Callable[..., Any], *arrays: Tracer, keeps: bool = False) -> Source:
         """What can't be allocated before the call starts is made by Python, at the end, and left in the notes."""
         trace, key = current(), object()
         op = Op("result", functools.partial(_note, key, function))
-        trace.graph.add(Host(BOOL, (), tuple(x.node for x in arrays), op, "", objects=(trace.notes_id,)))
+        trace.graph.add(Host(BOOL, (), tuple(x.node for x in arrays), op, "", objects=(trace.notes_id,), keeps=keeps))
         return Item(trace.notes, key)
 
     def _array(self, x: Tracer) -> Source:
@@ -214,7 +214,7 @@ class Results:
         return Call(dict.setdefault, (self._by_serial, Call(int, (self._scalar(cell.serial()),)), made))
 
     def _whole(self, cell: Cell, is_scalar: bool) -> Source:
-        """A buffer that takes turns with others, or whose size varies, is copied out."""
+        """A buffer that takes turns with others is copied out, and one whose size varies is handed over at the end."""
         if cell.is_pointer and len(cell.order) != len(cell.shape):
             stop_rolling("the function returns one of several arrays that lie differently in memory")
         made = (
@@ -233,9 +233,10 @@ class Results:
         copy = Tracer.new(cell.value, cell.order, cell.stored)
         if not varies(*cell.shape):
             return self._array(copy)
-        return self._exported(
-            functools.partial(_copied, cell.order), copy if not cell.in_memory else Tracer(cell, copy.steps)
-        )
+        if not cell.in_memory:
+            copy.cell.memory()
+        whole = Tracer(cell, copy.steps) if cell.in_memory else copy
+        return self._exported(functools.partial(_own, cell.order), whole, keeps=True)
 
     def _of_the_callers(self, pointer: Cell) -> list[tuple[Node, Source]]:
         """Each array of the caller's that a pointer may be, or be a view of, with the flag that says when."""
@@ -290,7 +291,9 @@ def _note(key: object, function: Callable[..., Any], *args: Any) -> None:
     args[-1][key] = function(*args[:-1])
 
 
-def _copied(order: Sequence[int], array: Any) -> Any:
+def _own(order: Sequence[int], array: Any) -> Any:
+    if array.flags.owndata:
+        return array
     if list(order) == sorted(order):
         return np.array(array, order="C")
     return np.array(array.transpose(order), order="C").transpose(np.argsort(order))

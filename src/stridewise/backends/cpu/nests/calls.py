@@ -9,6 +9,7 @@ from stridewise.backends.cpu.nests.unit import Function, Unit, words
 from stridewise.backends.cpu.nests.values import Values
 from stridewise.backends.undo import ENTRY
 from stridewise.codegen import Vec
+from stridewise.graph.nodes import Host
 from stridewise.layout.dtypes import I64
 from stridewise.planner.steps import HostCall, Launch, Step
 from stridewise.planner.storage import Array
@@ -55,6 +56,8 @@ def _python(values: Values, step: HostCall, *more: Vec) -> None:
     given = [*made, *map(values.size, step.objects)]
     result, nbytes = k.var(0), values.size(sum(sizes.product(x.shape) * x.dtype.itemsize for x in step.arrays))
     with k.when(functools.reduce(operator.and_, (each != 0 for each in made), function.call != 0)):
+        if isinstance(step.node, Host) and step.node.keeps:
+            function.hand_over(made[0], step.arrays[0].address, nbytes)
         packed = k.call("new_tuple", words(k, given), len(given))
         with k.when(packed != 0):
             result.value = k.call("call_with_pool", function.thing(step.function), packed, nbytes)

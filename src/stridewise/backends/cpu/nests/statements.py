@@ -172,7 +172,8 @@ class Statements:
         held = [values.variable(holder).value for holder in statement.holders]
         if statement.places:
             return first_free([function.atom(*sizes.symbols_in(place)) for place in statement.places], held)
-        return function.room(size if isinstance(size := statement.nbytes, int) else values.size(size), held)
+        nbytes = statement.nbytes if isinstance(statement.nbytes, int) else values.size(statement.nbytes)
+        return function.room(nbytes, held, statement.memory.base.size)
 
     def _save_for(self, statement: Statement) -> None:
         """Before writes that keep no record, copy the arrays that they change."""

@@ -14,7 +14,7 @@ from stridewise.codegen.builder import Int
 from stridewise.layout.dtypes import BOOL, I64
 from stridewise.loopir.statements import FEW_HOLDERS, Nest
 from stridewise.planner.steps import Launch
-from stridewise.runtime import caller
+from stridewise.runtime import caller, memory
 from stridewise.symbolic.sizes import Atom, Size
 
 FUEL = 1 << 20  # rough instructions between two looks at the clock
@@ -50,6 +50,7 @@ class Function:
         self.unit, self.k, self.parameters, self.call, self.is_task = unit, k, parameters, call, is_task
         self._read: dict[int, Vec] = {}
         self._blocks: list[tuple[Vec, int]] = []  # tables of those from the pool, with their lengths
+        self._entries: dict[Size, Vec] = {}  # of those with one block, by the address that it is known as
         self._stacked = 0
         self._exit, self._stops = k.label("exit"), {x: k.label("stop") for x in (caller.FAILED, caller.NO_MEMORY)}
         self._fuel = k.var(FUEL)
@@ -75,7 +76,7 @@ class Function:
 
     # Memory
 
-    def room(self, nbytes: Int, held: Sequence[Vec] = ()) -> Vec:
+    def room(self, nbytes: Int, held: Sequence[Vec] = (), address: Size | None = None) -> Vec:
         """Each place that asks has memory of its own, which grows if it must, and is kept for its next turn.
 
         The `held` addresses may still be in use, so it takes turns among one block more than those.
@@ -88,11 +89,21 @@ class Function:
             blocks = k.stack(BLOCK * count)
             k.store(k.const(0, I64, 2 * count), blocks)
         self._blocks.append((blocks, count))
+        if address is not None and not held:
+            self._entries[address] = blocks
         found = k.var(k.load(blocks))
         with k.when(k.const(True, BOOL) if held else k.load(blocks, CAPACITY) <= nbytes, likely=bool(held)):
             found.value = k.call(self._helper(_take_block), blocks, count, words(k, held), nbytes)
             self.stop_if(found.value == 0, caller.NO_MEMORY)
         return found.value
+
+    def hand_over(self, array: Vec, address: Size, nbytes: Vec) -> None:
+        """Let an ndarray own the block that it lies in, if that is large, and it nearly fills it."""
+        if (entry := self._entries.get(address)) is not None:
+            k, capacity = self.k, self.k.load(entry, CAPACITY)
+            with k.when((nbytes >= memory.SMALLEST) & (capacity > nbytes) & (capacity - nbytes <= nbytes >> 2)):
+                k.run("adopt_block", array)
+                k.store(k.const(0, I64, 2), entry)
 
     def _helper(self, define: Callable[[Module], None]) -> str:
         if not self.k.module.defines(define.__name__):
