@@ -11,11 +11,13 @@ import sys
 import time
 import warnings
 from functools import partial
+from unittest import mock
 
 import numpy as np
 from judge import judge
 
 import stridewise as sw
+from stridewise.backends.cpu.nests import choose
 
 FLOATS, INTS, VECTORS = ("a", "b", "c"), ("p", "q"), ("u", "v")
 KINDS = np.random.default_rng, np.random.RandomState
@@ -210,7 +212,7 @@ class Writer:
         return [f"{fuel} = 0", *self.loop(f"while {test}:", first, depth)]
 
     def mapping(self, depth):
-        """A loop whose turns are likely to be independent."""
+        """A loop whose turns are likely to be independent, or to be but for their last statement."""
         i, j, t = (f"{letter}{next(self.names)}" for letter in "ijt")
         read = lambda: self.pick(f"y[{i}]", f"y[k[{i}]]", f"y[{i} - 1]", f"m[0, {i}]", f"m[{i}, 0]", "s", "a")  # noqa: E731
         step = lambda: f"{t} = {t} * {self.pick('0.5', read)} + {read()}"  # noqa: E731
@@ -228,6 +230,9 @@ class Writer:
         )
         body = [f"{t} = {read()}", *(line for _ in range(self.random.randint(1, 3)) for line in self.pick(*parts))]
         store = f"{self.pick(f'x[{i}]', f'u[{i}]', f'v[n - 1 - {i}]', f'm[{i}, {i}]')} {self.pick('=', '+=')} {t}"
+        in_order = f"a += {t}", f"b = max(b / 2, {t})", f"u[k[{i}]] -= {t}", f"kept.append({t})", f"p += {t} > a"
+        store = self.pick(store, store, self.pick(*in_order))
+        body += self.pick([], [], [], [f"if a > {t}: continue", step()])
         return self.under(f"for {i} in range(n):", [*body, *self.pick([store], self.under(f"if {test()}:", [store]))])
 
     def function(self):
@@ -256,7 +261,8 @@ def check(seed):
     (function, text), rng = program(seed), np.random.default_rng(seed)
     compiled, threads = sw.jit(function), sw.get_num_threads()
     try:
-        with warnings.catch_warnings(record=True) as caught:
+        price = choose.SPLITTING if seed % 3 == 0 else -1000  # mostly, split each loop that can be
+        with warnings.catch_warnings(record=True) as caught, mock.patch.object(choose, "SPLITTING", price):
             warnings.simplefilter("always", sw.FallbackWarning)
             for n in (11, int(rng.choice([1, 2, 5, 9])), int(rng.choice([19, 37]))):
                 sw.set_num_threads(int(rng.integers(1, 5)))

@@ -21,7 +21,8 @@ def how_it_runs(loop: s.For) -> str:
     shared = [*["threads"] * loop.threads, *["vectors"] * (loop.lanes > 1)]
     if shared:
         return f"its turns share {' and '.join(shared)}"
-    return f"one turn at a time, since {loop.dependence or 'sharing this loop would gain nothing'}"
+    reason = loop.dependence or "sharing this loop would gain nothing"
+    return f"one turn at a time, since {reason}" + "; what need not wait is done in vectors" * bool(loop.split)
 
 
 class _Listing:

@@ -124,6 +124,16 @@ class For:
     threads: bool = False
     lanes: int = 1
     work: Size = 1  # roughly the instructions of a turn, if they share threads
+    split: Split | None = None
+
+
+@dataclass(eq=False)
+class Split:
+    """A loop's body in two: what is done `ahead` for several turns, the values `passed` on, and the `rest`."""
+
+    ahead: For
+    passed: dict[object, Variable]  # by the term or the symbol that each stands for
+    rest: list[Statement]
 
 
 @dataclass(eq=False)

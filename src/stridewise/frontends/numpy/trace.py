@@ -83,7 +83,7 @@ class History:
     edit: Callable[[CodeType], CodeType] = lambda code: code  # gives what to trace in place of a function's code
     has_regions: bool = False  # whether functions are rewritten, so that their loops and branches can be compiled
     unrolled: frozenset[Site] = frozenset()  # the loops that could not be rolled
-    fused: set[Site] = field(default_factory=set)  # and those that are quicker unrolled
+    fused: dict[Site, int] = field(default_factory=dict)  # and those that are quicker unrolled, up to so many turns
     growing: dict[Site, Any] = field(default_factory=dict)  # the form of the items of each list that is kept in arrays
     plain_lists: set[Site] = field(default_factory=set)  # those that are used in ways that need a real list
     shrinking: set[Site] = field(default_factory=set)  # the dicts and sets among them that lose keys

@@ -97,7 +97,7 @@ def _is_short(loop: int, kernel: Kernel, guards: Guards) -> bool:
     extent, volume = kernel.extents[loop], kernel.iterations()
     if isinstance(extent, int) and not isinstance(volume, int) and not kernel.folds:
         return extent <= SHORT
-    return guards.decide(at_least(SHORT, extent) & at_least(volume, LONG if kernel.folds else SHORT_ROWS_WORK))
+    return guards.decide(at_least(SHORT, extent) & at_least(volume, SHORT_ROWS_WORK * (8 if kernel.folds else 1)))
 
 
 def _is_deep(kernel: Kernel, dot: Fold, guards: Guards) -> bool:

@@ -2,15 +2,31 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 
+from stridewise.backends.cpu.nests import ahead
 from stridewise.backends.cpu.nests.divergence import Divergence
+from stridewise.backends.cpu.nests.scalar_maths import is_in_c_library
 from stridewise.backends.cpu.nests.tasks import TASK_WORK
 from stridewise.backends.cpu.nests.work import OPEN_TURNS, cost, work
 from stridewise.codegen.target import Target
 from stridewise.layout.dtypes import kind
 from stridewise.loopir.kernel import Apply
-from stridewise.loopir.statements import Fetch, For, Get, Nest, Put, Run, Set, Statement, When, blocks_of, walk
+from stridewise.loopir.statements import (
+    Fetch,
+    For,
+    Get,
+    Nest,
+    Put,
+    Run,
+    Set,
+    Statement,
+    Variable,
+    When,
+    blocks_of,
+    walk,
+)
 from stridewise.planner.steps import HostCall
 from stridewise.symbolic.guards import Guards, at_least
 from stridewise.symbolic.varying import typical
@@ -18,6 +34,7 @@ from stridewise.symbolic.varying import typical
 FEW_TURNS = 8
 VECTORS = 2  # in flight at once, so that one's arithmetic hides the other's latency
 MISPREDICTION = 4  # what a branch on data costs one turn, on average
+SPLITTING, PASSING = 8, 2  # for each turn of a split loop, and for each value that it hands from one part to the other
 _ONE_AT_A_TIME = {"floor_divide", "remainder", "fmod", "quotient", "multiply_overflows", "c_hypot", "gcd", "lcm"}
 
 
@@ -27,6 +44,7 @@ def choose(nest: Nest, guards: Guards, target: Target) -> None:
             loop.dependence = "it calls NumPy"
     _threads(nest, nest.body, guards, is_repeated=False)
     _lanes(nest, nest.body, target)
+    _splits(nest, nest.body, target, ahead.variables_in(nest, nest.body))
 
 
 def _threads(nest: Nest, block: Sequence[Statement], guards: Guards, is_repeated: bool) -> None:
@@ -57,7 +75,24 @@ def _lanes(nest: Nest, block: Sequence[Statement], target: Target) -> bool:
     return found
 
 
-def _best_lanes(nest: Nest, loop: For, target: Target) -> int:
+def _splits(nest: Nest, block: Sequence[Statement], target: Target, mentions: Counter[Variable]) -> None:
+    """The innermost loops that go in order, but have enough work that need not."""
+    for each in block:
+        if isinstance(each, For) and each.lanes > 1:
+            continue
+        for inner in blocks_of(each):
+            _splits(nest, inner, target, mentions)
+        if not (isinstance(each, For) and each.dependence and each.origin):
+            continue
+        if any(isinstance(x, For) and (x.lanes > 1 or x.threads or x.split) for x in walk(each.body)):
+            continue
+        if split := ahead.split(nest, each, mentions):
+            split.ahead.lanes = _best_lanes(nest, split.ahead, target, PASSING * len(split.passed) + SPLITTING)
+            each.split = split if split.ahead.lanes > 1 else None
+
+
+def _best_lanes(nest: Nest, loop: For, target: Target, price: int = 0) -> int:
+    """The `price` is what each turn pays besides."""
     divergence = Divergence(nest, loop)
     if divergence.obstacle():
         return 1
@@ -66,7 +101,7 @@ def _best_lanes(nest: Nest, loop: For, target: Target) -> int:
     native = target.lanes(max(widest, 4))
     alone, together = _Costs(nest, divergence, native).of(loop.body, False)
     is_short = isinstance(loop.count, int) and loop.count < VECTORS * native
-    return VECTORS * native if together < 0.8 * native * alone and not is_short else 1
+    return VECTORS * native if together < 0.8 * native * (alone - price) and not is_short else 1
 
 
 class _Costs:
@@ -90,7 +125,8 @@ class _Costs:
                 together += b + d + 2 if differs else (b + d) / 2
             elif not isinstance(item, Get | Set):
                 one = cost(self._nest, each)
-                alone += one * (2 if is_recurrent and isinstance(item, Apply) and item.dtype.kind == "f" else 1)
+                waits = is_recurrent and isinstance(item, Apply) and item.dtype.kind == "f"
+                alone += one * (2 if waits or is_in_c_library(self._nest, item) else 1)
                 together += one * self._slowdown(each)
         return alone, together
 

@@ -84,7 +84,7 @@ class Divergence:
         items = list(self._nest.items(self._loop.body))
         if any(isinstance(item, Run | Allocate | Compact | Random) for item in items):
             return "it works on arrays"
-        own = {key for each in walk(self._loop.body) for key in _defined(each)}
+        own = {key for each in walk(self._loop.body) for key in defined(each)}
         return None if self._is_scoped(self._loop.body, own) else "a value outlives its branch"
 
     def _is_scoped(self, block: Sequence[Statement], absent: set[object]) -> bool:
@@ -96,17 +96,17 @@ class Divergence:
             used = [*nest.terms_read(each), *(x for size in nest.sizes_read(each) for x in sizes.symbols_in(size))]
             if any(x in absent and not (isinstance(x, int) and isinstance(nest.terms[x], Constant)) for x in used):
                 return False
-            if not all(self._is_scoped(inner, absent - set(_defined(each))) for inner in blocks_of(each)):
+            if not all(self._is_scoped(inner, absent - set(defined(each))) for inner in blocks_of(each)):
                 return False
             if not isinstance(each, For):
-                absent -= set(_defined(each))
-                since_jump = None if since_jump is None else since_jump | set(_defined(each))
+                absent -= set(defined(each))
+                since_jump = None if since_jump is None else since_jump | set(defined(each))
             if since_jump is None and escapes([each]):
                 since_jump = set[object]()
         return True
 
 
-def _defined(statement: Statement) -> Iterator[object]:
+def defined(statement: Statement) -> Iterator[object]:
     if isinstance(statement, int):
         yield statement
     elif isinstance(statement, Bind | For):

@@ -34,6 +34,12 @@ from stridewise.loopir.statements import (
 WORTH_SKIPPING = 12  # rough instructions
 
 
+def _is_light(item: object) -> bool:
+    """Whether it is safe to do with no lane in the mask."""
+    is_a_name = isinstance(item, Bind) and item.within is None
+    return is_a_name or isinstance(item, Integer | Apply | Get | Set | GoTo)
+
+
 class Lanes:
     """Code runs only while some lane is in the mask, so what is the same in all lanes is computed once, and safely."""
 
@@ -49,11 +55,12 @@ class Lanes:
         self._mask = self._k.var(self._all if stop is None else self._values[loop.index] < stop)
         self._waiting: dict[Name, Var] = {}  # the lanes that have jumped to each label
 
-    def run(self) -> None:
+    def run(self) -> Values:
         for each in walk(self._loop.body):
             if isinstance(each, Set):
                 self._values.variable(each.variable, self._lanes if each.variable in self._divergence.differing else 1)
         self._block(self._loop.body)
+        return self._values
 
     def _block(self, block: Sequence[Statement]) -> None:
         k, rejoin = self._k, self._k.label("rejoin")
@@ -130,7 +137,7 @@ class Lanes:
         after = k.var(~self._all)
         for arm, taken in ((branch.then, flag), (branch.otherwise, ~flag)):
             self._mask.value = before & taken
-            is_light = all(isinstance(self._nest.item(x), Apply | Get | Set | GoTo) for x in arm)
+            is_light = all(map(_is_light, map(self._nest.item, arm)))
             is_harmless = is_light and not any(isinstance(x, Set) and x.variable.is_carried for x in arm)
             if flag.lanes > 1 and is_harmless and own_work(self._nest, arm) < WORTH_SKIPPING:
                 for each in arm:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from stridewise.backends.cpu.nests import calls, tasks
 from stridewise.backends.cpu.nests.compaction import compact
@@ -31,6 +32,7 @@ from stridewise.loopir.statements import (
     Random,
     Run,
     Set,
+    Split,
     Statement,
     Target,
     Term,
@@ -207,6 +209,8 @@ class Statements:
             self.values.known[loop.index] = index
             self.block(loop.body)
 
+        if loop.split:
+            return self._count(loop, start, stop, loop.split.ahead.lanes, partial(self._in_two_parts, loop.split, stop))
         if loop.lanes == 1:
             return self._count(loop, start, stop, 1, one)
         whole = start + ((stop - start) & -loop.lanes)
@@ -223,7 +227,22 @@ class Statements:
                 one(index)
             self._is_saved = was_saved
 
-    def _count(self, loop: For, start: Vec, stop: Vec, step: int, turn: Callable[[Vec], None]) -> None:
+    def _in_two_parts(self, split: Split, stop: Vec, first: Vec) -> None:
+        """A vector's worth of turns."""
+        k, values, lanes = self.k, self.values, split.ahead.lanes
+        rows = {x: k.stack(lanes * x.dtype.itemsize) for x in split.passed.values()}
+        for is_due, end in ((first + lanes <= stop, None), (first + lanes > stop, stop)):
+            with k.when(is_due):
+                found = Lanes(values, split.ahead, first, end).run()
+                for x, row in rows.items():
+                    k.store(encode(found[x].splat(lanes), x.dtype), row)
+        with k.loop(0, minimum(stop - first, lanes)) as lane:
+            values.known[split.ahead.index] = first + lane
+            for key, x in split.passed.items():
+                values.known[key] = decode(k.load(rows[x], lane * x.dtype.itemsize, carrier(x.dtype)), x.dtype)
+            self.block(split.rest)
+
+    def _count(self, loop: For, start: Vec, stop: Vec, step: int, turn: Callable[[Vec], object]) -> None:
         """An innermost loop goes in strips, so that the turns themselves make no call."""
         k, work = self.k, own_work(self.nest, loop.body)
         is_innermost = not any(isinstance(each, For | Run) for each in walk(loop.body))

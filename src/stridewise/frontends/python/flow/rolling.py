@@ -2,24 +2,27 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 from stridewise.frontends.numpy.scalars import classes_of, is_number
 from stridewise.frontends.numpy.trace import Site, current
+from stridewise.frontends.numpy.unrolling import SHORT
 from stridewise.frontends.python.flow import moves, state
 from stridewise.frontends.python.flow.forms import Arrays, Form, Lost, Numbers, Optional, Same
 from stridewise.frontends.python.flow.joins import Join, Merge, Scope, form_for
 from stridewise.frontends.python.flow.state import Slot, State
-from stridewise.graph.nodes import Alloc, Const, Iota, Map, Node, Reload, Update, View
-from stridewise.graph.regions import Address, Assign, Body, Define, Label, Phi, Pointer
+from stridewise.graph.nodes import Alloc, Const, Iota, Map, Memory, Node, Reload, Update, View
+from stridewise.graph.regions import Address, Assign, Body, Define, Label, Loop, Phi, Pointer, all_nodes
 from stridewise.symbolic import sizes
 from stridewise.symbolic.sizes import Size
-from stridewise.symbolic.varying import varies, varying
+from stridewise.symbolic.varying import typical, varies, varying
 
 MOST_PASSES = 8
 MOST_FUSED, MOST_FUSED_BY_SHAPE = 64, 16  # turns
 WORTH_FUSING = 1 << 10  # elements
+WORTH_SPECIALISING = 1 << 14  # turns of the loops round a short one
 
 
 class Unsettled(Exception):
@@ -90,18 +93,27 @@ class Rolling:
         return wider | {slot: form for slot, form in moved.items() if slot in seen}
 
     def _fuse_if_better(self, count: Size | None, body: Body) -> None:
-        """A few turns of pointwise work on large arrays are better unrolled: they become one pass over memory.
+        """Some loops are better unrolled, if their count is a constant or comes from a shape.
 
-        The count must be a constant, or come from a shape, as for the taps of a filter.
+        The taps of a filter on large arrays then become one pass over memory. The 3 channels of each of many pixels
+        become plain statements, so that the loop over the pixels can share vectors.
         """
         trace = current()
-        if count is None or varies(count) or not all(map(_is_pointwise, body.nodes)):
+        if count is None or varies(count) or self._site in trace.history.fused:
             return
-        fields = {getattr(symbol.definition, "name", None) for symbol in sizes.symbols_in(trace.guards.resolve(count))}
-        is_few = trace.guards.value(count) <= (MOST_FUSED_BY_SHAPE if fields else MOST_FUSED) and fields <= {"shape"}
-        volumes = (sizes.product(node.shape) for node in body.nodes if isinstance(node, Map))
-        if is_few and any(not varies(volume) and trace.guards.value(volume) >= WORTH_FUSING for volume in volumes):
-            trace.history.fused.add(self._site)
+        guards = trace.guards
+        fields = {getattr(symbol.definition, "name", None) for symbol in sizes.symbols_in(guards.resolve(count))}
+        volumes = [sizes.product(node.shape) for node in body.nodes if isinstance(node, Map)]
+        is_large = any(not varies(volume) and guards.value(volume) >= WORTH_FUSING for volume in volumes)
+        outer = math.prod(2 * guards.value(typical(index)) for index in trace.graph.indices)
+        if is_large and all(map(_is_pointwise, body.nodes)):
+            most = MOST_FUSED_BY_SHAPE if fields else MOST_FUSED
+        elif outer >= WORTH_SPECIALISING and all(map(_is_scalar, all_nodes(body.nodes))):
+            most = SHORT
+        else:
+            return
+        if guards.value(count) <= most and fields <= {"shape"}:
+            trace.history.fused[self._site] = most
             trace.history.restart()
 
 
@@ -114,6 +126,10 @@ def _is_poor(form: Form | None) -> bool:
     if isinstance(form, Same):
         return type(form.value) is Lost and form is not moves.TAKEN
     return any(map(_is_poor, getattr(form, "forms", ())))
+
+
+def _is_scalar(node: Node) -> bool:
+    return not isinstance(node, Loop) and (not node.rank or isinstance(node, Memory | View))
 
 
 def _is_pointwise(node: Node) -> bool:

@@ -31,6 +31,7 @@ from stridewise.frontends.python.values import contents
 from stridewise.graph import ops
 from stridewise.graph.regions import Body
 from stridewise.layout.dtypes import BOOL
+from stridewise.symbolic import sizes
 from stridewise.symbolic.guards import at_least
 from stridewise.symbolic.sizes import Size
 from stridewise.symbolic.varying import varies
@@ -334,7 +335,8 @@ class Runner:
                     turns.use_up()
             else:
                 count = math.prod(map(current().guards.value, counts)) if found else operator.length_hint(iterator)
-                items = iterator if site in current().history.fused else affordable(iterator, count)
+                is_fused = count <= current().history.fused.get(site, -1)
+                items = iterator if is_fused else affordable(iterator, count)
                 ending = next(filter(None, (self._turn(loop, body, item) for item in items)), None)
             return self._finish(loop, ending, otherwise)
 
@@ -342,8 +344,12 @@ class Runner:
     def _rolls(site: Site, counts: Sequence[Size], is_of_list: bool) -> bool:
         """A list that is kept in arrays can't be gone over otherwise, however short it is."""
         history, counts = current().history, [*map(current().guards.resolve, counts)]
-        is_short = not is_of_list and all(isinstance(count, int) and count <= SHORT for count in counts)
-        return varies(*counts) or not (is_short or site in history.unrolled or site in history.fused)
+        if varies(*counts) or is_of_list:
+            return varies(*counts) or site not in history.unrolled
+        is_short = all(isinstance(count, int) and count <= SHORT for count in counts)
+        most = history.fused.get(site)
+        is_fused = most is not None and current().guards.decide(at_least(most, sizes.product(counts)))
+        return not (is_short or is_fused or site in history.unrolled)
 
     def _over_turns(
         self, site: Site, loop: _Loop, turns: Turns, counts: Sequence[Size], body: Block, assigned: Names
