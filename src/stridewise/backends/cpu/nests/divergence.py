@@ -111,3 +111,5 @@ def defined(statement: Statement) -> Iterator[object]:
         yield statement
     elif isinstance(statement, Bind | For):
         yield statement.symbol if isinstance(statement, Bind) else statement.index
+    elif isinstance(statement, Allocate):
+        yield statement.memory.base
