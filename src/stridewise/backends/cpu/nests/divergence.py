@@ -90,9 +90,10 @@ class Divergence:
     def _is_scoped(self, block: Sequence[Statement], absent: set[object]) -> bool:
         """Code that no lane needs is jumped over, so a value must be used only where it has surely been computed."""
         nest, absent, since_jump = self._nest, set(absent), None
-        for each in block:
+        for place, each in enumerate(block):
             if isinstance(each, Target) and since_jump is not None:
                 absent |= since_jump
+                since_jump = since_jump if escapes(block[: place + 1]) else None  # or else every lane is back
             used = [*nest.terms_read(each), *(x for size in nest.sizes_read(each) for x in sizes.symbols_in(size))]
             if any(x in absent and not (isinstance(x, int) and isinstance(nest.terms[x], Constant)) for x in used):
                 return False
