@@ -216,7 +216,8 @@ def test_a_fold_skips_the_columns_that_a_mask_leaves_out(share):
 
     for shape in (5, 7), (400, 333):
         judge(f, a := rng.integers(0, 99, shape), mask := rng.random(shape[-1]) < share)
-    assert "<64 x i1>" in code_of(lambda a, mask: a[:, mask].sum(), a, mask)
+    assert "<64 x i1>" in code_of(lambda a, mask: a[:, mask].sum(), a[:20], mask)
+    assert "gather" in str(sw.jit(f).explain(a, mask))
 
 
 def test_a_plan_for_a_small_update_is_not_kept_for_a_large_one():

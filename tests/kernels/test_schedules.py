@@ -564,3 +564,12 @@ def test_narrow_rows_roll_as_one_run(shape, dtype):
     judge(twice, x, 2)
     [job] = scheduled(change, x, 1).jobs.values()
     assert not job.schedule.kernel.narrow
+
+
+def test_a_costly_factor_of_each_row_is_stored_only_if_the_rows_are_short():
+    def weigh(x, w):
+        return x * np.exp(w)[:, None]
+
+    for width, kernels in (8, 2), (800, 1):
+        judge(weigh, *(args := (normal(100, width), normal(100))), rtol=1e-6)
+        assert len(scheduled(weigh, *args).jobs) == kernels

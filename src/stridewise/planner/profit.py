@@ -110,16 +110,21 @@ class Profit:
     def _is_repeated_by_broadcast(self, node: Node, group: Group, index: Shape, use: Use) -> bool:
         """A kernel computes a term once if the loops that the term ignores are inside those that it depends on.
 
-        In ``x * np.exp(w)``, a `w` of shape (n, 1) is outside the fastest loop, and costs nothing. One of shape (m,)
-        would be computed again for each row, which only a cheap term can afford.
+        In ``x * np.exp(w)``, a `w` of shape (n, 1) is outside the fastest loop, but is computed with no vectors,
+        which shows if the rows are short. One of shape (m,) would be computed again for each row, which only a cheap
+        term can afford.
         """
         facts, used, loops = self._facts[node], group.variables(index), group.leaves(use.loops)
         if len(used) >= len(loops):
             return False
         if facts.multiplies or (facts.reduces and not use.computes_once(group, used)):
             return True
-        if loops[-1] not in used or facts.cost <= self._tuning.cheap:
+        if facts.cost <= self._tuning.cheap:
             return False
+        if loops[-1] not in used:
+            row = sizes.product(group.extents[loop] for loop in loops if loop not in used)
+            is_felt = at_least(2 * facts.cost, row) & at_least(self._elements(node), 64)
+            return facts.cost > 2 * self._tuning.cheap and not facts.reduces and self._guards.decide(is_felt)
         # A statistic of columns is computed once for a whole tile of them, if there are tiles enough for all threads.
         return not (facts.reduces and self._guards.decide(at_least(self._elements(node), self._tuning.few_columns)))
 

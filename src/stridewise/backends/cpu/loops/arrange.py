@@ -18,7 +18,7 @@ from stridewise.symbolic.sizes import Size
 
 UNROLL_LIMIT = 400  # terms
 TAPS = 9  # iterations of a fold across results that are still unrolled
-SHORT_ROWS_WORK = 512  # elements
+SHORT_ROWS_WORK, SHORT_FOLDS_WORK = 512, 4096  # elements that earn a kernel for their short rows
 TRANSPOSED, SINGLY = 3, 8  # the effort of filling a vector in these ways, if a plain load's is 1
 GATHERED = 6  # and of a lane at a time by indices that are data, which often stay within one row
 MISSING = 32  # and of a lane at a time, if each lane misses the cache
@@ -97,7 +97,9 @@ def _is_short(loop: int, kernel: Kernel, guards: Guards) -> bool:
     extent, volume = kernel.extents[loop], kernel.iterations()
     if isinstance(extent, int) and not isinstance(volume, int) and not kernel.folds:
         return extent <= SHORT
-    return guards.decide(at_least(SHORT, extent) & at_least(volume, SHORT_ROWS_WORK * (8 if kernel.folds else 1)))
+    return guards.decide(
+        at_least(SHORT, extent) & at_least(volume, SHORT_FOLDS_WORK if kernel.folds else SHORT_ROWS_WORK)
+    )
 
 
 def _is_deep(kernel: Kernel, dot: Fold, guards: Guards) -> bool:
@@ -262,7 +264,8 @@ def _is_a_chain(fold: Fold, kernel: Kernel, guards: Guards) -> bool:
 
 def _is_narrow(loop: int, kernel: Kernel, guards: Guards) -> bool:
     chunked = kernel.chunks is not None and loop == kernel.chunks.inner
-    return not chunked and _may_reorder(kernel) and _is_small(kernel.extents[loop], NARROW, kernel, guards)
+    is_narrow = at_least(NARROW, kernel.extents[loop]) & at_least(kernel.iterations(), SHORT_FOLDS_WORK)
+    return not chunked and _may_reorder(kernel) and guards.decide(is_narrow)
 
 
 def _reads(kernel: Kernel, fold: Fold) -> list[Load]:

@@ -31,7 +31,9 @@ from stridewise.layout.dtypes import BOOL, F16, F32, DType, is_half, kind, nativ
 from stridewise.symbolic import sizes
 from stridewise.symbolic.guards import at_least
 from stridewise.symbolic.indexing import IndexMap, dense_strides, unit
-from stridewise.symbolic.varying import varies
+from stridewise.symbolic.varying import typical, varies
+
+MANY_ROWS = 32
 
 ON_BOOLS = {np.add: np.logical_or, np.maximum: np.logical_or, np.multiply: np.logical_and, np.minimum: np.logical_and}
 
@@ -118,10 +120,14 @@ def reduce(
 
 
 def _folded(op: Op, terms: Node, axes: tuple[int, ...]) -> Node:
-    """To fold what a mask selects is to fold everything, with the identity in place of the rest."""
+    """To fold what a mask selects is to fold everything, with the identity in place of the rest.
+
+    Not so for ``a[:, mask]`` with many rows: finding the columns once costs nothing, and they may be few.
+    """
     trace, graph = current(), current().graph
     for axis in axes if op.name in ops.IDENTITIES else ():
-        if selection := trace.selections.get(terms.shape[axis]):
+        selection, rows = trace.selections.get(terms.shape[axis]), typical(sizes.product(terms.shape[:axis]))
+        if selection and not trace.guards.decide(at_least(rows, MANY_ROWS)):
             nothing, more = graph.const(ops.identity(op.name, terms.dtype), terms.dtype), selection.mask.rank - 1
             if whole := selection.masked(terms, axis, nothing):
                 others = [each + more * (each > axis) for each in axes]
