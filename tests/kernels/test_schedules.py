@@ -571,5 +571,21 @@ def test_a_costly_factor_of_each_row_is_stored_only_if_the_rows_are_short():
         return x * np.exp(w)[:, None]
 
     for width, kernels in (8, 2), (800, 1):
-        judge(weigh, *(args := (normal(100, width), normal(100))), rtol=1e-6)
+        judge(weigh, *(args := (normal(5000, width), normal(5000))), rtol=1e-6)
         assert len(scheduled(weigh, *args).jobs) == kernels
+
+
+def test_a_loop_earns_a_kernel_for_short_rows_sooner_than_one_call_does():
+    def once(points):
+        return ((points - points[0]) ** 2).sum(axis=1)
+
+    def often(points, turns):
+        nearest = once(points)
+        for turn in range(turns):
+            nearest = np.minimum(nearest, ((points - points[turn]) ** 2).sum(axis=1))
+        return nearest
+
+    judge(often, points := rng.integers(0, 99, (1000, 3)), 7)
+    *jobs, _ = scheduled(often, points, 7).jobs.values()
+    kernels = [job.schedule.kernel for job in jobs]
+    assert [any(fold.loops for fold in kernel.folds.values()) for kernel in kernels if kernel.folds] == [True, False]

@@ -8,7 +8,7 @@ that is how the passes of a softmax come to share their terms.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TypeAlias
 
@@ -155,6 +155,7 @@ class Kernel:
     blocked: tuple[int, ...] = ()  # and the long ones that go in blocks, since an operand is transposed along them
     chunks: Chunks | None = None
     scalar: bool = False  # whether it goes one element at a time
+    is_repeated: bool = field(default=False, compare=False, repr=False)  # by a loop, so that less work is worth tuning
 
     @property
     def parallel(self) -> tuple[int, ...]:

@@ -108,6 +108,8 @@ class Launcher:
             self._inline(step)
 
     def _launch(self, lowered: Sequence[Lowered], kept: Collection[Buffer]) -> None:
+        if self._places.loops and self._specialises:
+            lowered = [replace(x, kernels=[replace(each, is_repeated=True) for each in x.kernels]) for x in lowered]
         steps: Sequence[Step] = [launch for each in lowered for launch in arranged(each, self._device, self._guards)]
         if not any(varies(kernel.iterations()) for each in lowered for kernel in each.kernels):
             steps = self._device.combine(steps, kept, self._guards)

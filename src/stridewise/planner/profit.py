@@ -105,7 +105,7 @@ class Profit:
         """A scan along the fastest axis goes one element at a time. So would the `exp` of ``np.exp(x).cumsum()``."""
         is_scalar = isinstance(group.roots[0], Scan) and not use.folded.isdisjoint(use.loops[-1:])
         is_costly = isinstance(node, Map) and self._facts[node].cost > 2 * self._tuning.cheap
-        return is_scalar and is_costly and self._guards.decide(at_least(self._elements(node), self._tuning.task // 16))
+        return is_scalar and is_costly and self._guards.decide(at_least(self._elements(node), self._tuning.task))
 
     def _is_repeated_by_broadcast(self, node: Node, group: Group, index: Shape, use: Use) -> bool:
         """A kernel computes a term once if the loops that the term ignores are inside those that it depends on.
@@ -123,7 +123,7 @@ class Profit:
             return False
         if loops[-1] not in used:
             row = sizes.product(group.extents[loop] for loop in loops if loop not in used)
-            is_felt = at_least(2 * facts.cost, row) & at_least(self._elements(node), 64)
+            is_felt = at_least(2 * facts.cost, row) & at_least(self._elements(node) * row, self._tuning.task)
             return facts.cost > 2 * self._tuning.cheap and not facts.reduces and self._guards.decide(is_felt)
         # A statistic of columns is computed once for a whole tile of them, if there are tiles enough for all threads.
         return not (facts.reduces and self._guards.decide(at_least(self._elements(node), self._tuning.few_columns)))

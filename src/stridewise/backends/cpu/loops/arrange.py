@@ -18,7 +18,7 @@ from stridewise.symbolic.sizes import Size
 
 UNROLL_LIMIT = 400  # terms
 TAPS = 9  # iterations of a fold across results that are still unrolled
-SHORT_ROWS_WORK, SHORT_FOLDS_WORK = 512, 4096  # elements that earn a kernel for their short rows
+SHORT_ROWS_WORK = 512  # elements
 TRANSPOSED, SINGLY = 3, 8  # the effort of filling a vector in these ways, if a plain load's is 1
 GATHERED = 6  # and of a lane at a time by indices that are data, which often stay within one row
 MISSING = 32  # and of a lane at a time, if each lane misses the cache
@@ -85,7 +85,7 @@ def _is_small(size: Size, limit: int, kernel: Kernel, guards: Guards) -> bool:
 
     The 3 channels of a photograph earn one. Those of a 5 by 3 array do not.
     """
-    return guards.decide(at_least(limit, size) & at_least(kernel.iterations(), LONG))
+    return guards.decide(at_least(limit, size) & at_least(kernel.iterations(), _worth_specialising(kernel)))
 
 
 def _is_short(loop: int, kernel: Kernel, guards: Guards) -> bool:
@@ -97,9 +97,12 @@ def _is_short(loop: int, kernel: Kernel, guards: Guards) -> bool:
     extent, volume = kernel.extents[loop], kernel.iterations()
     if isinstance(extent, int) and not isinstance(volume, int) and not kernel.folds:
         return extent <= SHORT
-    return guards.decide(
-        at_least(SHORT, extent) & at_least(volume, SHORT_FOLDS_WORK if kernel.folds else SHORT_ROWS_WORK)
-    )
+    least = _worth_specialising(kernel) if kernel.folds else SHORT_ROWS_WORK
+    return guards.decide(at_least(SHORT, extent) & at_least(volume, least))
+
+
+def _worth_specialising(kernel: Kernel) -> int:
+    return LONG // 16 if kernel.is_repeated else LONG
 
 
 def _is_deep(kernel: Kernel, dot: Fold, guards: Guards) -> bool:
@@ -264,8 +267,7 @@ def _is_a_chain(fold: Fold, kernel: Kernel, guards: Guards) -> bool:
 
 def _is_narrow(loop: int, kernel: Kernel, guards: Guards) -> bool:
     chunked = kernel.chunks is not None and loop == kernel.chunks.inner
-    is_narrow = at_least(NARROW, kernel.extents[loop]) & at_least(kernel.iterations(), SHORT_FOLDS_WORK)
-    return not chunked and _may_reorder(kernel) and guards.decide(is_narrow)
+    return not chunked and _may_reorder(kernel) and _is_small(kernel.extents[loop], NARROW, kernel, guards)
 
 
 def _reads(kernel: Kernel, fold: Fold) -> list[Load]:

@@ -31,9 +31,8 @@ from stridewise.layout.dtypes import BOOL, F16, F32, DType, is_half, kind, nativ
 from stridewise.symbolic import sizes
 from stridewise.symbolic.guards import at_least
 from stridewise.symbolic.indexing import IndexMap, dense_strides, unit
+from stridewise.symbolic.sizes import Size
 from stridewise.symbolic.varying import typical, varies
-
-MANY_ROWS = 32
 
 ON_BOOLS = {np.add: np.logical_or, np.maximum: np.logical_or, np.multiply: np.logical_and, np.minimum: np.logical_and}
 
@@ -126,13 +125,17 @@ def _folded(op: Op, terms: Node, axes: tuple[int, ...]) -> Node:
     """
     trace, graph = current(), current().graph
     for axis in axes if op.name in ops.IDENTITIES else ():
-        selection, rows = trace.selections.get(terms.shape[axis]), typical(sizes.product(terms.shape[:axis]))
-        if selection and not trace.guards.decide(at_least(rows, MANY_ROWS)):
+        selection = trace.selections.get(terms.shape[axis])
+        if selection and not _are_many_rows(typical(sizes.product(terms.shape[:axis])), typical(selection.size)):
             nothing, more = graph.const(ops.identity(op.name, terms.dtype), terms.dtype), selection.mask.rank - 1
             if whole := selection.masked(terms, axis, nothing):
                 others = [each + more * (each > axis) for each in axes]
                 return graph.reduce(op, [whole], [*others, *range(axis + 1, axis + more + 1)])
     return graph.reduce(op, [terms], axes)
+
+
+def _are_many_rows(rows: Size, length: Size) -> bool:
+    return current().guards.decide(at_least(rows, 32) & at_least(rows * length, 1 << 15))
 
 
 def _product_in_order(terms: Node, start: Node | None, x: Tracer, axes: tuple[int, ...], dtype: DType) -> Node:
