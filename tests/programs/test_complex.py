@@ -117,3 +117,11 @@ def test_the_order_of_complex_numbers():
     parts = np.array([-1.0, 0, 1, np.nan])
     z = np.stack(np.meshgrid(parts, parts), -1).view(complex).ravel()
     judge(lambda a, b: (a < b, a <= b, a > b, a >= b), z[:, None], z)
+
+
+def test_indices_may_write_to_one_part_of_a_complex_array():
+    def f(z, ids):
+        z.real[ids] = ids[:, None]
+        z.imag[1:, ids] *= 2
+
+    judge(f, np.arange(20.0).reshape(4, 5) * (1 + 2j), np.array([2, 0, -2]))

@@ -256,6 +256,8 @@ class Tracer(Symbolic):
             return
         cell.settle_doubt()
         trace.writes += 1
+        if path[1:] and isinstance(path[-1], Pick) and isinstance(last := path[-2], Retyping) and last.write:
+            path = (*path[:-2], path[-1], last)  # z.real[ids] is z[ids].real
         if path and isinstance(last := path[-1], Retyping) and last.write and not op:
             value = last.write(_follow(cell.value, path := path[:-1]), value)
         if any(isinstance(step, Retyping) for step in path):
