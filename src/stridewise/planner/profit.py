@@ -23,6 +23,10 @@ MOST_UPDATES = 4  # in one kernel; with more, an unrolled loop would compile muc
 NEARBY = 32  # nodes that are looked through for an operand that two kernels share
 
 
+def _is_gathered(group: Group, index: Shape) -> bool:
+    return any(symbol in group.gathered for size in index for symbol in sizes.symbols_in(size))
+
+
 class Profit:
     def __init__(self, facts: dict[Node, Facts], guards: Guards, tuning: Tuning) -> None:
         self._facts, self._guards, self._tuning = facts, guards, tuning
@@ -68,8 +72,7 @@ class Profit:
         ``np.exp(table)[ids]`` has 256 elements and a million reads. Windows of 50 read each element 50 times.
         """
         variables = group.variables(index)
-        is_gathered = any(symbol in group.gathered for size in index for symbol in sizes.symbols_in(size))
-        if not is_gathered and all(len(group.variables([size])) <= 1 for size in index):
+        if not _is_gathered(group, index) and all(len(group.variables([size])) <= 1 for size in index):
             return False
         reads = sizes.product(group.extents[variable] for variable in variables)
         cost, tuning = self._facts[node].cost, self._tuning
@@ -88,8 +91,7 @@ class Profit:
         ``a[:, None] - b`` are not, so it is stored only if all the work would otherwise be one task.
         """
         tuning, x, results = self._tuning, node.operands[0], self._elements(node)
-        is_gathered = any(symbol in group.gathered for size in index for symbol in sizes.symbols_in(size))
-        if is_gathered:
+        if _is_gathered(group, index):
             reads = sizes.product(group.extents[variable] for variable in group.loops)
             return self._guards.decide(at_least(4 * reads, results) & at_least(self._elements(x), tuning.task))
         if set(group.leaves(use.folded)).isdisjoint(group.variables(index)):

@@ -36,10 +36,7 @@ def extreme(a: Vec, b: Vec, greatest: bool) -> Vec:
     if b.number is not None and b.number == b.number:
         return pick(b, a)
     if a.lanes == 1 and not a.k.target.is_gpu:  # a choice between scalars would go through an integer register
-        result = builder(a).var(pick(a, b))
-        with builder(a).when(a != a, likely=False):
-            result.value = a
-        return result.value
+        return patch(pick(a, b), a != a, lambda nan: nan, a)
     if a.k.target.has("avx512f"):
         return where(a != a, a, pick(a, b))
     return where(a != a, -1, pick(a, b).bits()).view(a.dtype)  # all ones is a NaN, and costs an `or`, not a blend

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
+from stridewise.frontends.numpy.intervals import WIDEST
 from stridewise.frontends.numpy.strides import magnitude
 from stridewise.frontends.numpy.trace import abandon, current
 from stridewise.frontends.numpy.tracer import Cell, Tracer
@@ -120,6 +121,6 @@ def literal_input(array: Any) -> Node:
     node = bind_literal(trace.graph, trace.guards, array.copy(order="K"))
     if array.dtype.kind in "iu" and array.size:
         low, high = int(array.min()), int(array.max())
-        if max(-low, high) < 1 << 61:  # which guards can still work with
+        if max(-low, high) < WIDEST:
             trace.ranges[node] = low, high
     return node
